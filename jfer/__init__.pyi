@@ -1,0 +1,12 @@
+from . import models as models
+from .data.dataset import Dataset as Dataset
+from .data.loading import load_dataset as load_dataset
+from .errors import JferError as JferError
+from .evaluation.experiment import evaluate as evaluate
+from .evaluation.result import Result as Result
+from .features.flow import normalize_flow as normalize_flow
+from .features.tvl1 import tvl1_flow as tvl1_flow
+from .methods.presets import load_config as load_config
+from .runtime import configure as configure
+from .training.mapping import map_folds as map_folds
+from .training.mapping import map_samples as map_samples

@@ -1,0 +1,1 @@
+"""Datasets: reading them, decoding their media, aligning faces, and drawing synthetic ones."""

@@ -1,0 +1,43 @@
+"""Cutting a face out of a frame. A transform is a 2×3 map from face pixels to frame pixels."""
+
+import math
+
+import cv2
+import numpy as np
+from jaxtyping import Float
+
+from jfer.data.media import Frame
+
+EYES = np.array([[0.32, 0.33], [0.68, 0.33]])
+"""Where the eye centres of an aligned face lie, as (x, y) in a square of side one."""
+
+Transform = Float[np.ndarray, "2 3"]
+
+
+def transform_from_eyes(eyes: Float[np.ndarray, "2 2"], size: int) -> Transform:
+    """The turn, scale and shift that put `eyes` at `EYES`."""
+    found, wanted = eyes @ [1, 1j], (EYES * size - 0.5) @ [1, 1j]
+    turn = (found[1] - found[0]) / (wanted[1] - wanted[0])
+    shift = found[0] - turn * wanted[0]
+    return np.array([[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag]])
+
+
+def transform_from_box(
+    left: float, top: float, width: float, height: float, size: int
+) -> Transform:
+    x, y = width / size, height / size
+    return np.array([[x, 0, left + (x - 1) / 2], [0, y, top + (y - 1) / 2]])
+
+
+def cut_face(frame: Frame, transform: Transform, size: int) -> Frame:
+    """The aligned face. A large one is averaged down, since aliasing would look like motion."""
+    factor = max(1, math.ceil(np.hypot(*transform[:, :2]).max() - 0.25))
+    finer = transform @ np.vstack([transform_from_box(0, 0, 1, 1, factor), [0, 0, 1]])
+    face = cv2.warpAffine(
+        frame,
+        finer,
+        (size * factor, size * factor),
+        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
+        borderMode=cv2.BORDER_REPLICATE,
+    )
+    return cv2.resize(face, (size, size), interpolation=cv2.INTER_AREA)

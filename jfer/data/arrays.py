@@ -1,0 +1,100 @@
+"""Datasets held as arrays, in memory or in an `.npz` file."""
+
+import zipfile
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jfer.data.columns import COLUMNS, build_dataset, cell_text
+from jfer.data.dataset import Dataset, Stage
+from jfer.errors import JferError
+
+LARGEST_ARCHIVE_BYTES = 64 * 2**30
+
+_SHAPES: dict[Stage, str] = {
+    "features": "(N, D)",
+    "flow": "(N, H, W, 2 or 3)",
+    "image": "(N, H, W) or (N, H, W, 3)",
+    "frames": "(N, T, H, W) or (N, T, H, W, 3)",
+}
+
+
+def _has_valid_shape(stage: Stage, values: np.ndarray) -> bool:
+    if values.size == 0:
+        return False
+    if stage == "features":
+        return values.ndim == 2
+    if stage == "flow":
+        return values.ndim == 4 and values.shape[-1] in (2, 3)
+    grey = 3 if stage == "image" else 4
+    return values.ndim == grey or values.shape[grey:] == (3,)
+
+
+def _check_numbers(name: str, stage: Stage, values: np.ndarray, ids: list[str]) -> None:
+    if values.dtype.kind == "f":
+        flat = values.reshape(len(values), -1)
+        bad = np.flatnonzero(~(np.maximum(flat.max(1), -flat.min(1)).astype(float) < 1e18))
+        if len(bad):
+            raise JferError(
+                f"{name}: '{stage}' has NaN, infinite or huge values in {len(bad)} of "
+                f"{len(values)} samples, first in '{ids[bad[0]]}'. Repair or remove them."
+            )
+    if stage in ("image", "frames") and values.dtype != np.uint8:
+        low, high = values.min(), values.max()
+        if low < 0 or not 1 < high <= 255:
+            raise JferError(
+                f"{name}: '{stage}' runs from {low:g} to {high:g}. Scale pixels to 0 to 255."
+            )
+
+
+def from_arrays(arrays: Mapping[str, Any], name: str = "arrays") -> Dataset:
+    """A dataset of `label`, other columns, and one of `features`, `flow`, `image` or `frames`."""
+    stages = [stage for stage in _SHAPES if stage in arrays]
+    if len(stages) != 1 or "label" not in arrays:
+        raise JferError(
+            f"{name} must hold 'label' and exactly one of {', '.join(_SHAPES)}. "
+            f"It holds: {', '.join(arrays) or 'nothing'}."
+        )
+    stage = stages[0]
+    values = np.asarray(arrays[stage])
+    if values.dtype.kind not in "fiub" or not _has_valid_shape(stage, values):
+        raise JferError(
+            f"{name}: '{stage}' is {values.dtype} of shape {values.shape}. "
+            f"It must be numbers of shape {_SHAPES[stage]}."
+        )
+
+    cells = {"id": [str(row) for row in range(len(values))]}
+    for key in (key for key in COLUMNS if key in arrays):
+        column = np.asarray(arrays[key])
+        if column.shape not in ((len(values),), (len(values), 1)):
+            raise JferError(
+                f"{name}: '{key}' has shape {column.shape}. "
+                f"It needs one value for each of the {len(values)} samples."
+            )
+        cells[key] = [cell_text(cell) for cell in column.ravel().tolist()]
+    cells["id"] = [cell or str(row) for row, cell in enumerate(cells["id"])]
+    _check_numbers(name, stage, values, cells["id"])
+    return build_dataset(name, stage, values, cells, lambda row: f"{name}, index {row}")
+
+
+def read_npz(path: Path) -> Dataset:
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if sum(member.file_size for member in archive.infolist()) > LARGEST_ARCHIVE_BYTES:
+                raise JferError(f"{path} unpacks to over 64 GiB. List files in a manifest instead.")
+        with np.load(path, allow_pickle=False) as stored:
+            arrays = {
+                key.casefold(): stored[key] if key.casefold() in (*COLUMNS, *_SHAPES) else None
+                for key in stored
+            }
+    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+        if "allow_pickle" in str(error):
+            raise JferError(
+                f"{path} holds Python objects, which jfer never unpickles. "
+                "Save text columns with .astype(str)."
+            ) from error
+        raise JferError(f"{path} is not a readable .npz file: {error}.") from error
+    return from_arrays(arrays, path.stem)

@@ -1,0 +1,74 @@
+"""Finding a face and its eyes with the Haar cascades in OpenCV's wheel."""
+
+import threading
+from pathlib import Path
+
+import cv2
+import numpy as np
+from jaxtyping import Float
+
+from jfer.data.media import Frame
+
+# The largest face is taken, so a quick search for a large one can come first.
+_SEARCH_SIDES = (128, 480)
+_MARGIN = 0.12  # the cascade needs some room around a face that fills the frame
+_FACE_SIDE = 128  # at which eyes are searched
+_USUAL_EYES = np.array([[0.32, 0.39], [0.68, 0.39]])  # in a detected box of side one
+_EYE_REACH = 0.2
+
+_loaded = threading.local()  # a classifier cannot be shared between threads
+
+
+def _boxes(cascade: str, image: np.ndarray, neighbours: int, smallest: int) -> np.ndarray:
+    """Detections as rows of left, top, width, height, in an order that threads do not change."""
+    if not hasattr(_loaded, cascade):
+        file = Path(cv2.data.haarcascades) / f"haarcascade_{cascade}.xml"  # type: ignore[attr-defined]
+        setattr(_loaded, cascade, cv2.CascadeClassifier(str(file)))
+    found = getattr(_loaded, cascade).detectMultiScale(
+        image, scaleFactor=1.1, minNeighbors=neighbours, minSize=(smallest, smallest)
+    )
+    return np.array(sorted(map(tuple, found)), float).reshape(-1, 4)
+
+
+def _largest_face(frame: Frame) -> Float[np.ndarray, "4"] | None:
+    for side in _SEARCH_SIDES:
+        scale = min(1.0, side / min(frame.shape))
+        small = cv2.resize(frame, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+        margin = round(_MARGIN * min(small.shape))
+        padded = np.pad(small, margin, mode="edge")
+        boxes = _boxes("frontalface_alt2", padded, neighbours=3, smallest=24)
+        if len(boxes):
+            return (boxes[boxes[:, 2].argmax()] - [margin, margin, 0, 0]) / scale
+        if scale == 1:
+            break
+    return None
+
+
+def _eye(face: Frame, usual: Float[np.ndarray, "2"]) -> Float[np.ndarray, "2"] | None:
+    left, top = np.rint((usual - _EYE_REACH) * _FACE_SIDE).astype(int)
+    side = round(2 * _EYE_REACH * _FACE_SIDE)
+    boxes = _boxes("eye", face[top : top + side, left : left + side], neighbours=2, smallest=20)
+    centres = (boxes[:, :2] + boxes[:, 2:] / 2 + [left, top]) / _FACE_SIDE
+    return min(centres, key=lambda centre: np.hypot(*(centre - usual)), default=None)
+
+
+def find_eyes(frame: Frame) -> Float[np.ndarray, "2 2"] | None:
+    """The largest face's eye centres as (x, y), the left one in the picture first.
+
+    Where the eyes are shut or hidden, they are placed where a face of that size has them.
+    """
+    box = _largest_face(frame)
+    if box is None:
+        return None
+    corner, side = box[:2], box[2]
+    patch = cv2.getRectSubPix(frame, (round(side),) * 2, tuple(corner + side / 2 - 0.5))
+    shrinking = cv2.INTER_AREA if side > _FACE_SIDE else cv2.INTER_LINEAR
+    face = cv2.resize(patch, (_FACE_SIDE, _FACE_SIDE), interpolation=shrinking)
+
+    eyes = _USUAL_EYES
+    left, right = (_eye(face, usual) for usual in _USUAL_EYES)
+    if left is not None and right is not None:
+        across, down = right - left
+        if 0.28 < across < 0.5 and abs(down) < 0.4 * across:
+            eyes = np.stack([left, right])
+    return corner + side * eyes - 0.5

@@ -1,0 +1,1 @@
+"""Protocols, metrics, the experiment runner and its reports."""

@@ -1,0 +1,117 @@
+"""Dividing a dataset into folds in which no subject is on both sides."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from natsort import natsorted
+
+from jfer.config import ProtocolSettings
+from jfer.data.dataset import Dataset
+from jfer.errors import JferError
+from jfer.methods.contract import Fold
+from jfer.training.splits import subject_parts
+
+_MOST_FOLDS = 2000
+
+
+class Plan(NamedTuple):
+    protocol: str
+    folds: list[Fold]
+    notes: list[str]
+
+
+def _kind(dataset: Dataset, settings: ProtocolSettings) -> str:
+    kind: str = settings.kind
+    if kind == "auto":
+        kind = "split" if "split" in dataset.columns else "loso"
+    needed = "split" if kind == "split" else "subject"
+    if needed not in dataset.columns:
+        wanted = "'subject' column or a 'split'" if settings.kind == "auto" else f"'{needed}'"
+        raise JferError(
+            f"{dataset.name} needs a {wanted} column. "
+            "Splitting at random would put the same people in training and test."
+        )
+    return kind
+
+
+def _fixed_split(dataset: Dataset) -> dict[str, np.ndarray]:
+    split = dataset.columns["split"]
+    name = "test" if "test" in split else "val"
+    test = split == name
+    if test.all() or not test.any():
+        raise JferError(f"The split of {dataset.name} needs both train and test samples.")
+    if len(crossing := np.intersect1d(dataset.groups[test], dataset.groups[~test])):
+        raise JferError(
+            f"Subject '{crossing[0]}' is in both training and test ({len(crossing)} in all), "
+            "which would inflate the score. Correct the split, or set protocol.kind=loso."
+        )
+    return {name: test}
+
+
+def _by_subject(dataset: Dataset, parts: int | None, seed: int) -> dict[str, np.ndarray]:
+    """Test masks: one per subject, or `parts` of them."""
+    subjects = natsorted(set(dataset.groups.tolist()))
+    if len(subjects) < 2:
+        raise JferError(
+            f"{dataset.name} has a single subject, '{subjects[0]}'. "
+            "Holding subjects out needs at least two."
+        )
+    if (parts or len(subjects)) > _MOST_FOLDS:
+        raise JferError(
+            f"That would be {parts or len(subjects):,} folds, and the limit is {_MOST_FOLDS:,}. "
+            "Set protocol.kind=kfold and protocol.folds=10."
+        )
+    if parts is None:
+        return {subject: dataset.groups == subject for subject in subjects}
+    if len(subjects) < parts:
+        raise JferError(
+            f"{dataset.name} has {len(subjects)} subjects, too few for {parts} folds. "
+            "Lower protocol.folds, or set protocol.kind=loso."
+        )
+    part_of = subject_parts(dataset.groups, parts, seed)
+    return {f"fold {part + 1}": part_of == part for part in range(parts)}
+
+
+def plan_folds(
+    dataset: Dataset, settings: ProtocolSettings, seed: int, digests: Mapping[str, str]
+) -> Plan:
+    """The folds of a dataset, given each id's content hash."""
+    if len(classes := set(dataset.labels.tolist())) < 2:
+        found = f"a single class, '{classes.pop()}'" if classes else "no labelled samples"
+        raise JferError(f"{dataset.name} has {found}. Recognition needs at least two classes.")
+    kind = _kind(dataset, settings)
+    if kind == "split":
+        tests = _fixed_split(dataset)
+    else:
+        tests = _by_subject(dataset, settings.folds if kind == "kfold" else None, seed)
+
+    # Equal pixels are one recording listed twice. Equal features may well be chance.
+    has_pixels = dataset.stage not in ("flow", "features")
+    identities = [digests[name] for name in dataset.ids] if has_pixels else dataset.ids
+    content = np.unique(identities, return_inverse=True)[1]
+
+    folds, withheld = [], np.zeros(len(dataset), bool)
+    for name, test in tests.items():
+        train = ~np.isin(content, content[test])
+        withheld |= ~train & ~test
+        if len(set(dataset.labels[train].tolist())) < 2:
+            without = "and copies of its samples " if (~train & ~test).any() else ""
+            raise JferError(
+                f"With '{name}' {without}held out, fewer than two classes are left to train on. "
+                "Add subjects that show the other classes."
+            )
+        folds.append(Fold(name, train, test, train if settings.fit_on == "train" else train | True))
+
+    notes = []
+    if withheld.any():
+        notes.append(
+            f"{withheld.sum()} samples, such as {dataset.ids[withheld][0]}, are exact copies of "
+            "test samples. No fold trains on a copy of its own test samples."
+        )
+    if "subject" not in dataset.columns:
+        notes.append(
+            "There are no subjects, so each sample is its own group for tuning and intervals. "
+            "jfer cannot check that the split keeps people apart."
+        )
+    return Plan(kind, folds, notes)

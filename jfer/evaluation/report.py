@@ -1,0 +1,32 @@
+"""`report.html`: one page that needs no other file, no script and no network."""
+
+import base64
+import json
+from collections.abc import Sequence
+
+import jinja2
+
+from jfer.evaluation.figures import draw
+from jfer.evaluation.result import PROTOCOL_NAMES, SCORE_NAMES, Result
+from jfer.methods.panels import Panel
+from jfer.storage import write_atomically
+
+_TEMPLATES = jinja2.Environment(
+    loader=jinja2.PackageLoader("jfer.evaluation", "."),
+    autoescape=True,
+    undefined=jinja2.StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def write_report(result: Result, panels: Sequence[Panel]) -> None:
+    page = _TEMPLATES.get_template("report.html.jinja").render(
+        metrics=result.metrics,
+        score_names=SCORE_NAMES,
+        protocol=PROTOCOL_NAMES[result.metrics["protocol"]],
+        figures=[(panel, base64.b64encode(draw(panel)).decode()) for panel in panels],
+        config=(result.folder / "config.toml").read_text(encoding="utf-8"),
+        run=json.loads((result.folder / "run.json").read_bytes()),
+    )
+    write_atomically(result.folder / "report.html", page)

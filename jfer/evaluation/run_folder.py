@@ -1,0 +1,140 @@
+"""A run's folder: claiming it, recognising it again, and keeping each fold's outcome."""
+
+import contextlib
+import importlib.metadata
+import json
+import platform
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import filelock
+import jax
+import numpy as np
+import tomli_w
+from jaxtyping import Float
+
+from jfer.data.dataset import Dataset
+from jfer.errors import JferError
+from jfer.methods.contract import Details, Fold, Method
+from jfer.methods.presets import flatten, load_config
+from jfer.storage import digest, load_arrays, save_arrays, write_atomically
+
+FORMAT_VERSION = 1
+DEFAULT_HOME = Path("checkpoints")
+
+_LIBRARIES = (
+    "jfer",
+    "jax",
+    "jaxlib",
+    "flax",
+    "optax",
+    "orbax-checkpoint",
+    "numpy",
+    "scikit-learn",
+    "opencv-contrib-python-headless",
+)
+_DETAIL = "detail/"
+
+
+class Outcome(NamedTuple):
+    """What is kept of a finished fold."""
+
+    scores: Float[np.ndarray, "test C"]
+    details: Details
+
+
+def _settings(method: Method) -> dict[str, Any]:
+    """What decides the results; `compute` only lays the work out."""
+    return flatten(method.model_dump(mode="json", exclude={"compute"}))
+
+
+def describe_data(dataset: Dataset, digests: Mapping[str, str]) -> dict[str, Any]:
+    """Hashes by which a change to the data can be both noticed and named."""
+    columns = {f"{name} column": digest(cells.tolist()) for name, cells in dataset.columns.items()}
+    content = digest([digests[name] for name in dataset.ids])
+    return {"number of samples": len(dataset), **columns, "content": content}
+
+
+def default_folder(method: Method, dataset: Dataset, data: Mapping[str, Any]) -> Path:
+    """The same experiment gets the same folder, and any other gets its own."""
+    return DEFAULT_HOME / f"{method.method}-{dataset.name}-{digest([_settings(method), data])[:8]}"
+
+
+def _versions() -> dict[str, str]:
+    versions = {"python": platform.python_version()}
+    for name in _LIBRARIES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            versions[name] = importlib.metadata.version(name)
+    return versions
+
+
+def check(folder: Path, method: Method, data: Mapping[str, Any]) -> None:
+    """Refuse a folder that holds anything but this experiment."""
+    if not (folder / "run.json").exists():
+        if folder.is_file() or any(folder.glob("[!.]*")):
+            raise JferError(f"{folder} holds files that are not a run's. Give an empty --out.")
+        return
+    remedy = "Give another --out, or delete that folder."
+    try:
+        stored = json.loads((folder / "run.json").read_bytes())
+        version = stored["format_version"]
+    except (ValueError, KeyError, TypeError) as error:
+        raise JferError(f"{folder / 'run.json'} is not a run's record. {remedy}") from error
+    if version > FORMAT_VERSION:
+        raise JferError(f"{folder} was written by a newer jfer. Upgrade, or give another --out.")
+
+    # Loading fills in the defaults of keys that the run's release did not have.
+    same_method = stored["config"]["method"] == method.method
+    before = _settings(load_config(method, stored["config"])) if same_method else stored["config"]
+    for key, value in _settings(method).items():
+        if before.get(key) != value:
+            change = f"{key}={json.dumps(before.get(key))}, not {json.dumps(value)}"
+            raise JferError(f"{folder} holds a run with {change}. {remedy}")
+    for key in {**data, **stored["data"]}:
+        if stored["data"].get(key) != data.get(key):
+            raise JferError(f"{folder} holds a run on other data: the {key} differs. {remedy}")
+
+
+@contextlib.contextmanager
+def claim(folder: Path, method: Method, data: Mapping[str, Any]) -> Iterator[None]:
+    """Hold `folder` for this experiment, and record what the experiment is."""
+    record = folder / "run.json"
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout as error:
+        raise JferError(
+            f"Another command is using {folder}. Wait, or give another --out."
+        ) from error
+    with lock:
+        check(folder, method, data)
+        if not record.exists():
+            identity = {
+                "format_version": FORMAT_VERSION,
+                "config": _settings(method),
+                "data": data,
+                "versions": _versions(),
+                "devices": f"{jax.local_device_count()} × {jax.devices()[0].device_kind}",
+            }
+            write_atomically(record, json.dumps(identity, indent=2))
+        write_atomically(folder / "config.toml", tomli_w.dumps(method.model_dump(mode="json")))
+        yield
+
+
+def outcome_path(folder: Path, fold: Fold, ids: np.ndarray) -> Path:
+    """Named by the fold's samples, so that it never stands for another fold."""
+    name = digest([ids[fold.test].tolist(), ids[fold.train].tolist()])[:16]
+    return folder / "folds" / f"{name}.npz"
+
+
+def save_outcome(path: Path, outcome: Outcome) -> None:
+    details = {_DETAIL + name: np.asarray(value) for name, value in outcome.details.items()}
+    save_arrays(path, {"scores": outcome.scores, **details})
+
+
+def load_outcome(path: Path) -> Outcome | None:
+    if (stored := load_arrays(path)) is None:
+        return None
+    scores = stored.pop("scores")
+    return Outcome(scores, {name.removeprefix(_DETAIL): value for name, value in stored.items()})

@@ -1,0 +1,113 @@
+"""What a method is: a frozen config and three steps, extract, fit and predict."""
+
+import abc
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import jax
+import numpy as np
+from jaxtyping import Bool, Float, Int, UInt8
+from pydantic import Field
+
+from jfer.config import ComputeSettings, FaceSettings, ProtocolSettings, Settings
+from jfer.data.dataset import Stage
+from jfer.data.faces import Span
+from jfer.errors import JferError
+from jfer.methods.panels import Panel
+from jfer.training.splits import subject_parts
+from jfer.types import Array, Progress, Tree, no_progress
+
+
+class Extractor(Settings, abc.ABC):
+    """Step one. It sees one sample and no label, so its results are cached under its fields."""
+
+    @abc.abstractmethod
+    def pick(self, span: Span) -> Sequence[int]:
+        """The positions of the frames that it needs."""
+
+    @abc.abstractmethod
+    def __call__(self, faces: UInt8[Array, "T H W"]) -> jax.Array:
+        """The features of those frames' aligned faces, as a pure function."""
+
+    def from_arrays(self, stage: Stage, arrays: np.ndarray) -> np.ndarray:
+        """The features of a dataset that enters past the pixels."""
+        if stage != "features":
+            raise JferError(f"This method cannot start from '{stage}'. Give it frames or files.")
+        return arrays.astype(np.float32, copy=False)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Samples:
+    """All rows of an experiment. A fit may read only those that its fold marks."""
+
+    features: np.ndarray
+    labels: Int[np.ndarray, " N"]  # indices into `classes`
+    classes: tuple[str, ...]
+    ids: np.ndarray
+    groups: np.ndarray  # subjects, or ids where there are none
+
+    def rows(self, mask: Bool[np.ndarray, " N"]) -> Int[np.ndarray, " n"]:
+        """The marked rows in the order of their ids, so that dataset order changes no fit."""
+        return np.flatnonzero(mask)[np.argsort(self.ids[mask])]
+
+    def inner_parts(self, rows: np.ndarray, parts: int, seed: int) -> Int[np.ndarray, " n"]:
+        """Subject-wise parts of `rows` for tuning; sample-wise if they are all one subject's."""
+        groups = self.groups[rows]
+        return subject_parts(groups if len(set(groups)) > 1 else self.ids[rows], parts, seed)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Fold:
+    """Masks over the rows of `Samples`."""
+
+    name: str
+    train: Bool[np.ndarray, " N"]
+    test: Bool[np.ndarray, " N"]
+    learn: Bool[np.ndarray, " N"]
+    """Where features are learned or selected: `train`, unless `protocol.fit_on` is `"all"`."""
+
+
+@dataclasses.dataclass(frozen=True)
+class Workspace:
+    """Where a long fit saves and shows its progress."""
+
+    checkpoints: Path | None = None
+    progress: Progress = no_progress
+
+
+Details = Mapping[str, np.ndarray]
+
+
+class Method(Settings, abc.ABC):
+    """A whole experiment's config. Subclasses add their own tables and the three steps."""
+
+    method: str
+    seed: int = Field(0, ge=0)
+    protocol: ProtocolSettings = ProtocolSettings()
+    face: FaceSettings = FaceSettings()
+    compute: ComputeSettings = ComputeSettings()
+
+    @abc.abstractmethod
+    def extractor(self) -> Extractor: ...
+
+    @abc.abstractmethod
+    def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[Tree]:
+        """Yield each fold's state, a tree of arrays, in order.
+
+        A state must not depend on rows outside the fold's masks, or on the other folds given.
+        """
+
+    @abc.abstractmethod
+    def predict(self, features: Array, state: Tree) -> Float[jax.Array, " C"]:
+        """One sample's score for each class, as a pure function. The largest wins."""
+
+    def details(self, state: Tree, test_features: np.ndarray) -> Details:
+        """Small arrays to keep of a fold for `panels`. Scalars also go in the table of folds."""
+        return {}
+
+    def panels(
+        self, samples: Samples, folds: Sequence[Fold], details: Sequence[Details]
+    ) -> Sequence[Panel]:
+        """The method's own figures for the report."""
+        return ()

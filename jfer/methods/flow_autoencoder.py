@@ -1,0 +1,222 @@
+"""Onset-to-apex optical flow, one autoencoder per component, and an RBF SVM on the codes.
+
+Wen, Yang, Ma, Zhang and Li, 2021, doi:10.3778/j.issn.1002-8331.1911-0399.
+"""
+
+import dataclasses
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Float, UInt8
+from pydantic import Field, PositiveInt
+
+from jfer.config import Settings, TrainSettings
+from jfer.data.dataset import Stage
+from jfer.data.faces import Span
+from jfer.errors import UnusableSampleError
+from jfer.features.flow import Normalization, normalize_flow, resize_flow
+from jfer.features.tvl1 import tvl1_flow
+from jfer.heads.parallel import map_heads
+from jfer.heads.rbf import RbfSettings, RbfSvm, fit_rbf_svm, rbf_svm_scores
+from jfer.methods.contract import Details, Extractor, Fold, Method, Samples, Workspace
+from jfer.methods.panels import Curves, Gallery, Panel
+from jfer.models import Autoencoder
+from jfer.training.batches import Job
+from jfer.training.loop import Trained, bind, train_models
+from jfer.training.mapping import map_samples
+from jfer.types import Array, Tree
+
+_COMPONENTS = ("u", "v")
+_ENCODING_GROUP = 32
+_KEPT_PER_FOLD = 6
+_GALLERY_COLUMNS = 12
+
+
+class ApexFlow(Extractor):
+    """TV-L1 flow from onset to apex, resized to a square, in pixels of the aligned face."""
+
+    size: int
+
+    def pick(self, span: Span) -> Sequence[int]:
+        if span.onset == span.apex:
+            raise UnusableSampleError("it is a single frame, and optical flow needs two")
+        return span.onset, span.apex
+
+    def __call__(self, faces: UInt8[Array, "2 H W"]) -> Float[jax.Array, "size size 2"]:
+        return resize_flow(tvl1_flow(faces[0], faces[1]), self.size)
+
+    def from_arrays(self, stage: Stage, arrays: np.ndarray) -> np.ndarray:
+        if stage != "flow":
+            return super().from_arrays(stage, arrays)
+        return map_samples(functools.partial(resize_flow, size=self.size), arrays[..., :2])
+
+
+class FlowSettings(Settings):
+    size: int = Field(28, ge=4, le=256, multiple_of=4)
+    normalize: Normalization = "minmax"
+
+    def __call__(self, flow: Float[Array, "H W 2"]) -> Float[jax.Array, "2 H W"]:
+        """The two grey images that the autoencoders see."""
+        return jnp.moveaxis(normalize_flow(flow, mode=self.normalize), -1, 0)
+
+
+class AutoencoderSettings(Settings):
+    filters: tuple[PositiveInt, PositiveInt] = (16, 8)
+
+    def build(self, rngs: nnx.Rngs) -> Autoencoder:
+        return Autoencoder(filters=self.filters, rngs=rngs)
+
+    def loss(self, model: Autoencoder, batch: Float[Array, "B H W"], key: jax.Array) -> jax.Array:
+        return jnp.square(model(batch) - batch).mean()
+
+
+class State(NamedTuple):
+    autoencoders: tuple[Trained, ...]  # none for a dataset of ready features
+    head: RbfSvm
+
+
+class FlowAutoencoder(Method):
+    flow: FlowSettings = FlowSettings()
+    autoencoder: AutoencoderSettings = AutoencoderSettings()
+    train: TrainSettings = TrainSettings()
+    svm: RbfSettings = RbfSettings()
+
+    def extractor(self) -> ApexFlow:
+        return ApexFlow(size=self.flow.size)
+
+    def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[State]:
+        if samples.features.ndim == 2:
+            trained: list[tuple[Trained, ...]] = [()] * len(folds)
+            images = samples.features
+        else:
+            images = map_samples(self.flow, samples.features)
+            trained = self._train_autoencoders(images, samples, folds, workspace)
+
+        def fit_head(fold: Fold, autoencoders: tuple[Trained, ...]) -> State:
+            rows = samples.rows(fold.train)
+            codes = images[rows]
+            if autoencoders:
+                codes = _encode_in_groups(self.autoencoder, autoencoders, codes)
+            parts = samples.inner_parts(rows, self.svm.inner_folds, self.seed)
+            head = fit_rbf_svm(codes, samples.labels[rows], parts, len(samples.classes), self.svm)
+            return State(autoencoders, head)
+
+        return map_heads(fit_head, folds, trained)
+
+    def _train_autoencoders(
+        self,
+        images: Float[np.ndarray, "N 2 H W"],
+        samples: Samples,
+        folds: Sequence[Fold],
+        workspace: Workspace,
+    ) -> list[tuple[Trained, ...]]:
+        jobs = []
+        for fold in folds:
+            for index, component in enumerate(_COMPONENTS):
+                job = Job.of(self.seed, samples.ids, fold.learn, component)
+                jobs.append(dataclasses.replace(job, rows=2 * job.rows + index))
+        trained = train_models(
+            self.autoencoder,
+            jobs,
+            images.reshape(-1, *images.shape[2:]),
+            self.train,
+            compute=self.compute,
+            folder=workspace.checkpoints,
+            progress=workspace.progress,
+        )
+        return list(zip(trained[::2], trained[1::2], strict=True))
+
+    def predict(self, features: Array, state: State) -> Float[jax.Array, " C"]:
+        if state.autoencoders:
+            features = _encode(self.autoencoder, state.autoencoders, self.flow(features)[None])[0]
+        return rbf_svm_scores(state.head, features)
+
+    def details(self, state: State, test_features: np.ndarray) -> Details:
+        chosen = {"C": state.head.c, "gamma": state.head.gamma}
+        if not state.autoencoders:
+            return chosen
+        flows = test_features[_spread(len(test_features), _KEPT_PER_FOLD)]
+        images, rebuilt = _reconstruct(self, state.autoencoders, flows)
+        losses = np.stack([autoencoder.losses for autoencoder in state.autoencoders])
+        return {**chosen, "losses": losses, "images": images, "rebuilt": rebuilt}
+
+    def panels(
+        self, samples: Samples, folds: Sequence[Fold], details: Sequence[Details]
+    ) -> Sequence[Panel]:
+        if "losses" not in details[0]:
+            return ()
+        losses = np.stack([fold["losses"] for fold in details])
+        shown = _varied_examples(samples, folds)
+        curves = Curves(
+            title="Autoencoder loss",
+            caption="Mean squared error on the training flows: each fold, and their median.",
+            x_label="Epoch",
+            y_label="Mean squared error",
+            x=np.arange(self.train.epochs) + 1,
+            series={name: losses[:, i] for i, name in enumerate(_COMPONENTS)},
+            log_y=True,
+        )
+        gallery = Gallery(
+            title="Flows and reconstructions",
+            caption="Test samples, and what their folds' autoencoders make of them. "
+            "Red is further to the right in u, and further down in v.",
+            columns=[samples.classes[label] for label, _, _ in shown],
+            rows={
+                f"{name}{suffix}": np.stack(
+                    [details[fold][key][kept, i] for _, fold, kept in shown]
+                )
+                for i, name in enumerate(_COMPONENTS)
+                for key, suffix in (("images", ""), ("rebuilt", " rebuilt"))
+            },
+        )
+        return curves, gallery
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _encode(
+    network: AutoencoderSettings, autoencoders: Sequence[Trained], images: Float[Array, "B 2 H W"]
+) -> Float[jax.Array, "B code"]:
+    codes = [bind(network, one.params).encode(images[:, i]) for i, one in enumerate(autoencoders)]
+    return jnp.stack(codes, axis=1).reshape(len(images), -1)
+
+
+def _encode_in_groups(
+    network: AutoencoderSettings, autoencoders: Sequence[Trained], images: np.ndarray
+) -> Float[np.ndarray, "N code"]:
+    """Groups of one size, so that folds of any size share compiled code."""
+    filled = np.resize(images, (len(images) - len(images) % -_ENCODING_GROUP, *images.shape[1:]))
+    groups = filled.reshape(-1, _ENCODING_GROUP, *images.shape[1:])
+    return np.concatenate([_encode(network, autoencoders, group) for group in groups])[
+        : len(images)
+    ]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _reconstruct(method: FlowAutoencoder, autoencoders: Sequence[Trained], flows: Array) -> Tree:
+    images = jax.vmap(method.flow)(flows)
+    models = [bind(method.autoencoder, one.params) for one in autoencoders]
+    return images, jnp.stack([model(images[:, i]) for i, model in enumerate(models)], axis=1)
+
+
+def _spread(length: int, count: int) -> np.ndarray:
+    return np.linspace(0, length - 1, count).round().astype(int)
+
+
+def _varied_examples(samples: Samples, folds: Sequence[Fold]) -> list[tuple[int, int, int]]:
+    """Some kept test samples of each class, as (label, fold, place among the fold's kept ones)."""
+    by_class: dict[int, dict[int, tuple[int, int, int]]] = {}
+    for index, fold in enumerate(folds):
+        rows = np.flatnonzero(fold.test)
+        for place, row in enumerate(rows[_spread(len(rows), _KEPT_PER_FOLD)]):
+            label = samples.labels[row]
+            by_class.setdefault(label, {})[row] = label, index, place
+    each = max(1, _GALLERY_COLUMNS // len(by_class))
+    classes = [list(by_class[label].values()) for label in sorted(by_class)]
+    return [one[i] for one in classes for i in np.unique(_spread(len(one), each))][
+        :_GALLERY_COLUMNS
+    ]

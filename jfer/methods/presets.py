@@ -1,0 +1,107 @@
+"""From a preset's name or a TOML file, plus overrides, to a method."""
+
+import difflib
+import os
+import pkgutil
+import tomllib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import pydantic
+
+from jfer.errors import JferError
+from jfer.methods.contract import Method
+
+ConfigLike: TypeAlias = Method | Mapping[str, Any] | str | os.PathLike[str]
+
+# Imported on demand, so that a run pays only for the libraries of its own method.
+_METHODS = {"flow-autoencoder": "jfer.methods.flow_autoencoder:FlowAutoencoder"}
+_LARGEST_CONFIG_BYTES = 2**20
+
+
+def presets() -> dict[str, Path]:
+    """The shipped configs by name. They lie inside the package in a wheel, and beside it here."""
+    package = Path(__file__).parents[1]
+    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    return {file.stem: file for file in sorted(folder.glob("*.toml"))}
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested tables as dotted keys."""
+    flat = {}
+    for key, value in table.items():
+        nested = isinstance(value, Mapping) and value
+        flat |= flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}
+    return flat
+
+
+def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    root: dict[str, Any] = {}
+    for key, value in flat.items():
+        *tables, name = key.split(".")
+        table = root
+        for part in tables:
+            table = table.setdefault(part, {})
+            if not isinstance(table, dict):
+                raise JferError(f"The config key '{key}' does not exist: '{part}' is not a table.")
+        table[name] = value
+    return root
+
+
+def _suggest(word: str, known: list[str], kind: str) -> str:
+    by_last_part = [name for name in known if name.split(".")[-1] == word.split(".")[-1]]
+    close = difflib.get_close_matches(word, known, 1, cutoff=0.7) or by_last_part
+    return f"Did you mean '{close[0]}'?" if close else f"The {kind} are: {', '.join(known)}."
+
+
+def _read(config: str | os.PathLike[str]) -> dict[str, Any]:
+    path = presets().get(str(config), Path(config))
+    if not path.is_file():
+        hint = _suggest(str(config), list(presets()), "presets")
+        raise JferError(f"'{config}' is neither a preset nor a file. {hint}")
+    if path.stat().st_size > _LARGEST_CONFIG_BYTES:
+        raise JferError(f"{path} is over 1 MiB, the limit for a config.")
+    try:
+        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise JferError(f"{path} is not valid TOML: {error}.") from error
+
+
+def _explain(
+    error: pydantic.ValidationError, method: type[Method], given: Mapping[str, Any]
+) -> str:
+    problem = error.errors()[0]
+    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    if problem["type"] != "extra_forbidden":
+        value = given.get(key, problem["input"])
+        return f"The config key '{key}' cannot be {value!r}. {problem['msg']}."
+    key = next((name for name in given if name.startswith(f"{key}.")), key)
+    known = list(flatten(method(method="").model_dump()))
+    return f"The config key '{key}' does not exist. {_suggest(key, known, 'keys')}"
+
+
+def load_config(config: ConfigLike, overrides: Mapping[str, Any] | None = None) -> Method:
+    """Resolve a config. `overrides` has dotted keys, such as `{"train.epochs": 50}`.
+
+    >>> load_config("flow-autoencoder", {"train.epochs": 50}).train.epochs
+    50
+    """
+    if isinstance(config, Method):
+        table: Mapping[str, Any] = config.model_dump()
+    else:
+        table = config if isinstance(config, Mapping) else _read(config)
+    given = flatten(table) | flatten(overrides or {})
+
+    name = str(given.get("method", ""))
+    if isinstance(config, Method) and name == config.method:
+        method = type(config)
+    elif name in _METHODS:
+        method = pkgutil.resolve_name(_METHODS[name])
+    else:
+        hint = _suggest(name, list(_METHODS), "methods")
+        raise JferError(f"The config key 'method' must name a method, not '{name}'. {hint}")
+    try:
+        return method.model_validate(_nest(given))
+    except pydantic.ValidationError as error:
+        raise JferError(_explain(error, method, given)) from error

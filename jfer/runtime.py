@@ -1,0 +1,35 @@
+"""Process-wide JAX settings, applied on request and never on import."""
+
+import contextlib
+import os
+from pathlib import Path
+
+import jax
+import joblib
+import platformdirs
+
+
+def cache_folder() -> Path:
+    """The user's cache of features and compiled code: `JFER_CACHE_DIR` or the system's usual."""
+    return Path(os.environ.get("JFER_CACHE_DIR") or platformdirs.user_cache_dir("jfer")).absolute()
+
+
+def configure() -> None:
+    """Give JAX one CPU device per core and a compilation cache.
+
+    Call it before any JAX computation: afterwards the devices are fixed, and stay as they are.
+    Settings made through JAX's environment variables or `jax.config` are left alone.
+    """
+    chosen = jax.config.values
+    in_flags = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
+    if chosen["jax_num_cpu_devices"] < 0 and not in_flags:
+        with contextlib.suppress(RuntimeError):  # JAX has started already
+            jax.config.update("jax_num_cpu_devices", joblib.cpu_count())
+
+    if chosen["jax_compilation_cache_dir"] is None:
+        folder = cache_folder() / "compiled"
+        # Whoever can write to this folder can run code as the user.
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        jax.config.update("jax_compilation_cache_dir", str(folder))
+        if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

@@ -1,0 +1,1 @@
+"""Mapping work over samples, folds and devices; the training loop; checkpoints."""

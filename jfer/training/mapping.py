@@ -1,0 +1,187 @@
+"""One way to spread work: `pmap` across devices, a loop over groups on each, `vmap` in a group."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jfer.types import Tree
+
+_MIB = 2**20
+_MOST_SLOTS = 1024
+_ACCELERATOR_GROUP = 256
+
+
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def _compiler_options() -> dict[str, Any]:
+    if not _on_cpu():
+        return {}
+    options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    if jax.local_device_count() > 1:
+        # Each core has its own device, so splitting loops across cores only adds waiting.
+        options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
+    return options
+
+
+def _abstract(tree: Tree, *, skip_axes: int = 0) -> Tree:
+    def describe(leaf: np.ndarray) -> jax.ShapeDtypeStruct:
+        dtype = jax.dtypes.canonicalize_dtype(leaf.dtype)
+        return jax.ShapeDtypeStruct(leaf.shape[skip_axes:], dtype)
+
+    return jax.tree.map(describe, tree)
+
+
+def _bytes(abstract: Tree) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(abstract))
+
+
+@functools.lru_cache(maxsize=64)
+def _jitted(fn: Callable[..., Tree]) -> Any:
+    """Shape inference and compilation share one trace through this."""
+    return jax.jit(lambda *arguments: fn(*arguments))
+
+
+@functools.lru_cache(maxsize=64)
+def _across_devices(fn: Callable[..., Tree], group_size: int) -> Callable[..., Tree]:
+    """Map `fn` over arguments laid out as (devices, slots, ...)."""
+
+    def on_device(arguments: tuple[jax.Array, Tree, Tree]) -> Tree:
+        used, slots, shared = arguments
+
+        def apply(entry: Tree) -> Tree:
+            return _jitted(fn)(*entry, *shared)
+
+        def run_group(group: Tree) -> Tree:
+            if group_size > 1:
+                return jax.vmap(apply)(group)
+            # Without vmap, loops that stop early and branches stay as cheap as they were written.
+            result = apply(jax.tree.map(lambda leaf: leaf[0], group))
+            return jax.tree.map(lambda leaf: leaf[None], result)
+
+        def run_unless_padding(first_slot_and_group: tuple[jax.Array, Tree]) -> Tree:
+            first_slot, group = first_slot_and_group
+            blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(run_group, group))
+            return jax.lax.cond(first_slot < used, run_group, lambda _: blank, group)
+
+        count = len(jax.tree.leaves(slots)[0])
+        groups = jax.tree.map(
+            lambda leaf: leaf.reshape(count // group_size, group_size, *leaf.shape[1:]), slots
+        )
+        results = jax.lax.map(run_unless_padding, (jnp.arange(0, count, group_size), groups))
+        return jax.tree.map(lambda leaf: leaf.reshape(count, *leaf.shape[2:]), results)
+
+    # One tuple: pmap mistakes flat `in_axes` for one axis per leaf when the counts happen to agree.
+    mapped = jax.pmap(on_device, in_axes=((0, 0, None),))
+    executables = {}  # pmap takes compiler options only when compiled ahead of time
+
+    def call(*arguments: Tree) -> Tree:
+        leaves, structure = jax.tree.flatten(_abstract(arguments))
+        signature = (structure, *leaves)
+        if signature not in executables:
+            executables[signature] = mapped.lower(arguments).compile(_compiler_options())
+        return executables[signature](arguments)
+
+    return call
+
+
+def _launch(
+    fn: Callable[..., Tree], arrays: Tree, shared: Tree, devices: int, slots: int, group_size: int
+) -> Callable[[], Tree]:
+    """Start up to `devices × slots` entries; the function returned waits for their results."""
+    count = len(jax.tree.leaves(arrays)[0])
+    # Dealt like cards, so that neighbours, which tend to cost the same, are shared out evenly.
+    slot, device = np.divmod(np.arange(count), devices)
+    used = np.bincount(device, minlength=devices).astype(np.int32)
+
+    def deal(leaf: np.ndarray) -> np.ndarray:
+        dealt = np.zeros((devices, slots, *leaf.shape[1:]), leaf.dtype)
+        dealt[:, : math.ceil(used[0] / group_size) * group_size] = leaf[0]  # valid filling
+        dealt[device, slot] = leaf
+        return dealt
+
+    results = _across_devices(fn, group_size)(used, jax.tree.map(deal, arrays), shared)
+    return lambda: jax.tree.map(lambda leaf: np.asarray(leaf)[device, slot], results)
+
+
+def _entries(arrays: tuple[Tree, ...]) -> tuple[Tree, int]:
+    arrays = jax.tree.map(np.asarray, arrays)
+    leaves = jax.tree.leaves(arrays)
+    if not leaves or not all(leaf.ndim and len(leaf) for leaf in leaves):
+        raise ValueError("mapping needs arrays with at least one entry on their leading axis")
+    chex.assert_equal_shape_prefix(leaves, 1)
+    return arrays, len(leaves[0])
+
+
+def _as_arrays(shared: tuple[Tree, ...]) -> Tree:
+    return jax.tree.map(
+        lambda leaf: leaf if isinstance(leaf, jax.Array) else np.asarray(leaf), shared
+    )
+
+
+def _group_size(requested: int, most: int) -> int:
+    """One entry at a time is fastest on CPU, where it stays in cache; accelerators need many."""
+    return min(requested or (1 if _on_cpu() else _ACCELERATOR_GROUP), most)
+
+
+def map_folds(
+    fn: Callable[..., Tree], *arrays: Tree, shared: tuple[Tree, ...] = (), group_size: int = 0
+) -> Tree:
+    """Stack `fn(*fold, *shared)` over the leading axis of `arrays`, on all devices at once.
+
+    Args:
+        fn: a pure function of one fold. An equal `fn` on the same shapes is compiled once.
+        arrays: arrays, or trees of them, with one entry per fold: masks, key data, weights.
+        shared: arguments that all folds see whole, such as the dataset.
+        group_size: folds per `vmap`. 0 chooses by platform.
+
+    >>> masks = np.array([[True, True, False], [False, True, True]])
+    >>> map_folds(lambda mask, x: x.mean(where=mask), masks, shared=(np.arange(3.0),)).tolist()
+    [0.5, 1.5]
+    """
+    arrays, count = _entries(arrays)
+    devices = min(jax.local_device_count(), count)
+    per_device = math.ceil(count / devices)
+    groups = math.ceil(per_device / _group_size(group_size, per_device))
+    group_size = math.ceil(per_device / groups)  # even groups need the least padding
+    return _launch(fn, arrays, _as_arrays(shared), devices, groups * group_size, group_size)()
+
+
+def map_samples(
+    fn: Callable[..., Tree], *arrays: Tree, shared: tuple[Tree, ...] = (), group_size: int = 0
+) -> Tree:
+    """Stack `fn(*sample, *shared)` over the leading axis of `arrays`, on all devices.
+
+    Samples pass through the devices in chunks of one size, so memory there is bounded, any number
+    of samples uses the same compiled code, and no result depends on the other samples. The
+    arguments are those of `map_folds`; the results are NumPy arrays.
+
+    >>> map_samples(jnp.dot, np.eye(3), np.ones((3, 3))).tolist()
+    [1.0, 1.0, 1.0]
+    """
+    arrays, count = _entries(arrays)
+    shared = _as_arrays(shared)
+    sample = _abstract(arrays, skip_axes=1)
+    sample_bytes = _bytes((sample, _jitted(fn).eval_shape(*sample, *_abstract(shared))))
+    budget = (8 if _on_cpu() else 64) * _MIB
+    slots = int(np.clip(budget // max(sample_bytes, 1), 1, _MOST_SLOTS))
+    group_size = _group_size(group_size, slots)
+    slots -= slots % group_size
+    devices = jax.local_device_count()
+
+    chunks, pending = [], None
+    for start in range(0, count, devices * slots):
+        window = slice(start, start + devices * slots)
+        chunk = jax.tree.map(lambda leaf, window=window: leaf[window], arrays)
+        launched = _launch(fn, chunk, shared, devices, slots, group_size)
+        if pending:  # fetched one chunk late, so that the devices never wait for the host
+            chunks.append(pending())
+        pending = launched
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *chunks, launched())
