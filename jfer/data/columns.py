@@ -94,7 +94,7 @@ def build_dataset(
         raise JferError(f"{name} has {len(inputs):,} samples. jfer reads 1 to {MOST_SAMPLES:,}.")
     columns = {key: cells[key] for key in COLUMNS if any(cells.get(key, ())) or key == "label"}
     for key, column in columns.items():
-        longest = max(range(len(column)), key=lambda row, column=column: len(column[row]))
+        longest = column.index(max(column, key=len))
         if len(column[longest]) > LONGEST_CELL:
             raise JferError(f"{locate(longest)}: the {key} is over {LONGEST_CELL} characters long.")
 

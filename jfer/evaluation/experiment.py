@@ -1,8 +1,7 @@
 """The experiment runner: dataset, features, folds, predictions, metrics, report."""
 
-import functools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -38,12 +37,6 @@ def as_samples(dataset: Dataset, features: np.ndarray) -> Samples:
     return Samples(features, labels, classes, dataset.ids, dataset.groups)
 
 
-@functools.lru_cache(maxsize=16)
-def _predictor(method: Method) -> Callable[..., Any]:
-    """One bound method for equal configs, so that they share compiled code."""
-    return method.predict
-
-
 def _run_folds(
     method: Method, samples: Samples, folds: Sequence[Fold], folder: Path, progress: Progress
 ) -> list[Outcome]:
@@ -55,7 +48,7 @@ def _run_folds(
         progress("Scoring folds", len(outcomes), len(folds))
         for fold, state in zip(pending, states, strict=True):
             test_features = samples.features[fold.test]
-            scores = map_samples(_predictor(method), test_features, shared=(state,))
+            scores = map_samples(method.predict, test_features, shared=(state,))
             if not np.isfinite(scores).all():
                 raise JferError(f"The method gave NaN or infinite scores in fold '{fold.name}'.")
             details = method.details(state, test_features)

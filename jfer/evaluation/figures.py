@@ -2,6 +2,7 @@
 
 import io
 import warnings
+from typing import Any
 
 import matplotlib as mpl
 import numpy as np
@@ -10,7 +11,7 @@ from matplotlib.ticker import LogLocator
 
 from jfer.methods.panels import Curves, Gallery, Panel
 
-_STYLE = {
+_STYLE: Any = {
     "text.parse_math": False,  # a class named $x$ stays text
     "font.size": 9,
     "axes.spines.top": False,

@@ -53,7 +53,7 @@ def score_predictions(
         return np.percentile(defined, [2.5, 97.5]).tolist()
 
     majority = np.full_like(labels, confusion.sum(1).argmax())
-    baseline = overall_scores(confusion_matrix(labels, majority, len(classes)))
+    baseline: dict[str, Any] = overall_scores(confusion_matrix(labels, majority, len(classes)))
     baseline["mean_subject_accuracy"] = np.mean(
         np.bincount(group_of, labels == majority) / np.bincount(group_of)
     )

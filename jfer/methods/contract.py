@@ -76,7 +76,7 @@ class Workspace:
     progress: Progress = no_progress
 
 
-Details = Mapping[str, np.ndarray]
+Details = Mapping[str, Array]
 
 
 class Method(Settings, abc.ABC):

@@ -48,12 +48,15 @@ class ApexFlow(Extractor):
         return span.onset, span.apex
 
     def __call__(self, faces: UInt8[Array, "2 H W"]) -> Float[jax.Array, "size size 2"]:
-        return resize_flow(tvl1_flow(faces[0], faces[1]), self.size)
+        return self._resize(tvl1_flow(faces[0], faces[1]))
+
+    def _resize(self, flow: Array) -> jax.Array:
+        return resize_flow(flow, self.size)
 
     def from_arrays(self, stage: Stage, arrays: np.ndarray) -> np.ndarray:
         if stage != "flow":
             return super().from_arrays(stage, arrays)
-        return map_samples(functools.partial(resize_flow, size=self.size), arrays[..., :2])
+        return map_samples(self._resize, arrays[..., :2])
 
 
 class FlowSettings(Settings):

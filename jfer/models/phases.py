@@ -135,4 +135,4 @@ def conv_of_phases(
     matrix = _phase_kernel(kernel).transpose(0, 2, 1).reshape(-1, channels)
     products = (matrix @ padded_phases.reshape(channels, -1)).reshape(4, -1, *rest)
     shifted = [_corner(product, y, x) for product, (y, x) in zip(products, _CORNERS, strict=True)]
-    return sum(shifted, start=jnp.tile(bias, 4)[:, None, None, None])
+    return jnp.tile(bias, 4)[:, None, None, None] + sum(shifted)

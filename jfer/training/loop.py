@@ -28,6 +28,8 @@ _SECONDS_PER_CALL = 2.0  # between progress updates
 class Network(Protocol):
     """What the loop trains. It must be hashable, so that equal networks share compiled code."""
 
+    def __hash__(self) -> int: ...
+
     def build(self, rngs: nnx.Rngs) -> nnx.Module: ...
 
     def loss(self, model: Any, batch: Tree, key: jax.Array) -> Float[jax.Array, ""]: ...
@@ -132,9 +134,9 @@ def train_models(
         started = time.monotonic()
         counts = np.clip(last_steps - step, 0, stride)
         batches = np.zeros((len(keys), _MOST_STEPS_PER_CALL, settings.batch_size), np.int32)
-        for row in np.flatnonzero(counts):
-            stop = step + counts[row]
-            batches[row, : counts[row]] = distinct[row].batches(step, stop, settings.batch_size)
+        for job, slots, count in zip(distinct, batches, counts, strict=True):
+            if count:
+                slots[:count] = job.batches(step, step + count, settings.batch_size)
 
         state, step_losses = mapped(trainer, state, keys, batches, counts, shared=(step, data))
         if not np.isfinite(step_losses).all():

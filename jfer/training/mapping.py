@@ -2,6 +2,7 @@
 
 import functools
 import math
+import types
 from collections.abc import Callable
 from typing import Any
 
@@ -10,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jfer.config import Settings
 from jfer.types import Tree
 
 _MIB = 2**20
@@ -44,8 +46,20 @@ def _bytes(abstract: Tree) -> int:
 
 
 @functools.lru_cache(maxsize=64)
+def _first_equal(settings: Settings, function: Callable[..., Tree]) -> Callable[..., Tree]:
+    return types.MethodType(function, settings)
+
+
+def _by_value(fn: Callable[..., Tree]) -> Callable[..., Tree]:
+    """Make one method of equal settings one function, so that it is compiled once."""
+    if isinstance(fn, types.MethodType) and isinstance(fn.__self__, Settings):
+        return _first_equal(fn.__self__, fn.__func__)
+    return fn
+
+
+@functools.lru_cache(maxsize=64)
 def _jitted(fn: Callable[..., Tree]) -> Any:
-    """Shape inference and compilation share one trace through this."""
+    """Through this, `fn` is not traced again for shapes that it has seen."""
     return jax.jit(lambda *arguments: fn(*arguments))
 
 
@@ -107,7 +121,7 @@ def _launch(
         dealt[device, slot] = leaf
         return dealt
 
-    results = _across_devices(fn, group_size)(used, jax.tree.map(deal, arrays), shared)
+    results = _across_devices(_by_value(fn), group_size)(used, jax.tree.map(deal, arrays), shared)
     return lambda: jax.tree.map(lambda leaf: np.asarray(leaf)[device, slot], results)
 
 
@@ -169,7 +183,7 @@ def map_samples(
     arrays, count = _entries(arrays)
     shared = _as_arrays(shared)
     sample = _abstract(arrays, skip_axes=1)
-    sample_bytes = _bytes((sample, _jitted(fn).eval_shape(*sample, *_abstract(shared))))
+    sample_bytes = _bytes((sample, _jitted(_by_value(fn)).eval_shape(*sample, *_abstract(shared))))
     budget = (8 if _on_cpu() else 64) * _MIB
     slots = int(np.clip(budget // max(sample_bytes, 1), 1, _MOST_SLOTS))
     group_size = _group_size(group_size, slots)

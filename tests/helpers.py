@@ -1,0 +1,42 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import cv2
+import numpy as np
+from click.testing import CliRunner
+
+from jfer.cli import main
+
+ROOT = Path(__file__).parents[1]
+PROGRAM = [sys.executable, str(ROOT / "run.py")]
+
+# Small faces and few epochs. Tests that use the same values share compiled code.
+QUICK = {"face.size": 32, "train.epochs": 3, "svm.c": [1, 4], "svm.gamma": [0.5, 1]}
+QUICK_FLAGS = [f"--set={key}={value}" for key, value in QUICK.items()]
+
+
+def command(*arguments):
+    """Run the command line in this process."""
+    return CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+
+
+def program(*arguments, **options):
+    """Run the command line in a new process."""
+    line = [*PROGRAM, *map(str, arguments)]
+    return subprocess.run(line, capture_output=True, text=True, check=False, **options)
+
+
+def write_video(path, frames, codec="FFV1"):
+    height, width = frames[0].shape[:2]
+    writer = cv2.VideoWriter(str(path), cv2.VideoWriter_fourcc(*codec), 25, (width, height))
+    for frame in frames:
+        writer.write(frame if frame.ndim == 3 else np.dstack([frame] * 3))
+    writer.release()
+    return path
+
+
+def write_image(path, pixels):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(cv2.imencode(path.suffix, pixels)[1].tobytes())
+    return path

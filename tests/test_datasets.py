@@ -1,0 +1,131 @@
+import csv
+import io
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import jfer
+from jfer import JferError
+
+CLEAN = "path,label,subject,apex\nv/a.mp4,joy,01,5\nv/b é.mp4,joy,02,\nv/c.mp4,fear,02,7\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    (tmp_path / "v").mkdir()
+    for name in ("a", "b é", "c"):
+        (tmp_path / "v" / f"{name}.mp4").touch()
+
+    def read(text, encoding="utf-8"):
+        (tmp_path / "clips.csv").write_bytes(text.encode(encoding))
+        return jfer.load_dataset(tmp_path / "clips.csv")
+
+    return read
+
+
+def table(dataset):
+    return {name: cells.tolist() for name, cells in dataset.columns.items()}, list(dataset.inputs)
+
+
+def test_a_clean_manifest(read, tmp_path):
+    dataset = read(CLEAN)
+    assert dataset.inputs[1] == tmp_path / "v" / "b é.mp4"
+    assert dataset.groups.tolist() == ["01", "02", "02"]
+    assert [dataset.key_frames(row).apex for row in range(3)] == [5, None, 7]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN.replace(",", ";"),
+        CLEAN.replace(",", "\t"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace("\n", ",,\n,,,\n\n"),
+        CLEAN.replace("/", "\\"),
+        CLEAN.replace("path,label", "Path,LABEL"),
+        CLEAN.replace("joy,02", "Joy,02"),
+        CLEAN.replace(",5", ",5.0"),
+        "\ufeff" + CLEAN,
+        "My clips; second take, 2026\n\n" + CLEAN,
+    ],
+)
+def test_a_manifest_as_people_save_it_reads_like_a_clean_one(read, text):
+    assert table(read(text)) == table(read(CLEAN))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("c.mp4", "d.mp4"), r"clips.csv, row 4: the path 'v/d.mp4' does not exist"),
+        (CLEAN.replace("label", "emotion"), "no column named label"),
+        (CLEAN.replace("apex", "Subject"), "two columns named 'subject'"),
+        (CLEAN.replace("fear,02", "fear,2"), "row 4: subjects '02' and '2' differ only in leading"),
+        (CLEAN.replace("fear,02", "fear,"), "row 4: the subject is blank"),
+        (CLEAN.replace("fear", "fear, mild"), "row 4: more cells than the header"),
+        (CLEAN + "v/a.mp4,joy,01,5", "row 5: 'v/a.mp4#5' is listed already"),
+        (CLEAN.replace("apex", "split"), "row 2: the split is '5'"),
+        (CLEAN.replace("fear", "x" * 2000), "row 4: the label is over 1024"),
+        ("path,label\n", "0 samples"),
+        ("", "no column named path or label"),
+    ],
+)
+def test_faults_name_their_row(read, text, message):
+    with pytest.raises(JferError, match=message):
+        read(text)
+
+
+def test_another_encoding_is_refused_with_the_remedy(read):
+    with pytest.raises(JferError, match="Save it as 'CSV UTF-8'"):
+        read(CLEAN, "cp1252")
+
+
+def test_odd_cells_are_reported_and_stop_nothing(read):
+    dataset = read(CLEAN.replace(",5", ",/").replace("fear", "").replace("subject", "subjects"))
+    assert dataset.excluded == (("v/c.mp4", "it has no label"),)
+    assert "row 2: apex '/' is not a frame number" in dataset.notes[0]
+    assert "Rename it to 'subject'" in dataset.notes[1]
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\r\0"), min_size=1, max_size=12))
+def test_any_label_survives_the_trip_through_a_manifest(tmp_path_factory, label):
+    text = io.StringIO()
+    csv.writer(text).writerows([["path", "label"], [".", f"<{label}>"]])
+    file = tmp_path_factory.getbasetemp() / "labels.csv"
+    file.write_bytes(text.getvalue().encode())
+    assert jfer.load_dataset(file).labels.tolist() == [f"<{label}>"]
+
+
+def test_an_npz_reads_like_its_arrays(flows):
+    np.savez("flows.npz", **flows, unrelated=np.array([{}]))
+    dataset = jfer.load_dataset("flows.npz")
+    assert table(dataset)[0] == table(jfer.load_dataset(flows))[0]
+    np.testing.assert_array_equal(dataset.inputs, flows["flow"])
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"features": np.ones((2, 3)), "flow": np.ones((2, 4, 4, 2))}, "exactly one of"),
+        ({"flow": np.ones((2, 2, 4, 4))}, r"shape \(N, H, W, 2 or 3\)"),
+        ({"features": np.ones((3, 3))}, "one value for each of the 3 samples"),
+        ({"features": np.array([[0], [np.inf]])}, "first in '1'"),
+        ({"frames": np.full((2, 2, 4, 4), 0.5)}, "Scale pixels to 0 to 255"),
+        ({"features": np.ones((2, 3)), "subject": np.array([1, 2], object)}, "never unpickles"),
+    ],
+)
+def test_faulty_arrays_are_named(arrays, message):
+    np.savez("bad.npz", label=[0, 1], **arrays)
+    with pytest.raises(JferError, match=message):
+        jfer.load_dataset("bad.npz")
+
+
+def test_a_truncated_npz_is_named(flows):
+    np.savez("cut.npz", **flows)
+    Path("cut.npz").write_bytes(Path("cut.npz").read_bytes()[:1000])
+    with pytest.raises(JferError, match=r"not a readable \.npz"):
+        jfer.load_dataset("cut.npz")

@@ -1,0 +1,104 @@
+import cv2
+import jax
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+from scipy import ndimage
+
+import jfer
+from jfer.features.flow import resize_flow
+from jfer.features.median import median_5x5
+from jfer.features.resample import resize_bilinear, warp_bicubic
+
+
+def pairs_of(clips, height, width):
+    frames = clips["frames"][::8, :, 40 : 40 + height, 40 : 40 + width]
+    return frames[:, 0], frames[:, 2]
+
+
+def opencv_flows(firsts, seconds):
+    solver = cv2.optflow.DualTVL1OpticalFlow_create()
+    return np.stack([solver.calc(a.copy(), b.copy(), None) for a, b in zip(firsts, seconds)])
+
+
+def distance(flow, reference):
+    return np.linalg.norm(flow - reference, axis=-1).mean()
+
+
+@pytest.mark.parametrize(
+    ("shape", "mapper"),
+    [((71, 90), jfer.map_samples), ((30, 25), lambda fn, *xs: jax.vmap(fn)(*xs))],
+    ids=["five scales, one at a time", "three scales, under vmap"],
+)
+def test_tvl1_matches_opencv(clips, shape, mapper):
+    pairs = pairs_of(clips, *shape)
+    reference = opencv_flows(*pairs)
+    assert distance(0, reference) > 0.3
+    assert distance(mapper(jfer.tvl1_flow, *pairs), reference) < 0.01
+
+
+def test_tvl1_finds_a_known_shift_as_x_then_y(rng):
+    first = ndimage.gaussian_filter(rng.uniform(0, 255, (30, 25)), 1)
+    second = ndimage.shift(first, (-0.5, 1.25), mode="nearest")
+    flow = jfer.tvl1_flow(first, second)
+    np.testing.assert_allclose(np.median(flow, axis=(0, 1)), [1.25, -0.5], atol=0.1)
+    np.testing.assert_allclose(jfer.tvl1_flow(first, first), 0, atol=1e-4)
+    assert not np.any(jfer.tvl1_flow(0 * first, 0 * first))
+
+
+@pytest.mark.parametrize("shapes", [((8, 8), (8, 9)), ((8, 8, 3), (8, 8, 3))])
+def test_tvl1_refuses_wrong_shapes(shapes):
+    with pytest.raises(AssertionError, match="Chex"):
+        jfer.tvl1_flow(*map(np.zeros, shapes))
+
+
+@given(st.integers(0, 2**31), st.sampled_from([2, 3, 1000]))
+def test_median_matches_scipy_with_and_without_ties(seed, levels):
+    planes = np.random.default_rng(seed).integers(levels, size=(2, 23, 31)).astype(np.float32)
+    expected = ndimage.median_filter(planes, (1, 5, 5), mode="nearest")
+    np.testing.assert_array_equal(jax.jit(median_5x5)(planes), expected)
+
+
+def test_resampling_matches_opencv(rng):
+    image = rng.random((20, 30), np.float32)
+    np.testing.assert_allclose(
+        resize_bilinear(image[None], (25, 37))[0], cv2.resize(image, (37, 25)), atol=1e-5
+    )
+    # Multiples of 1/32, to which some OpenCV releases round. Some point far outside the image.
+    flow = (rng.integers(-200, 200, (2, 20, 30)) / 32).astype(np.float32)
+    y, x = np.indices(image.shape, np.float32)
+    expected = cv2.remap(image, x + flow[0], y + flow[1], cv2.INTER_CUBIC)
+    np.testing.assert_allclose(warp_bicubic(image[None], flow)[0], expected, atol=1e-5)
+
+
+def test_minmax_matches_opencv_under_vmap(rng):
+    flows = rng.normal(size=(3, 9, 7, 2)).astype(np.float32)
+    for flow, scaled in zip(flows, jax.jit(jax.vmap(jfer.normalize_flow))(flows)):
+        for component in range(2):
+            expected = cv2.normalize(flow[..., component], None, 0, 1, cv2.NORM_MINMAX)
+            np.testing.assert_allclose(scaled[..., component], expected, atol=1e-6)
+
+
+def test_median_mode_removes_head_motion_and_keeps_direction():
+    flow = np.zeros((5, 5, 2))
+    flow[2, 2] = 2, -1
+    scaled = jfer.normalize_flow(flow + np.array([7, 3]), mode="median")
+    np.testing.assert_allclose(scaled[2, 2], [1, 0.25])
+    np.testing.assert_allclose(scaled[0, 0], [0.5, 0.5])
+
+
+@given(
+    arrays(np.float32, (4, 3, 2), elements=st.integers(-1000, 1000)),
+    st.sampled_from(["minmax", "median"]),
+)
+def test_normalised_flow_is_in_range_and_ignores_scale(flow, mode):
+    scaled = jfer.normalize_flow(flow, mode=mode)
+    assert 0 <= scaled.min() <= scaled.max() <= 1
+    np.testing.assert_allclose(jfer.normalize_flow(4 * flow, mode=mode), scaled, atol=1e-6)
+
+
+def test_shrinking_a_flow_averages_it():
+    stripes = np.tile([2.0, 0.0], (112, 56))[..., None]
+    np.testing.assert_allclose(resize_flow(stripes, 28)[:, 1:-1], 1, atol=1e-5)

@@ -1,0 +1,80 @@
+"""Nothing about a fold's test subject may reach what the fold fits."""
+
+import dataclasses
+
+import jax
+import numpy as np
+import pytest
+from helpers import QUICK
+
+import jfer
+from jfer.evaluation.experiment import as_samples
+from jfer.evaluation.protocols import plan_folds
+from jfer.methods.contract import Samples, Workspace
+from jfer.methods.extraction import extract_features, sample_digests
+from jfer.training.batches import Job
+
+METHODS = {"flow-autoencoder": QUICK}
+TESTED = "s01"
+
+
+@pytest.fixture(params=METHODS)
+def method(request):
+    return jfer.load_config(request.param, METHODS[request.param])
+
+
+def first_fold(method, arrays):
+    """The state and the test scores of the fold that holds out `TESTED`, fitted with the others."""
+    dataset = jfer.load_dataset(arrays)
+    digests = sample_digests(dataset)
+    samples = as_samples(*extract_features(method, dataset, digests))
+    folds = plan_folds(dataset, method.protocol, method.seed, digests).folds
+    assert folds[0].name == TESTED
+    state, *_ = method.fit(samples, folds, Workspace())
+    return state, jfer.map_samples(method.predict, samples.features[folds[0].test], shared=(state,))
+
+
+def same(first, second):
+    return all(map(np.array_equal, jax.tree.leaves(first), jax.tree.leaves(second)))
+
+
+def labels_leak(method, clips):
+    labels = clips["label"].copy()
+    labels[clips["subject"] == TESTED] = np.roll(labels[clips["subject"] == TESTED], 2)
+    return not same(first_fold(method, clips)[1], first_fold(method, clips | {"label": labels})[1])
+
+
+def pixels_leak(method, clips):
+    frames = clips["frames"].copy()
+    frames[clips["subject"] == TESTED] = frames[clips["subject"] == TESTED, :, ::-1]
+    before, after = first_fold(method, clips), first_fold(method, clips | {"frames": frames})
+    assert not same(before[1], after[1])
+    return not same(before[0], after[0])
+
+
+def test_test_labels_change_no_prediction(method, clips):
+    assert not labels_leak(method, clips)
+
+
+def test_test_pixels_change_no_fitted_state(method, clips):
+    assert not pixels_leak(method, clips)
+
+
+def test_fitting_features_on_all_samples_is_caught(method, clips):
+    assert pixels_leak(jfer.load_config(method, {"protocol.fit_on": "all"}), clips)
+
+
+def test_a_head_planted_with_test_rows_is_caught(method, clips, monkeypatch):
+    monkeypatch.setattr(Samples, "rows", lambda self, mask: np.arange(len(mask)))
+    assert labels_leak(method, clips)
+
+
+def test_one_test_row_planted_in_the_batches_is_caught(clips, monkeypatch):
+    honest = Job.of
+
+    def leaky(*arguments):
+        job = honest(*arguments)
+        return dataclasses.replace(job, rows=np.append(job.rows, 0))
+
+    monkeypatch.setattr(Job, "of", leaky)
+    assert pixels_leak(jfer.load_config("flow-autoencoder", QUICK), clips)

@@ -1,0 +1,57 @@
+import jax
+import numpy as np
+import pytest
+from sklearn.metrics import f1_score
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.svm import SVC
+
+from jfer.heads.rbf import RbfSettings, fit_rbf_svm, rbf_svm_scores
+
+
+def problem(rng, present, count=90):
+    shares = np.arange(1, len(present) + 1)
+    labels = rng.choice(present, count, p=shares / shares.sum())
+    features = rng.normal(size=(count, 6)) + np.eye(6)[labels] * 1.5
+    return (features * [1, 10, 100, 1, 1, 0]).astype(np.float32), labels
+
+
+def scores_of(head, features):
+    return np.asarray(jax.vmap(rbf_svm_scores, (None, 0))(head, features))
+
+
+@pytest.mark.parametrize("present", [[0, 1], [0, 1, 2, 3, 4], [0, 2, 3]])
+def test_array_form_equals_scikit_learn(rng, present):
+    (features, labels), (unseen, _) = problem(rng, present), problem(rng, present)
+    settings = RbfSettings(c=(2,), gamma=(1.5,))
+    head = fit_rbf_svm(features, labels, np.arange(90) % 3, 5, settings)
+    reference = SVC(C=2, gamma=1.5 / 6, class_weight="balanced", break_ties=True)
+    reference.fit((features - head.mean) / head.scale, labels)
+
+    scores, standard = scores_of(head, unseen), (unseen - head.mean) / head.scale
+    np.testing.assert_array_equal(scores.argmax(1), reference.predict(standard))
+    if len(present) > 2:
+        np.testing.assert_allclose(
+            scores[:, present], reference.decision_function(standard), atol=2e-3
+        )
+    assert (np.delete(scores, present, axis=1) == -1).all()
+
+
+def test_the_search_picks_what_scikit_learn_scores_best(rng):
+    features, labels = problem(rng, [0, 1, 2])
+    parts, settings = np.arange(90) % 4, RbfSettings(c=(0.01, 1, 100), gamma=(30, 1, 0.001))
+    head = fit_rbf_svm(features, labels, parts, 3, settings)
+
+    def uf1(gamma, c):
+        svc = SVC(C=c, gamma=gamma / 6, class_weight="balanced")
+        standard = (features - head.mean) / head.scale
+        predicted = cross_val_predict(svc, standard, labels, cv=PredefinedSplit(parts))
+        return f1_score(labels, predicted, average="macro")
+
+    grid = {(gamma, c): uf1(gamma, c) for gamma in settings.gamma for c in settings.c}
+    assert (head.gamma, head.c) == max(grid, key=grid.get) != (30, 0.01)
+
+
+def test_constant_features_and_one_class_inner_splits_give_finite_scores():
+    labels = np.array([0, 0, 1, 1])
+    head = fit_rbf_svm(np.ones((4, 3), np.float32), labels, labels, 2, RbfSettings())
+    assert np.isfinite(scores_of(head, np.ones((1, 3)))).all()
