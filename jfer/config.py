@@ -19,6 +19,10 @@ class ProtocolSettings(Settings):
     fit_on: Literal["train", "all"] = "train"
 
 
+class DataSettings(Settings):
+    """Which samples and classes of the data an experiment uses."""
+
+
 class FaceSettings(Settings):
     """How a frame becomes an aligned face."""
 

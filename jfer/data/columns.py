@@ -75,15 +75,23 @@ def _split(cell: str, where: str) -> str:
     return _SPLITS[cell.casefold()]
 
 
+def _frame_number(cell: str) -> str:
+    try:
+        number = float(re.sub(r",0$", "", cell))
+    except ValueError:
+        return ""
+    return str(int(number)) if number.is_integer() and 0 <= number < 1e15 else ""
+
+
 def _frame_numbers(name: str, cells: Sequence[str], locate: Locate) -> tuple[list[str], list[str]]:
     """Whole numbers, and a note on each other cell, which then counts as not annotated."""
-    matches = [re.fullmatch(r"([0-9]{1,9})(?:[.,]0*)?", cell) for cell in cells]
+    numbers = [_frame_number(cell) for cell in cells]
     notes = [
         f"{locate(row)}: {name} '{cell}' is not a frame number, so it counts as not annotated."
-        for row, (cell, match) in enumerate(zip(cells, matches, strict=True))
-        if cell and not match
+        for row, (cell, number) in enumerate(zip(cells, numbers, strict=True))
+        if cell and not number
     ]
-    return [str(int(match[1])) if match else "" for match in matches], notes
+    return numbers, notes
 
 
 def build_dataset(

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
+from jfer.config import DataSettings
 from jfer.data.arrays import from_arrays, read_npz
 from jfer.data.dataset import Dataset
 from jfer.data.manifest import read_manifest
@@ -13,7 +14,7 @@ from jfer.errors import JferError
 DataLike: TypeAlias = Dataset | Mapping[str, Any] | str | os.PathLike[str]
 
 
-def load_dataset(data: DataLike) -> Dataset:
+def load_dataset(data: DataLike, settings: DataSettings = DataSettings()) -> Dataset:
     """Read a manifest, an `.npz` file, or a mapping with the arrays of such a file."""
     if isinstance(data, Dataset):
         return data

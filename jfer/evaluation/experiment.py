@@ -142,7 +142,8 @@ def evaluate(
         JferError: the config, the data or the folder is at fault; the message says how.
     """
     configure()
-    method, dataset = load_config(config, overrides), load_dataset(data)
+    method = load_config(config, overrides)
+    dataset = load_dataset(data, method.data)
     digests = sample_digests(dataset)
     plan_folds(dataset, method.protocol, method.seed, digests)  # to refuse before any long work
     identity = run_folder.describe_data(dataset, digests)

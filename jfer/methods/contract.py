@@ -7,10 +7,10 @@ from pathlib import Path
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int, UInt8
+from jaxtyping import Bool, Float, Int, Real, UInt8
 from pydantic import Field
 
-from jfer.config import ComputeSettings, FaceSettings, ProtocolSettings, Settings
+from jfer.config import ComputeSettings, DataSettings, FaceSettings, ProtocolSettings, Settings
 from jfer.data.dataset import Stage
 from jfer.data.faces import Span
 from jfer.errors import JferError
@@ -26,9 +26,13 @@ class Extractor(Settings, abc.ABC):
     def pick(self, span: Span) -> Sequence[int]:
         """The positions of the frames that it needs."""
 
+    def gather(self, faces: UInt8[np.ndarray, "picked H W"]) -> Real[np.ndarray, "T H W"]:
+        """Bring those frames' aligned faces to one shape, where clips differ in their number."""
+        return faces
+
     @abc.abstractmethod
-    def __call__(self, faces: UInt8[Array, "T H W"]) -> jax.Array:
-        """The features of those frames' aligned faces, as a pure function."""
+    def __call__(self, faces: Real[Array, "T H W"]) -> jax.Array:
+        """The features of the gathered faces, as a pure function."""
 
     def from_arrays(self, stage: Stage, arrays: np.ndarray) -> np.ndarray:
         """The features of a dataset that enters past the pixels."""
@@ -84,6 +88,7 @@ class Method(Settings, abc.ABC):
 
     method: str
     seed: int = Field(0, ge=0)
+    data: DataSettings = DataSettings()
     protocol: ProtocolSettings = ProtocolSettings()
     face: FaceSettings = FaceSettings()
     compute: ComputeSettings = ComputeSettings()

@@ -71,10 +71,11 @@ def extract_features(
     cache = FeatureCache.for_settings(cache_folder(), settings)
 
     def load_or_decode(row: int) -> Extracted | Faces | UnusableSampleError:
+        if cached := cache.load(digests[dataset.ids[row]]):
+            return cached
         try:
-            return cache.load(digests[dataset.ids[row]]) or read_faces(
-                dataset.source(row), dataset.key_frames(row), extractor.pick, face
-            )
+            faces = read_faces(dataset.source(row), dataset.key_frames(row), extractor.pick, face)
+            return faces._replace(pixels=extractor.gather(faces.pixels))
         except UnusableSampleError as error:
             return error.with_traceback(None)  # whose frames would keep pixels alive
 

@@ -104,7 +104,7 @@ def train_models(
     data: Tree,
     settings: TrainSettings,
     *,
-    compute: ComputeSettings = ComputeSettings(),  # noqa: B008
+    compute: ComputeSettings = ComputeSettings(),
     folder: Path | None = None,
     progress: Progress = no_progress,
 ) -> list[Trained]:

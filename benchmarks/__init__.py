@@ -1,0 +1,1 @@
+"""jfer beside its peers, on synthetic input. Run `python -m benchmarks`."""

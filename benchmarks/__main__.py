@@ -1,0 +1,51 @@
+"""Run the named benchmarks, or all of them, and print a Markdown table."""
+
+import argparse
+import importlib
+import os
+import tempfile
+
+from benchmarks.timing import in_new_process
+
+BENCHMARKS = ("tvl1", "autoencoder")
+
+
+def measure(name, case):
+    import jfer
+
+    jfer.configure()
+    return importlib.import_module(f"benchmarks.{name}").measure(case)
+
+
+def cases(name):
+    return importlib.import_module(f"benchmarks.{name}").CASES
+
+
+def hardware():
+    import jax
+    import joblib
+
+    return f"{joblib.cpu_count()} cores, {jax.devices()[0].device_kind}, jax {jax.__version__}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
+    names = parser.parse_args().names or BENCHMARKS
+    if unknown := set(names) - set(BENCHMARKS):
+        parser.error(f"no benchmark is named {unknown.pop()}")
+
+    print(in_new_process(hardware), end="\n\n")
+    print("| Work | jfer | Peer | Ratio | Compiling | Memory | Agreement |\n" + "|---" * 7 + "|")
+    for name in names:
+        for case in in_new_process(cases, name):
+            # A new process and an empty cache, so that compile time and memory are this case's.
+            with tempfile.TemporaryDirectory() as cache:
+                os.environ["JFER_CACHE_DIR"] = cache
+                print(in_new_process(measure, name, case), flush=True)
+
+
+if __name__ == "__main__":
+    from benchmarks import __main__ as importable  # whose functions a new process can find
+
+    importable.main()
