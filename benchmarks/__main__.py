@@ -7,7 +7,7 @@ import tempfile
 
 from benchmarks.timing import in_new_process
 
-BENCHMARKS = ("tvl1", "autoencoder")
+BENCHMARKS = ("tvl1", "autoencoder", "descriptors")
 
 
 def measure(name, case):

@@ -1,5 +1,6 @@
 """Commands, their arguments and their exit statuses."""
 
+import dataclasses
 import os
 import sys
 import tempfile
@@ -31,13 +32,15 @@ class _Commands(click.Group):
             sys.exit(_INTERRUPTED)
 
 
-def _overrides(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Any]:
+def _overrides(
+    context: click.Context, option: click.Parameter, pairs: tuple[str, ...]
+) -> dict[str, Any]:
     """Values are TOML; anything else is text, so that words need no quotes."""
     overrides = {}
     for pair in pairs:
         key, equals, text = (part.strip() for part in pair.partition("="))
         if not equals:
-            raise JferError(f"--set takes KEY=VALUE, such as train.epochs=50, not '{pair}'.")
+            raise JferError(f"{option.opts[0]} takes {option.make_metavar(context)}, not '{pair}'.")
         try:
             overrides[key] = tomllib.loads(f"value = {text}")["value"]
         except tomllib.TOMLDecodeError:
@@ -52,7 +55,7 @@ _out = click.option(
     "--out",
     type=Path,
     metavar="DIR",
-    help="The run's folder. By default, one under checkpoints/ that is named for the experiment.",
+    help="The folder for results. By default, one under checkpoints/ named for the experiment.",
 )
 _set = click.option(
     "--set",
@@ -86,17 +89,70 @@ def _evaluate(config: str, data: Any, out: Path | None, overrides: dict[str, Any
 def run(config: str, data: str, out: Path | None, overrides: dict[str, Any]) -> None:
     """Score a method on a dataset. The same command resumes.
 
-    CONFIG is a TOML file or a preset: flow-autoencoder.
+    CONFIG is a TOML file or a preset: flow-autoencoder, fisher-top.
     """
     _evaluate(config, data, out, overrides)
 
 
+def _sweep(config: str, data: Any, out: Path | None, **options: Any) -> None:
+    from jfer.cli import display
+
+    with display.progress_bars() as progress:
+        result = jfer.sweep(config, data, out=out, progress=progress, **options)
+    display.sweep_summary(result)
+
+
+@main.command()
+@click.argument("config")
+@_data
+@_out
+@_set
+@click.option(
+    "--grid",
+    multiple=True,
+    metavar="KEY=[VALUE, ...]",
+    callback=_overrides,
+    help="Try each of these values of a key, as in 'train.epochs=[50, 100]'. May be repeated.",
+)
+def sweep(config: str, data: str, out: Path | None, **options: Any) -> None:
+    """Score every combination of some config values.
+
+    CONFIG is as for run, or has a [sweep] table, as the presets fisher-top-tables and
+    flow-autoencoder-filters do. The same command resumes.
+    """
+    _sweep(config, data, out, **options)
+
+
+@main.command()
+@click.argument("config")
+@_data
+@click.option("--out", type=Path, required=True, metavar="FILE", help="An .npz or .mat file.")
+@_set
+@click.option("--force", is_flag=True, help="Replace FILE if it exists.")
+def extract(config: str, data: str, out: Path, overrides: dict[str, Any], force: bool) -> None:
+    """Save a method's label-free features or flows."""
+    from jfer.cli import display
+    from jfer.evaluation import export
+
+    export.check_target(out, replace=force)
+    with display.progress_bars() as progress:
+        arrays = jfer.extract(config, data, overrides=overrides, progress=progress)
+    export.write_arrays(out, arrays)
+    display.export_summary(out, arrays)
+
+
 @main.command()
 @_out
-def demo(out: Path | None) -> None:
+@click.option("--noise", is_flag=True, help="Instead, show how a leak scores on random numbers.")
+def demo(out: Path | None, noise: bool) -> None:
     """Draw synthetic clips and score flow-autoencoder on them."""
     from jfer.data import synthetic
 
+    if noise:
+        dataset = jfer.load_dataset(synthetic.draw_noise()).noting(synthetic.NOISE_NOTE)
+        grid = {"protocol.fit_on": ["train", "all"]}
+        _sweep("fisher-top", dataclasses.replace(dataset, name="noise"), out, grid=grid)
+        return
     click.echo("Drawing synthetic micro-expression clips.", err=True)
     with tempfile.TemporaryDirectory() as scratch:
         manifest = synthetic.write_dataset(Path(scratch, "synthetic"), synthetic.draw_dataset())

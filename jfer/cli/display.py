@@ -3,17 +3,21 @@
 import contextlib
 import datetime
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 
+import numpy as np
 import rich.progress
 from rich.console import Console
 from rich.table import Table
 
 from jfer.evaluation.result import PROTOCOL_NAMES, SCORE_NAMES, Result
+from jfer.evaluation.sweep_report import Sweep, readable_table
 from jfer.types import Progress
 
 _SECONDS_BETWEEN_LINES = 30
 _MOST_LINES = 5
+_WIDEST_TABLE = 1000
 
 
 def _console(*, stderr: bool = False) -> Console:
@@ -35,28 +39,35 @@ def progress_bars() -> Iterator[Progress]:
     )
     tasks: dict[str, rich.progress.TaskID] = {}
     logged: dict[str, float] = {}
+    finished: set[str] = set()
 
     def update(stage: str, done: int, total: int) -> None:
         if stage not in tasks:
             tasks[stage] = bars.add_task(stage, total=total, completed=done)
+        elif done < bars.tasks[tasks[stage]].completed:  # the next cell of a sweep
+            bars.reset(tasks[stage], total=total, completed=done)
         bars.update(tasks[stage], completed=done, total=total)
         now = time.monotonic()
         due = now - logged.get(stage, -_SECONDS_BETWEEN_LINES) >= _SECONDS_BETWEEN_LINES
-        if not console.is_terminal and (due or done == total):
+        if not console.is_terminal and (due or (done == total and stage not in finished)):
             left = bars.tasks[tasks[stage]].time_remaining
             ending = f", {datetime.timedelta(seconds=left)} left" if left else ""
             console.print(f"{stage}: {done}/{total}{ending}")
             logged[stage] = now
+            finished.update([stage] if done == total else [])
 
     with bars:
         yield update
 
 
-def _some(console: Console, lines: Sequence[str]) -> None:
-    for line in lines[:_MOST_LINES]:
-        console.print(line, style="yellow")
-    if lines[_MOST_LINES:]:
-        console.print(f"The report lists {len(lines) - _MOST_LINES} more.", style="yellow")
+def _remarks(
+    console: Console, notes: Iterable[str], excluded: Iterable[Iterable[str]], listed_in: str
+) -> None:
+    for lines in (list(notes), [f"Left out {name}: {reason}." for name, reason in excluded]):
+        for line in lines[:_MOST_LINES]:
+            console.print(line, style="yellow")
+        if more := len(lines[_MOST_LINES:]):
+            console.print(f"The {listed_in} lists {more} more.", style="yellow")
 
 
 def summary(result: Result) -> None:
@@ -74,6 +85,24 @@ def summary(result: Result) -> None:
         interval = " to ".join(f"{end:.3f}" for end in metrics["intervals"][key] or ())
         table.add_row(name, f"{metrics[key]:.3f}", interval, f"{metrics['majority'][key]:.3f}")
     console.print(table)
-    _some(console, metrics["notes"])
-    _some(console, [f"Left out {one['id']}: {one['reason']}." for one in metrics["excluded"]])
+    _remarks(console, metrics["notes"], (one.values() for one in metrics["excluded"]), "report")
     console.print(f"Report: {result.folder / 'report.html'}")
+
+
+def sweep_summary(sweep: Sweep) -> None:
+    console, columns = _console(), readable_table(sweep)
+    del columns["UAR"]
+    table = Table(*columns, box=None, pad_edge=False)
+    for row in zip(*columns.values(), strict=True):
+        table.add_row(*map(str, row))
+    console.width = _WIDEST_TABLE  # a long line is better than a cut number
+    console.print(table)
+    _remarks(console, sweep.notes, (), "Markdown table")
+    console.print(f"Table (.csv, .md, .tex) and plot.png: {sweep.folder}")
+
+
+def export_summary(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    console = _console()
+    name, values = next(iter(arrays.items()))
+    _remarks(console, arrays["notes"], arrays["excluded"], "file")
+    console.print(f"Wrote {name} of shape {values.shape} to {path}")

@@ -14,6 +14,7 @@ from jfer.storage import write_atomically
 
 CLASSES = ("negative", "positive", "surprise")
 NOTE = "The data is synthetic: these scores show that the pipeline works, and nothing more."
+NOISE_NOTE = "The data is synthetic: random numbers, in five classes. Chance is 0.2."
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -131,6 +132,16 @@ def draw_dataset(
             rows.append((clip, label, subject, f"{subject}/{label}{repeat}"))
     names = ("frames", "label", "subject", "id")
     return dict(zip(names, map(np.array, zip(*rows, strict=True)), strict=True))
+
+
+def draw_noise(seed: int = 0) -> dict[str, np.ndarray]:
+    """Features that say nothing of their labels, at the size of LBP-TOP on CASME II."""
+    generator, rows = np.random.default_rng(seed), np.arange(246)
+    return {
+        "features": generator.random((len(rows), 19_116), np.float32),
+        "label": generator.permutation(rows % 5),
+        "subject": rows % 26,
+    }
 
 
 def write_dataset(folder: Path, arrays: dict[str, np.ndarray]) -> Path:

@@ -1,12 +1,12 @@
 """The experiment runner: dataset, features, folds, predictions, metrics, report."""
 
 import os
+import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float
 from natsort import natsorted
 
 from jfer.data.dataset import Dataset
@@ -44,6 +44,7 @@ def _run_folds(
     paths = {fold: run_folder.outcome_path(folder, fold, samples.ids) for fold in folds}
     outcomes = {fold: found for fold in folds if (found := run_folder.load_outcome(paths[fold]))}
     if pending := [fold for fold in folds if fold not in outcomes]:
+        started = time.monotonic()
         states = method.fit(samples, pending, Workspace(folder / "checkpoints", progress))
         progress("Scoring folds", len(outcomes), len(folds))
         for fold, state in zip(pending, states, strict=True):
@@ -51,17 +52,18 @@ def _run_folds(
             scores = map_samples(method.predict, test_features, shared=(state,))
             if not np.isfinite(scores).all():
                 raise JferError(f"The method gave NaN or infinite scores in fold '{fold.name}'.")
-            details = method.details(state, test_features)
-            outcomes[fold] = Outcome(scores, {key: np.asarray(v) for key, v in details.items()})
+            details = {k: np.asarray(v) for k, v in method.details(state, test_features).items()}
+            finished = time.monotonic()
+            outcomes[fold], started = Outcome(scores, details, finished - started), finished
             run_folder.save_outcome(paths[fold], outcomes[fold])
             progress("Scoring folds", len(outcomes), len(folds))
     return [outcomes[fold] for fold in folds]
 
 
-def _pool(folds: Sequence[Fold], outcomes: Sequence[Outcome]) -> Float[np.ndarray, "tested C"]:
-    """The scores of all folds, in dataset order."""
+def _pool(folds: Sequence[Fold], per_fold: Sequence[np.ndarray]) -> np.ndarray:
+    """What each fold has for its test rows, joined in dataset order."""
     rows = np.concatenate([np.flatnonzero(fold.test) for fold in folds])
-    return np.concatenate([outcome.scores for outcome in outcomes])[np.argsort(rows)]
+    return np.concatenate(per_fold)[np.argsort(rows)]
 
 
 def _summarise(
@@ -70,7 +72,7 @@ def _summarise(
     """The metrics and the predictions."""
     tested = np.any([fold.test for fold in plan.folds], axis=0)
     columns = {name: cells[tested] for name, cells in dataset.columns.items()}
-    scores = _pool(plan.folds, outcomes)
+    scores = _pool(plan.folds, [outcome.scores for outcome in outcomes])
     labels, predicted, groups = samples.labels[tested], scores.argmax(1), samples.groups[tested]
     leak_free = method.protocol.fit_on == "train"
 
@@ -141,13 +143,25 @@ def evaluate(
     Raises:
         JferError: the config, the data or the folder is at fault; the message says how.
     """
-    configure()
     method = load_config(config, overrides)
+    return run_experiment(method, data, progress, out=Path(out).expanduser() if out else None)
+
+
+def run_experiment(
+    method: Method,
+    data: DataLike,
+    progress: Progress,
+    *,
+    out: Path | None = None,
+    home: Path = run_folder.DEFAULT_HOME,
+) -> Result:
+    """Run in the folder `out`, or else in one under `home` that is named for the experiment."""
+    configure()
     dataset = load_dataset(data, method.data)
     digests = sample_digests(dataset)
     plan_folds(dataset, method.protocol, method.seed, digests)  # to refuse before any long work
     identity = run_folder.describe_data(dataset, digests)
-    folder = Path(out).expanduser() if out else run_folder.default_folder(method, dataset, identity)
+    folder = out or home / run_folder.folder_name(method, dataset, identity)
     run_folder.check(folder, method, identity)
 
     dataset, features = extract_features(method, dataset, digests, progress)
@@ -163,7 +177,12 @@ def evaluate(
 
     with run_folder.claim(folder, method, identity):
         outcomes = _run_folds(method, samples, plan.folds, folder, progress)
-        result = Result(*_summarise(method, dataset, samples, plan, outcomes), folder)
+        result = Result(
+            *_summarise(method, dataset, samples, plan, outcomes),
+            folder=folder,
+            folds=_pool(plan.folds, [np.full(fold.test.sum(), fold.name) for fold in plan.folds]),
+            seconds=sum(outcome.seconds for outcome in outcomes),
+        )
         write_result(result)
         details = [outcome.details for outcome in outcomes]
         write_report(result, method.panels(samples, plan.folds, details))

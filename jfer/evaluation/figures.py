@@ -2,14 +2,17 @@
 
 import io
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.patches import Ellipse
 from matplotlib.ticker import LogLocator
 
-from jfer.methods.panels import Curves, Gallery, Panel
+from jfer.data.alignment import EYES
+from jfer.methods.panels import Curves, FaceMaps, Gallery, Panel, Scores
 
 _STYLE: Any = {
     "text.parse_math": False,  # a class named $x$ stays text
@@ -19,6 +22,12 @@ _STYLE: Any = {
     "legend.frameon": False,
 }
 _DOTS_PER_INCH = 144
+# Eyes, nose and mouth of a usual aligned face: centre, width and height.
+_SKETCH = [
+    *((tuple(eye), 0.15, 0.06) for eye in EYES),
+    ((0.5, 0.55), 0.16, 0.05),
+    ((0.5, 0.73), 0.28, 0.09),
+]
 
 
 def _curves(panel: Curves) -> Figure:
@@ -30,6 +39,10 @@ def _curves(panel: Curves) -> Figure:
         marker = "o" if len(panel.x) < 15 else None
         axes.plot(panel.x, np.median(lines, 0), color=colour, marker=marker, label=name, zorder=3)
     axes.set(xlabel=panel.x_label, ylabel=panel.y_label)
+    if panel.log_x:
+        axes.set_xscale("log")
+        axes.set_xticks(panel.x, map(str, panel.x))
+        axes.tick_params(axis="x", which="minor", bottom=False, labelbottom=False)
     if panel.log_y:
         axes.set_yscale("log")
         axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
@@ -56,10 +69,62 @@ def _gallery(panel: Gallery) -> Figure:
     return figure
 
 
-def draw(panel: Panel) -> bytes:
+def _face_maps(panel: FaceMaps) -> Figure:
+    figure = Figure(figsize=(1 + 2.3 * len(panel.maps), 2.6), layout="constrained")
+    top = max(values.max() for values in panel.maps.values())
+    all_axes = figure.subplots(1, len(panel.maps), squeeze=False)[0]
+    for axes, (name, values) in zip(all_axes, panel.maps.items(), strict=True):
+        image = axes.imshow(values, cmap="Oranges", vmin=0, vmax=top, extent=(0, 1, 1, 0))
+        for centre, width, height in _SKETCH:
+            axes.add_patch(Ellipse(centre, width, height, fill=False, edgecolor="#1c2430"))
+        axes.set(title=name, xticks=[], yticks=[], frame_on=False)
+    figure.colorbar(image, ax=all_axes, label=panel.unit, shrink=0.8)
+    return figure
+
+
+def _scores(panel: Scores) -> Figure:
+    named = isinstance(panel.positions[0], str)
+    count, several = len(panel.positions), len(panel.series)
+    height = 1 + count * (0.2 + 0.1 * several) if named else 3.6
+    figure = Figure(figsize=(7.5, min(height, 60)), layout="constrained")
+    axes = figure.subplots()
+    for index, (name, values) in enumerate(panel.series.items()):
+        score, low, high = values.T
+        style: Any = {"color": f"C{index}", "marker": "o", "label": name or None}
+        if named:
+            rows = np.arange(count) + 0.7 * ((index + 0.5) / several - 0.5)
+            axes.hlines(rows, low, high, color=style["color"], alpha=0.5)
+            axes.plot(score, rows, linestyle="", **style)
+        else:
+            axes.fill_between(panel.positions, low, high, color=style["color"], alpha=0.1, lw=0)
+            axes.plot(panel.positions, score, **style)
+    if named:
+        axes.set_yticks(range(count), map(str, panel.positions))
+        axes.set(xlabel=panel.score_label, ylabel=panel.position_label, ylim=(count - 0.5, -0.5))
+    else:
+        axes.set(xlabel=panel.position_label, ylabel=panel.score_label)
+    if panel.reference:
+        name, value = panel.reference
+        (axes.axvline if named else axes.axhline)(
+            value, color="#525d6d", linestyle="--", label=name
+        )
+    if axes.get_legend_handles_labels()[0]:
+        figure.legend(loc="outside upper center", ncols=2)
+    return figure
+
+
+_DRAWERS: dict[type, Callable[[Any], Figure]] = {
+    Curves: _curves,
+    Gallery: _gallery,
+    FaceMaps: _face_maps,
+    Scores: _scores,
+}
+
+
+def draw(panel: Panel | Scores) -> bytes:
     buffer = io.BytesIO()
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = _curves(panel) if isinstance(panel, Curves) else _gallery(panel)
+        figure = _DRAWERS[type(panel)](panel)
         figure.savefig(buffer, format="png", dpi=_DOTS_PER_INCH)
     return buffer.getvalue()

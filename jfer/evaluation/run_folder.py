@@ -4,6 +4,7 @@ import contextlib
 import importlib.metadata
 import json
 import platform
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -42,6 +43,7 @@ class Outcome(NamedTuple):
 
     scores: Float[np.ndarray, "test C"]
     details: Details
+    seconds: float
 
 
 def _settings(method: Method) -> dict[str, Any]:
@@ -56,9 +58,27 @@ def describe_data(dataset: Dataset, digests: Mapping[str, str]) -> dict[str, Any
     return {"number of samples": len(dataset), **columns, "content": content}
 
 
-def default_folder(method: Method, dataset: Dataset, data: Mapping[str, Any]) -> Path:
-    """The same experiment gets the same folder, and any other gets its own."""
-    return DEFAULT_HOME / f"{method.method}-{dataset.name}-{digest([_settings(method), data])[:8]}"
+def folder_name(method: Method, dataset: Dataset, data: Mapping[str, Any]) -> str:
+    """The same experiment gets the same name, and any other gets its own."""
+    name = re.sub(r"[^\w+.-]+", "_", dataset.name)[:60]
+    return f"{method.method}-{name}-{digest([_settings(method), data])[:8]}"
+
+
+def check_unused(folder: Path, record: str) -> None:
+    """Refuse a folder with files in it, unless the file `record` marks it as jfer's."""
+    if not (folder / record).exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
+        owner = Path(record).stem
+        raise JferError(f"{folder} holds files that are not a {owner}'s. Give an empty --out.")
+
+
+def lock(folder: Path) -> contextlib.AbstractContextManager:
+    """Make `folder` and keep other commands out of it."""
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        return filelock.FileLock(folder / ".lock").acquire(blocking=False)
+    except filelock.Timeout as error:
+        message = f"Another command is using {folder}. Wait, or give another --out."
+        raise JferError(message) from error
 
 
 def _versions() -> dict[str, str]:
@@ -71,9 +91,8 @@ def _versions() -> dict[str, str]:
 
 def check(folder: Path, method: Method, data: Mapping[str, Any]) -> None:
     """Refuse a folder that holds anything but this experiment."""
+    check_unused(folder, "run.json")
     if not (folder / "run.json").exists():
-        if folder.is_file() or any(folder.glob("[!.]*")):
-            raise JferError(f"{folder} holds files that are not a run's. Give an empty --out.")
         return
     remedy = "Give another --out, or delete that folder."
     try:
@@ -100,14 +119,7 @@ def check(folder: Path, method: Method, data: Mapping[str, Any]) -> None:
 def claim(folder: Path, method: Method, data: Mapping[str, Any]) -> Iterator[None]:
     """Hold `folder` for this experiment, and record what the experiment is."""
     record = folder / "run.json"
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        lock = filelock.FileLock(folder / ".lock").acquire(blocking=False)
-    except filelock.Timeout as error:
-        raise JferError(
-            f"Another command is using {folder}. Wait, or give another --out."
-        ) from error
-    with lock:
+    with lock(folder):
         check(folder, method, data)
         if not record.exists():
             identity = {
@@ -130,11 +142,12 @@ def outcome_path(folder: Path, fold: Fold, ids: np.ndarray) -> Path:
 
 def save_outcome(path: Path, outcome: Outcome) -> None:
     details = {_DETAIL + name: np.asarray(value) for name, value in outcome.details.items()}
-    save_arrays(path, {"scores": outcome.scores, **details})
+    save_arrays(path, {"scores": outcome.scores, "seconds": outcome.seconds, **details})
 
 
 def load_outcome(path: Path) -> Outcome | None:
     if (stored := load_arrays(path)) is None:
         return None
-    scores = stored.pop("scores")
-    return Outcome(scores, {name.removeprefix(_DETAIL): value for name, value in stored.items()})
+    scores, seconds = stored.pop("scores"), float(stored.pop("seconds"))
+    details = {name.removeprefix(_DETAIL): value for name, value in stored.items()}
+    return Outcome(scores, details, seconds)

@@ -1,28 +1,31 @@
 """An RBF SVM on standardised features, with C and gamma from a subject-wise grid search."""
 
-import itertools
 from typing import NamedTuple
 
 import jax
 import numpy as np
 from jaxtyping import Float, Int
-from pydantic import Field, PositiveFloat
+from pydantic import PositiveFloat
 from sklearn.metrics.pairwise import euclidean_distances
 
-from jfer.config import Settings
 from jfer.features.kernels import rbf_kernel
-from jfer.heads.svm import Svm, cross_validated_uf1, fit_svm, svm_scores
+from jfer.heads.svm import (
+    Grid,
+    Svm,
+    SvmSettings,
+    fit_svm,
+    held_out_predictions,
+    keep_support,
+    pooled_scores,
+    svm_scores,
+)
 from jfer.types import Array
 
 _VARIANCE_FLOOR = 0.01  # of the mean variance, so that nearly dead features are not blown up
 
 
-class RbfSettings(Settings):
-    """The grid. `gamma` is in units of one over the number of features."""
-
-    c: tuple[PositiveFloat, ...] = Field((0.25, 1.0, 4.0, 16.0), min_length=1)
-    gamma: tuple[PositiveFloat, ...] = Field((0.125, 0.25, 0.5, 1.0, 2.0), min_length=1)
-    inner_folds: int = Field(5, ge=2)
+class RbfSettings(SvmSettings):
+    gamma: Grid[PositiveFloat] = (0.125, 0.25, 0.5, 1.0, 2.0)  # over the number of features
 
 
 class RbfSvm(NamedTuple):
@@ -32,6 +35,7 @@ class RbfSvm(NamedTuple):
     svm: Svm
     gamma: Float[Array, ""]  # as in the settings
     c: Float[Array, ""]
+    inner_uf1: Float[Array, ""]
 
 
 def fit_rbf_svm(
@@ -47,24 +51,26 @@ def fit_rbf_svm(
     standard = (features - mean) / scale
     distances = euclidean_distances(standard, squared=True) / features.shape[1]
 
-    grams = (np.exp(-gamma * distances) for gamma in settings.gamma)
-    grid = np.stack(
-        [cross_validated_uf1(itertools.repeat(gram), labels, parts, settings.c) for gram in grams]
-    )
-    best_gamma, best_c = np.unravel_index(grid.argmax(), grid.shape)
+    grid = []
+    for gamma in settings.gamma:
+        gram = np.exp(-gamma * distances)
+        held_out = (
+            held_out_predictions(gram, labels, parts != part, parts == part, settings.c)
+            for part in range(parts.max() + 1)
+        )
+        grid.append(pooled_scores(labels, parts, held_out)["uf1"])
+    best_gamma, best_c = np.unravel_index(np.argmax(grid), np.shape(grid))
     gamma, c = settings.gamma[best_gamma], settings.c[best_c]
-    svm = fit_svm(np.exp(-gamma * distances), labels, classes, c)
 
-    # Zero rows round the support up to a power of two, so that folds share compiled code.
-    used = np.flatnonzero(svm.coefficients.any(axis=1))
-    filling = ((0, (1 << (len(used) - 1).bit_length()) - len(used)), (0, 0))
+    svm, support = keep_support(fit_svm(np.exp(-gamma * distances), labels, classes, c), standard)
     return RbfSvm(
         mean=mean.astype(np.float32),
         scale=scale.astype(np.float32),
-        support=np.pad(standard[used].astype(np.float32), filling),
-        svm=svm._replace(coefficients=np.pad(svm.coefficients[used], filling)),
+        support=support,
+        svm=svm,
         gamma=np.asarray(gamma),
         c=np.asarray(c),
+        inner_uf1=np.asarray(np.max(grid)),
     )
 
 

@@ -2,16 +2,43 @@
 
 import itertools
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
+from pydantic import BeforeValidator, Field, PositiveFloat
 from sklearn.svm import SVC
 
+from jfer.config import Settings
+from jfer.errors import JferError
 from jfer.scores import confusion_matrix, overall_scores
 from jfer.types import Array
+
+MOST_KERNEL_SAMPLES = 20_000
+
+
+Value = TypeVar("Value")
+Grid = Annotated[
+    tuple[Value, ...],
+    BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given]),
+    Field(min_length=1),
+]
+"""Values to choose among. A single one needs no brackets."""
+
+
+class SvmSettings(Settings):
+    c: Grid[PositiveFloat] = (0.25, 1.0, 4.0, 16.0)
+    inner_folds: int = Field(5, ge=2)
+
+
+def check_size(samples: int) -> None:
+    if samples > MOST_KERNEL_SAMPLES:
+        raise JferError(
+            f"A kernel SVM relates every pair of samples, and {samples:,} are over the limit of "
+            f"{MOST_KERNEL_SAMPLES:,}. Use a part of the data."
+        )
 
 
 class Svm(NamedTuple):
@@ -61,29 +88,38 @@ def svm_scores(svm: Svm, kernel: Float[Array, " N"]) -> Float[jax.Array, " C"]:
 def held_out_predictions(
     gram: Float[np.ndarray, "N N"],
     labels: Int[np.ndarray, " N"],
-    train: Int[np.ndarray, " n"],
-    test: Int[np.ndarray, " m"],
-    costs: Sequence[float],
+    train: np.ndarray,
+    test: np.ndarray,
+    costs: Sequence[float] | np.ndarray,
 ) -> Int[np.ndarray, "costs m"]:
-    """Fit on the rows `train` and predict the rows `test`, for each C."""
+    """Fit on `train` and predict `test`, rows given as masks or indices, for each C."""
     known = labels[train]
     if (known == known[0]).all():
-        return np.full((len(costs), len(test)), known[0])
-    columns = gram[:, train]
-    inside, across = columns[train].astype(float), columns[test].astype(float)
+        return np.full((len(costs), len(labels[test])), known[0])
+    inside, across = (gram[rows][:, train].astype(float, order="C") for rows in (train, test))
     return np.stack([_fitted(inside, known, c).predict(across) for c in costs])
 
 
-def cross_validated_uf1(
-    grams: Iterable[Float[np.ndarray, "N N"]],
+def pooled_scores(
     labels: Int[np.ndarray, " N"],
     parts: Int[np.ndarray, " N"],
-    costs: Sequence[float],
-) -> Float[np.ndarray, " costs"]:
-    """The pooled UF1 of each C, holding out each part in turn with that part's Gram matrix."""
-    predicted = np.empty((len(costs), len(labels)), int)
-    for part, gram in zip(range(parts.max() + 1), grams, strict=False):
-        train, test = np.flatnonzero(parts != part), np.flatnonzero(parts == part)
-        predicted[:, test] = held_out_predictions(gram, labels, train, test, costs)
-    confusions = [confusion_matrix(labels, row, labels.max() + 1) for row in predicted]
-    return overall_scores(np.stack(confusions))["uf1"]
+    predictions: Iterable[Int[np.ndarray, "*grid m"]],
+) -> dict[str, Float[np.ndarray, "*grid"]]:
+    """UF1, UAR and accuracy at each grid point, from the predictions for each part in turn."""
+    predicted = np.concatenate(list(predictions), axis=-1)
+    labels, classes = labels[np.argsort(parts, kind="stable")], labels.max() + 1
+    confusions = [
+        confusion_matrix(labels, row, classes) for row in predicted.reshape(-1, len(labels))
+    ]
+    return overall_scores(np.reshape(confusions, (*predicted.shape[:-1], classes, classes)))
+
+
+def keep_support(svm: Svm, rows: Float[np.ndarray, "N D"]) -> tuple[Svm, Float[np.ndarray, "S D"]]:
+    """The machine on its support vectors alone, and those vectors.
+
+    Zero rows round their number up to a power of two, so that folds share compiled code.
+    """
+    used = np.flatnonzero(svm.coefficients.any(axis=1))
+    filling = ((0, (1 << (len(used) - 1).bit_length()) - len(used)), (0, 0))
+    coefficients = np.pad(svm.coefficients[used], filling)
+    return svm._replace(coefficients=coefficients), np.pad(rows[used].astype(np.float32), filling)

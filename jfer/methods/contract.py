@@ -4,6 +4,7 @@ import abc
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import ClassVar
 
 import jax
 import numpy as np
@@ -21,6 +22,8 @@ from jfer.types import Array, Progress, Tree, no_progress
 
 class Extractor(Settings, abc.ABC):
     """Step one. It sees one sample and no label, so its results are cached under its fields."""
+
+    yields: ClassVar[Stage] = "features"  # the stage at which its results can enter again
 
     @abc.abstractmethod
     def pick(self, span: Span) -> Sequence[int]:
@@ -108,7 +111,11 @@ class Method(Settings, abc.ABC):
         """One sample's score for each class, as a pure function. The largest wins."""
 
     def details(self, state: Tree, test_features: np.ndarray) -> Details:
-        """Small arrays to keep of a fold for `panels`. Scalars also go in the table of folds."""
+        """Small arrays to keep of a fold for `panels`. Scalars also go in the table of folds.
+
+        A sweep reads two of those: `features`, how many the classifier sees, and `inner_uf1`, the
+        fitted model's score on splits of the training subjects.
+        """
         return {}
 
     def panels(

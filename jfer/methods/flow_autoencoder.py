@@ -6,7 +6,7 @@ Wen, Yang, Ma, Zhang and Li, 2021, doi:10.3778/j.issn.1002-8331.1911-0399.
 import dataclasses
 import functools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,7 @@ from jfer.features.flow import Normalization, normalize_flow, resize_flow
 from jfer.features.tvl1 import tvl1_flow
 from jfer.heads.parallel import map_heads
 from jfer.heads.rbf import RbfSettings, RbfSvm, fit_rbf_svm, rbf_svm_scores
+from jfer.heads.svm import check_size
 from jfer.methods.contract import Details, Extractor, Fold, Method, Samples, Workspace
 from jfer.methods.panels import Curves, Gallery, Panel
 from jfer.models import Autoencoder
@@ -40,6 +41,7 @@ _GALLERY_COLUMNS = 12
 class ApexFlow(Extractor):
     """TV-L1 flow from onset to apex, resized to a square, in pixels of the aligned face."""
 
+    yields: ClassVar[Stage] = "flow"
     size: int
 
     def pick(self, span: Span) -> Sequence[int]:
@@ -93,6 +95,7 @@ class FlowAutoencoder(Method):
         return ApexFlow(size=self.flow.size)
 
     def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[State]:
+        check_size(len(samples.features))
         if samples.features.ndim == 2:
             trained: list[tuple[Trained, ...]] = [()] * len(folds)
             images = samples.features
@@ -140,7 +143,13 @@ class FlowAutoencoder(Method):
         return rbf_svm_scores(state.head, features)
 
     def details(self, state: State, test_features: np.ndarray) -> Details:
-        chosen = {"C": state.head.c, "gamma": state.head.gamma}
+        head = state.head
+        chosen = {
+            "features": np.asarray(len(head.mean)),
+            "C": head.c,
+            "gamma": head.gamma,
+            "inner_uf1": head.inner_uf1,
+        }
         if not state.autoencoders:
             return chosen
         flows = test_features[_spread(len(test_features), _KEPT_PER_FOLD)]

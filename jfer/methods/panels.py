@@ -18,6 +18,7 @@ class Curves:
     y_label: str
     x: Real[np.ndarray, " points"]
     series: Mapping[str, Float[np.ndarray, "folds points"]]
+    log_x: bool = False
     log_y: bool = False
 
 
@@ -31,4 +32,28 @@ class Gallery:
     rows: Mapping[str, Float[np.ndarray, "columns H W"]]
 
 
-Panel: TypeAlias = Curves | Gallery
+@dataclasses.dataclass(frozen=True, eq=False)
+class FaceMaps:
+    """Named heat maps on one scale, each over the blocks of an aligned face."""
+
+    title: str
+    caption: str
+    unit: str
+    maps: Mapping[str, Float[np.ndarray, "rows columns"]]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Scores:
+    """Scores with their intervals at some positions, for each named series.
+
+    Numbers as positions give lines, and text gives rows of points.
+    """
+
+    position_label: str
+    score_label: str
+    positions: Sequence[float] | Sequence[str]
+    series: Mapping[str, Float[np.ndarray, "positions 3"]]  # score, low, high
+    reference: tuple[str, float] | None = None
+
+
+Panel: TypeAlias = Curves | Gallery | FaceMaps

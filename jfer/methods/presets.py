@@ -16,7 +16,10 @@ from jfer.methods.contract import Method
 ConfigLike: TypeAlias = Method | Mapping[str, Any] | str | os.PathLike[str]
 
 # Imported on demand, so that a run pays only for the libraries of its own method.
-_METHODS = {"flow-autoencoder": "jfer.methods.flow_autoencoder:FlowAutoencoder"}
+_METHODS = {
+    "flow-autoencoder": "jfer.methods.flow_autoencoder:FlowAutoencoder",
+    "fisher-top": "jfer.methods.fisher_top:FisherTop",
+}
 _LARGEST_CONFIG_BYTES = 2**20
 
 
@@ -24,7 +27,7 @@ def presets() -> dict[str, Path]:
     """The shipped configs by name. They lie inside the package in a wheel, and beside it here."""
     package = Path(__file__).parents[1]
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
-    return {file.stem: file for file in sorted(folder.glob("*.toml"))}
+    return {file.stem: file for file in sorted(folder.rglob("*.toml"))}
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -68,12 +71,31 @@ def _read(config: str | os.PathLike[str]) -> dict[str, Any]:
         raise JferError(f"{path} is not valid TOML: {error}.") from error
 
 
+def _table(config: ConfigLike) -> Mapping[str, Any]:
+    if isinstance(config, Method):
+        return config.model_dump()
+    return config if isinstance(config, Mapping) else _read(config)
+
+
+def split_sweep(config: ConfigLike) -> tuple[ConfigLike, dict[str, Any]]:
+    """A config without its `sweep` table, and that table with dotted keys."""
+    table = dict(_table(config))
+    if "sweep" not in table:
+        return config, {}
+    if not isinstance(grid := table.pop("sweep"), Mapping):
+        raise JferError("The config key 'sweep' must be a table of keys and their lists of values.")
+    return table, flatten(grid)
+
+
 def _explain(
     error: pydantic.ValidationError, method: type[Method], given: Mapping[str, Any]
 ) -> str:
     problem = error.errors()[0]
     key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    if not key:
+        return f"The config's keys do not fit together: {problem['ctx']['error']}."
     if problem["type"] != "extra_forbidden":
+        key = next((name for name in given if key.startswith(f"{name}.")), key)  # a union's branch
         value = given.get(key, problem["input"])
         return f"The config key '{key}' cannot be {value!r}. {problem['msg']}."
     key = next((name for name in given if name.startswith(f"{key}.")), key)
@@ -87,10 +109,9 @@ def load_config(config: ConfigLike, overrides: Mapping[str, Any] | None = None) 
     >>> load_config("flow-autoencoder", {"train.epochs": 50}).train.epochs
     50
     """
-    if isinstance(config, Method):
-        table: Mapping[str, Any] = config.model_dump()
-    else:
-        table = config if isinstance(config, Mapping) else _read(config)
+    table = _table(config)
+    if "sweep" in table:
+        raise JferError("This config has a [sweep] table, so it is for `jfer sweep`.")
     given = flatten(table) | flatten(overrides or {})
 
     name = str(given.get("method", ""))

@@ -2,8 +2,9 @@
 
 import functools
 import math
+import operator
 import types
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import chex
@@ -111,14 +112,17 @@ def _launch(
 ) -> Callable[[], Tree]:
     """Start up to `devices × slots` entries; the function returned waits for their results."""
     count = len(jax.tree.leaves(arrays)[0])
-    # Dealt like cards, so that neighbours, which tend to cost the same, are shared out evenly.
-    slot, device = np.divmod(np.arange(count), devices)
+    share = math.ceil(count / devices)
+    device, slot = np.divmod(np.arange(count), share)
     used = np.bincount(device, minlength=devices).astype(np.int32)
 
     def deal(leaf: np.ndarray) -> np.ndarray:
+        if count == devices * slots:
+            return leaf.reshape(devices, slots, *leaf.shape[1:])
         dealt = np.zeros((devices, slots, *leaf.shape[1:]), leaf.dtype)
-        dealt[:, : math.ceil(used[0] / group_size) * group_size] = leaf[0]  # valid filling
         dealt[device, slot] = leaf
+        for index, end in enumerate(used):  # a device's last group runs whole, so needs valid input
+            dealt[index, end : math.ceil(end / group_size) * group_size] = leaf[0]
         return dealt
 
     results = _across_devices(_by_value(fn), group_size)(used, jax.tree.map(deal, arrays), shared)
@@ -168,6 +172,30 @@ def map_folds(
     return _launch(fn, arrays, _as_arrays(shared), devices, groups * group_size, group_size)()
 
 
+def stream_samples(
+    fn: Callable[..., Tree], *arrays: Tree, shared: tuple[Tree, ...] = (), group_size: int = 0
+) -> Iterator[Tree]:
+    """`map_samples` a chunk at a time, for results that are too large to hold all at once."""
+    arrays, count = _entries(arrays)
+    shared = _as_arrays(shared)
+    sample = _abstract(arrays, skip_axes=1)
+    sample_bytes = _bytes((sample, _jitted(_by_value(fn)).eval_shape(*sample, *_abstract(shared))))
+    budget = (4 if _on_cpu() else 64) * _MIB
+    slots = int(np.clip(budget // max(sample_bytes, 1), 1, _MOST_SLOTS))
+    group_size = _group_size(group_size, slots)
+    slots -= slots % group_size
+    devices = jax.local_device_count()
+
+    pending = None
+    for start in range(0, count, devices * slots):
+        chunk = jax.tree.map(operator.itemgetter(slice(start, start + devices * slots)), arrays)
+        launched = _launch(fn, chunk, shared, devices, slots, group_size)
+        if pending:  # fetched one chunk late, so that the devices never wait for the host
+            yield pending()
+        pending = launched
+    yield launched()
+
+
 def map_samples(
     fn: Callable[..., Tree], *arrays: Tree, shared: tuple[Tree, ...] = (), group_size: int = 0
 ) -> Tree:
@@ -180,22 +208,5 @@ def map_samples(
     >>> map_samples(jnp.dot, np.eye(3), np.ones((3, 3))).tolist()
     [1.0, 1.0, 1.0]
     """
-    arrays, count = _entries(arrays)
-    shared = _as_arrays(shared)
-    sample = _abstract(arrays, skip_axes=1)
-    sample_bytes = _bytes((sample, _jitted(_by_value(fn)).eval_shape(*sample, *_abstract(shared))))
-    budget = (8 if _on_cpu() else 64) * _MIB
-    slots = int(np.clip(budget // max(sample_bytes, 1), 1, _MOST_SLOTS))
-    group_size = _group_size(group_size, slots)
-    slots -= slots % group_size
-    devices = jax.local_device_count()
-
-    chunks, pending = [], None
-    for start in range(0, count, devices * slots):
-        window = slice(start, start + devices * slots)
-        chunk = jax.tree.map(lambda leaf, window=window: leaf[window], arrays)
-        launched = _launch(fn, chunk, shared, devices, slots, group_size)
-        if pending:  # fetched one chunk late, so that the devices never wait for the host
-            chunks.append(pending())
-        pending = launched
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *chunks, launched())
+    chunks = stream_samples(fn, *arrays, shared=shared, group_size=group_size)
+    return jax.tree.map(lambda *parts: np.concatenate(parts), *chunks)

@@ -1,0 +1,127 @@
+"""One experiment for each point of a grid over config keys, and an honest choice among them."""
+
+import itertools
+import json
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jfer.data.loading import DataLike, load_dataset
+from jfer.errors import JferError
+from jfer.evaluation import run_folder
+from jfer.evaluation.experiment import run_experiment
+from jfer.evaluation.metrics import score_predictions
+from jfer.evaluation.result import Result
+from jfer.evaluation.sweep_report import Cell, Sweep, write_sweep
+from jfer.methods.contract import Method
+from jfer.methods.extraction import sample_digests
+from jfer.methods.presets import ConfigLike, flatten, load_config, split_sweep
+from jfer.storage import digest, write_atomically
+from jfer.types import Progress, no_progress
+
+_MOST_CELLS = 1000
+_RECORD = "sweep.json"
+
+
+def _points(grid: Mapping[str, Any]) -> list[dict[str, Any]]:
+    if not grid:
+        raise JferError(
+            "A sweep needs a grid: a [sweep] table in the config, or --grid 'KEY=[VALUE, ...]'."
+        )
+    for key, values in grid.items():
+        if not isinstance(values, list | tuple | range) or not values:
+            raise JferError(f"The grid for '{key}' must be a list of values, not {values!r}.")
+    if (count := math.prod(map(len, grid.values()))) > _MOST_CELLS:
+        raise JferError(f"The grid has {count:,} cells, and the limit is {_MOST_CELLS:,}.")
+    return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
+
+
+def _tested_alike(first: Result, second: Result) -> bool:
+    return np.array_equal(first.folds, second.folds) and all(
+        np.array_equal(first.predictions[key], second.predictions[key]) for key in ("id", "label")
+    )
+
+
+def _nested_choice(cells: Sequence[Cell], seed: int) -> tuple[dict[str, Any] | None, str]:
+    """Let each fold take the cell with the best score on its own training subjects.
+
+    Returns the scores of those pooled predictions, or None, and a sentence that explains either.
+    """
+    candidates = {
+        i: cell.result for i, cell in enumerate(cells) if cell.result.metrics["leak_free"]
+    }
+    if not candidates:
+        return None, "There is no nested choice, since no cell is leak-free."
+    first = next(iter(candidates.values()))
+    if not all(_tested_alike(first, other) for other in candidates.values()):
+        return None, "There is no nested choice, since the cells differ in their samples or folds."
+
+    predicted, chosen = np.empty(len(first.folds), object), {}
+    for fold in first.metrics["per_fold"]:
+        inner = {i: one.metrics["per_fold"][fold].get("inner_uf1") for i, one in candidates.items()}
+        if None in inner.values():
+            return None, "There is no nested choice, since the method reports no inner score."
+        chosen[fold] = max(inner, key=inner.__getitem__)
+        rows = first.folds == fold
+        predicted[rows] = candidates[chosen[fold]].predictions["predicted"][rows]
+
+    classes, columns = tuple(first.metrics["classes"]), first.predictions
+    labels, guesses = (np.array(list(map(classes.index, c))) for c in (columns["label"], predicted))
+    groups = columns["subject" if first.metrics["subjects"] else "id"]
+    scores = score_predictions(labels, guesses, groups, classes, seed)
+    return {**scores, "chosen_cells": chosen}, (
+        "In the nested choice, each fold takes the leak-free cell with the best UF1 on inner splits "
+        "of its training subjects. That is the figure to report."
+    )
+
+
+def _default_folder(methods: Sequence[Method], data: DataLike) -> Path:
+    dataset = load_dataset(data, methods[0].data)
+    identity = run_folder.describe_data(dataset, sample_digests(dataset))
+    names = [run_folder.folder_name(method, dataset, identity) for method in methods]
+    return run_folder.DEFAULT_HOME / f"sweep-{names[0].rpartition('-')[0]}-{digest(names)[:8]}"
+
+
+def sweep(
+    config: ConfigLike,
+    data: DataLike,
+    *,
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    progress: Progress = no_progress,
+) -> Sweep:
+    """Evaluate every combination of some config values, as `jfer sweep` does. It resumes.
+
+    `grid` maps dotted keys to their values, on top of the config's `sweep` table. A key in
+    `overrides` has that one value. The other arguments are those of `evaluate`.
+    """
+    base, stored_grid = split_sweep(config)
+    fixed = flatten(overrides or {})
+    stored_grid = {key: values for key, values in stored_grid.items() if key not in fixed}
+    points = _points(stored_grid | flatten(grid or {}))
+    methods = [load_config(base, fixed | point) for point in points]  # any mistake stops it now
+
+    folder = Path(out).expanduser() if out else _default_folder(methods, data)
+    run_folder.check_unused(folder, _RECORD)
+    with run_folder.lock(folder):
+        record: dict[str, Any] = {"format_version": run_folder.FORMAT_VERSION}
+        if not (folder / _RECORD).exists():
+            write_atomically(folder / _RECORD, json.dumps(record))
+        cells: list[Cell] = []
+        for point, method in zip(points, methods, strict=True):
+            progress("Cells", len(cells), len(points))
+            cells.append(Cell(point, run_experiment(method, data, progress, home=folder / "cells")))
+        progress("Cells", len(cells), len(points))
+
+        result = Sweep(cells, *_nested_choice(cells, methods[0].seed), folder)
+        write_sweep(result)
+        record["cells"] = [{"values": c.values, "folder": c.result.folder.name} for c in cells]
+        write_atomically(
+            folder / _RECORD, json.dumps({**record, "nested": result.nested}, indent=2)
+        )
+    return result

@@ -1,0 +1,73 @@
+"""One table as CSV, Markdown or LaTeX, in all of which users' text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+Columns = Mapping[str, Sequence[Any] | np.ndarray]
+
+_FORMULA = re.compile(r"'*[=+\-@\t\r]")
+_NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
+_LATEX = str.maketrans(
+    {
+        **{special: f"\\{special}" for special in "#$%&_{}"},
+        **{bracket: f"{{{bracket}}}" for bracket in "[]*"},  # or the `\\` before would take them
+        "\\": r"\textbackslash{}",
+        "~": r"\textasciitilde{}",
+        "^": r"\textasciicircum{}",
+        "<": r"\textless{}",
+        ">": r"\textgreater{}",
+        "|": r"\textbar{}",
+    }
+)
+
+
+def _rows(columns: Columns) -> list[Sequence[Any]]:
+    return [list(columns), *zip(*columns.values(), strict=True)]
+
+
+def _one_line(cell: Any) -> str:
+    return " ".join(str(cell).split())
+
+
+def _inert(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    risky = isinstance(cell, str) and _FORMULA.match(cell) and not _NUMBER.fullmatch(cell)
+    return f"'{cell}" if risky else cell
+
+
+def csv_text(columns: Columns) -> str:
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([map(_inert, row) for row in _rows(columns)])
+    return text.getvalue()
+
+
+def markdown_text(columns: Columns, notes: Sequence[str] = ()) -> str:
+    def escape(cell: Any) -> str:
+        return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", _one_line(cell))
+
+    header, *body = (f"| {' | '.join(map(escape, row))} |" for row in _rows(columns))
+    table = "\n".join([header, "|---" * len(columns) + "|", *body])
+    return "\n\n".join([table, *map(escape, notes)]) + "\n"
+
+
+def latex_text(columns: Columns, notes: Sequence[str] = ()) -> str:
+    """A `table` that needs no package, with the notes as its caption."""
+
+    def escape(cell: Any) -> str:
+        return _one_line(cell).translate(_LATEX)
+
+    header, *body = (" & ".join(map(escape, row)) + r" \\" for row in _rows(columns))
+    lines = [
+        r"\begin{table}",
+        rf"\caption{{{escape(' '.join(notes))}}}",
+        rf"\begin{{tabular}}{{{'l' * len(columns)}}}",
+        *(r"\hline", header, r"\hline", *body, r"\hline"),
+        r"\end{tabular}",
+        r"\end{table}",
+    ]
+    return "\n".join(lines) + "\n"

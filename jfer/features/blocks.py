@@ -1,0 +1,137 @@
+"""Histograms over the blocks of a clip. Clips are (T, H, W); `blocks` is (rows, columns, time)."""
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int, Real
+
+from jfer.types import Array
+
+Blocks = tuple[int, int, int]
+Plane = tuple[int, int]
+
+PLANES: dict[str, Plane] = {"XY": (1, 2), "XT": (0, 2), "YT": (0, 1)}
+"""The three orthogonal planes, each as its (vertical, horizontal) axes of the clip."""
+
+GREY_TOLERANCE = 1e-4
+"""Grey values closer than this are equal, so that rounding decides no tie."""
+
+_MOST_TILE_ROWS = 24
+_MOST_MASKED_BINS = 16
+
+Neighbours = Callable[[Sequence[int]], Float[jax.Array, " voxels"]]
+"""The grey values at a (t, y, x) shift from each of some voxels."""
+
+Vote = Callable[[Neighbours, Plane], tuple[Int[jax.Array, " voxels"], jax.Array | int]]
+"""Each voxel's bin in a plane, and its weight. The bin past the last is not counted."""
+
+
+def check_fit(shape: Sequence[int], margins: Sequence[int], blocks: Blocks) -> None:
+    rows, columns, time = blocks
+    names = ("frames", "rows", "columns")
+    for name, size, margin, count in zip(names, shape, margins, (time, rows, columns), strict=True):
+        if not 1 <= count <= size - 2 * margin:
+            raise ValueError(
+                f"{size} {name}, less a margin of {margin} at each end, cannot make {count} blocks"
+            )
+
+
+def _edges(size: int, count: int) -> Int[np.ndarray, " count+1"]:
+    """Index i lies in block `i × count // size`, so blocks differ in size by at most one."""
+    return -(-np.arange(count + 1) * size // count)
+
+
+class _Counter(NamedTuple):
+    """A way to add the votes of flat tiles to a total, and to turn that into histograms."""
+
+    empty: jax.Array
+    add: Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
+    finish: Callable[[jax.Array], Float[jax.Array, "columns bins"]]
+
+
+def _scattering(column_of: Int[np.ndarray, " W"], columns: int, bins: int) -> _Counter:
+    """Add each vote to its bin, at a cost that does not grow with the number of bins."""
+    shape = (columns + 1, bins + 1)
+
+    def add(total: jax.Array, chosen: jax.Array, weight: jax.Array) -> jax.Array:
+        at = total.at[np.resize(column_of * shape[1], len(chosen)) + chosen]
+        return at.add(weight, mode="promise_in_bounds", wrap_negative_indices=False)
+
+    empty = jnp.zeros(math.prod(shape), jnp.float32)
+    return _Counter(empty, add, lambda total: total.reshape(shape)[:columns, :bins])
+
+
+def _masking(column_of: Int[np.ndarray, " W"], columns: int, bins: int) -> _Counter:
+    """Add up a tile's rows under each bin's mask. With few bins, vectors beat a scatter."""
+    width = len(column_of)
+    wanted = np.arange(bins, dtype=np.int32)[:, None]
+    in_column = (column_of == np.arange(columns)[:, None]).astype(np.float32)
+
+    def add(total: jax.Array, chosen: jax.Array, weight: jax.Array) -> jax.Array:
+        for start in range(0, len(chosen), width):
+            row = slice(start, start + width)
+            total += jnp.where(chosen[row] == wanted, weight[row] if weight.ndim else weight, 0)
+        return total
+
+    empty = jnp.zeros((bins, width), jnp.float32)
+    return _Counter(empty, add, lambda total: jnp.matmul(in_column, total.T, precision="highest"))
+
+
+def block_histograms(
+    clip: Real[Array, "T H W"], vote: Vote, bins: int, margins: Sequence[int], blocks: Blocks
+) -> Float[jax.Array, " D"]:
+    """The votes of the voxels inside `margins`, as flattened (rows, columns, time, plane, bin).
+
+    Each histogram sums to one, or to zero if it has no vote. The work goes by tiles of a few whole
+    rows, which stay in the fastest cache. They are flat, so that a shift is a contiguous slice.
+    """
+    chex.assert_rank(clip, 3)
+    check_fit(clip.shape, margins, blocks)
+    rows, columns, time = blocks
+    frames, height, width = (size - 2 * m for size, m in zip(clip.shape, margins, strict=True))
+    stride = clip.shape[2]
+    strides = np.array([clip.shape[1] * stride, stride, 1])
+    tiles = math.ceil(height / rows / _MOST_TILE_ROWS)  # in one frame of a row of blocks
+    tile_rows = math.ceil(height / rows / tiles)
+    flat = jnp.pad(jnp.ravel(clip), (0, (tiles + 1) * stride)).astype(jnp.float32)
+
+    # A flat row runs on through the side margins, which belong to no column of blocks.
+    column_of = np.full(stride, columns, np.int32)
+    column_of[:width] = np.arange(width) * columns // width
+    counter = (_masking if bins <= _MOST_MASKED_BINS else _scattering)(column_of, columns, bins)
+
+    def add_tile(top: jax.Array, bottom: jax.Array, tile: jax.Array, totals: list) -> list:
+        frame, y = jax.lax.div(tile, tiles), top + jax.lax.rem(tile, tiles) * tile_rows
+        inside = jnp.arange(tile_rows * stride) < (bottom - y) * stride
+
+        def neighbours(shift: Sequence[int]) -> jax.Array:
+            start = frame * int(strides[0]) + y * stride + int(strides @ np.add(margins, shift))
+            return jax.lax.dynamic_slice(flat, [start], inside.shape, allow_negative_indices=False)
+
+        votes = [vote(neighbours, plane) for plane in PLANES.values()]
+        chosen = [jnp.where(inside, choice, bins) for choice, _ in votes]
+        weights = [jnp.asarray(weight, jnp.float32) for _, weight in votes]
+        # The branch also stops XLA from computing the votes anew for each bin's mask.
+        return jax.lax.cond(
+            y < bottom, lambda: list(map(counter.add, totals, chosen, weights)), lambda: totals
+        )
+
+    def count(ends: Int[jax.Array, "2 2"]) -> Float[jax.Array, "planes ..."]:
+        (top, bottom), (first, last) = ends
+        add = functools.partial(add_tile, top, bottom)
+        empty = [counter.empty] * len(PLANES)
+        return jnp.stack(jax.lax.fori_loop(first * tiles, last * tiles, add, empty))
+
+    spans = itertools.pairwise(_edges(height, rows)), itertools.pairwise(_edges(frames, time))
+    totals = jax.lax.map(count, np.array(list(itertools.product(*spans))))
+    histograms = jax.vmap(jax.vmap(counter.finish))(totals)
+    histograms = histograms.reshape(rows, time, len(PLANES), columns, bins).transpose(0, 3, 1, 2, 4)
+    sums = histograms.sum(-1, keepdims=True)
+    return (histograms / jnp.where(sums > 0, sums, 1)).ravel()

@@ -1,0 +1,62 @@
+"""The Fisher score: how well each feature, on its own, separates the classes."""
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float, Int, Real
+
+from jfer.types import Array
+
+_MOST_TRACED_CLASSES = 256
+_RESOLUTION = 1e-6  # of a float32 sum of squares
+
+
+def masked_fisher_scores(
+    features: Real[Array, "N D"], members: Bool[Array, "C N"], masks: Bool[Array, "M N"]
+) -> Float[jax.Array, "M D"]:
+    """The scores under several masks, from two matrix products. `members` marks each class."""
+    used = jnp.any(masks, axis=0)
+    values = jnp.asarray(features, jnp.float32)
+    # Measured from a row in use, a constant feature is exactly zero and a large offset is gone.
+    values = jnp.where(used[:, None], values - values[jnp.argmax(used)], 0)
+
+    weights = jnp.asarray(masks[:, None] & members, jnp.float32)
+    counts = weights.sum(-1, keepdims=True)
+    sums = jnp.matmul(weights, values, precision="highest")
+    squares = jnp.matmul(weights.sum(1), values * values, precision="highest")
+
+    means = sums / jnp.maximum(counts, 1)
+    overall = sums.sum(1, keepdims=True) / jnp.maximum(counts.sum(1, keepdims=True), 1)
+    between = (counts * jnp.square(means - overall)).sum(1)
+    within = jnp.maximum(squares - (sums * means).sum(1), _RESOLUTION * squares)
+    return between / jnp.where(within > 0, within, 1)
+
+
+def fisher_score(
+    features: Real[Array, "N D"],
+    labels: Int[Array, " N"],
+    mask: Bool[Array, " N"] | None = None,
+) -> Float[jax.Array, " D"]:
+    """Between-class over within-class scatter: `Σ n_c (μ_c − μ)² / Σ_c Σ_i (x_i − μ_c)²`.
+
+    A constant feature scores zero. One that is constant within each class scores about a million.
+
+    Args:
+        features: one row per sample.
+        labels: integers. Under `jit`, more than 256 distinct ones give NaN.
+        mask: the samples to use; by default all. The others may hold anything.
+
+    >>> features = jnp.array([[0, 5, 0], [2, 5, 2], [4, 5, 0], [6, 5, 2]])
+    >>> fisher_score(features, jnp.array([0, 0, 1, 1])).tolist()
+    [4.0, 0.0, 0.0]
+    """
+    mask = np.ones(len(features), bool) if mask is None else mask
+    chex.assert_rank([features, labels, mask], [2, 1, 1])
+    chex.assert_equal_shape_prefix([features, labels, mask], 1)
+    traced = isinstance(labels, jax.core.Tracer)
+    classes = min(len(labels), _MOST_TRACED_CLASSES) if traced else len(np.unique(labels))
+    index = jnp.unique(jnp.asarray(labels), return_inverse=True, size=len(labels))[1]
+    members = index == jnp.arange(classes)[:, None]
+    scores = masked_fisher_scores(features, members, jnp.asarray(mask, bool)[None])[0]
+    return jnp.where(index.max() < classes, scores, jnp.nan)

@@ -1,0 +1,68 @@
+"""Linear filters along time. Clips are (T, H, W), with grey values from 0 to 255."""
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Real
+from scipy import fft, ndimage
+
+from jfer.types import Array
+
+
+def interpolation_matrix(old: int, new: int) -> Float[np.ndarray, "new old"]:
+    """The weight of each old frame in each new one: the DCT-II series, at evenly spaced times."""
+    times = np.linspace(0, old - 1, new)
+    basis = np.sqrt(2 / old) * np.cos(np.pi * np.outer(times + 0.5, np.arange(old)) / old)
+    basis[:, 0] /= np.sqrt(2)
+    return fft.idct(basis, axis=1, norm="ortho")
+
+
+def interpolate_time(
+    clip: Real[Array, "T H W"], frames: int = 10
+) -> Float[jax.Array, "frames H W"]:
+    """The temporal interpolation model (TIM) of Zhou, Zhao and Pietikäinen, 2011.
+
+    TIM embeds the frames on the curve of a path graph's eigenvectors. Those are the DCT-II basis,
+    so for a clip of full rank it is this one matrix product. The first and last frames are kept.
+
+    >>> interpolate_time(jnp.array([[[0]], [[10]]]), 3).ravel().round(3).tolist()
+    [0.0, 5.0, 10.0]
+    """
+    chex.assert_rank(clip, 3)
+    weights = interpolation_matrix(len(clip), frames).astype(np.float32)
+    grey = jnp.asarray(clip, jnp.float32)
+    # Through the changes alone, a still pixel stays exactly as it is.
+    return grey[0] + jnp.einsum("nt,thw->nhw", weights, grey - grey[0], precision="highest")
+
+
+def magnify_motion(
+    clip: Real[Array, "T H W"],
+    factor: float = 8.0,
+    *,
+    band: tuple[float, float] = (0.5, 2.0),
+    blur: float = 2.0,
+) -> Float[jax.Array, "T H W"]:
+    """Linear Eulerian motion magnification (Wu and others, 2012).
+
+    Adds `factor` times the band-passed change of the blurred clip, so small movements of coarse
+    structure grow by about `1 + factor`. The result is not clipped to 0 to 255.
+
+    Args:
+        clip: grey frames.
+        factor: alpha in the paper; 0 changes nothing.
+        band: the frequencies passed, ends included, in cycles per clip.
+        blur: the Gaussian's standard deviation in pixels. Finer detail is not magnified.
+    """
+    chex.assert_rank(clip, 3)
+    frames, height, width = clip.shape
+    cycles = np.arange(frames) / 2
+    passed = fft.dct(np.eye(frames), axis=0, norm="ortho")[
+        (band[0] <= cycles) & (cycles <= band[1])
+    ]
+    down, across = (ndimage.gaussian_filter(np.eye(n), (blur, 0)) for n in (height, width))
+    grey = jnp.asarray(clip, jnp.float32)
+    change = jnp.einsum(
+        "nt,yh,xw,thw->nyx", passed.T @ passed, down, across, grey - grey[0], precision="highest"
+    )
+    return grey + factor * change

@@ -1,0 +1,170 @@
+"""An SVM with an additive kernel on the features with the best Fisher scores, for many folds.
+
+The number of features and C are chosen on inner splits, each with a ranking of its own: a ranking
+that had seen the held-out part would make few features look far better than they are.
+"""
+
+import dataclasses
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jfer.features.fisher import masked_fisher_scores
+from jfer.features.kernels import (
+    AdditiveKernel,
+    additive_kernel,
+    additive_kernel_row,
+    growing_grams,
+)
+from jfer.heads.parallel import map_heads
+from jfer.heads.svm import (
+    Svm,
+    SvmSettings,
+    fit_svm,
+    held_out_predictions,
+    keep_support,
+    pooled_scores,
+    svm_scores,
+)
+from jfer.training.mapping import map_folds, stream_samples
+from jfer.types import Array
+
+
+class SelectionSvmSettings(SvmSettings):
+    kernel: AdditiveKernel = "chi-square"
+
+
+class Problem(NamedTuple):
+    """One fold, as indices into the shared features."""
+
+    rows: Int[np.ndarray, " n"]
+    parts: Int[np.ndarray, " n"]  # the inner split that holds out each of `rows`
+    also_ranked: Bool[np.ndarray, " N"]  # rows outside training that the rankings see; a leak
+
+
+class SelectionSvm(NamedTuple):
+    kept: Int[Array, " q"]
+    support: Float[Array, "S q"]
+    svm: Svm
+    c: Float[Array, ""]
+    ranking: Int[Array, " top"]
+    inner_uf1: Float[Array, " counts"]  # for each number of features, at its best C
+    inner_accuracy: Float[Array, " counts"]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Rank:
+    top: int
+
+    def __call__(self, masks: Bool[Array, "M N"], features: Array, members: Array) -> jax.Array:
+        return jax.lax.top_k(masked_fisher_scores(features, members, masks), self.top)[1]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Grams:
+    kernel: AdditiveKernel
+    counts: tuple[int, ...]
+
+    def __call__(self, ranking: Int[Array, " top"], columns: Float[Array, "D N"]) -> jax.Array:
+        return growing_grams(self.kernel, columns[ranking], self.counts)
+
+
+_whole_gram = jax.jit(additive_kernel, static_argnums=0)
+
+
+def _ranking_masks(problem: Problem, splits: int) -> Bool[np.ndarray, "splits+1 N"]:
+    """One for each inner split, then one for the final fit."""
+    masks = np.tile(problem.also_ranked, (splits + 1, 1))
+    masks[:, problem.rows] = (
+        problem.parts != np.arange(splits + 1)[:, None]
+    ) | problem.also_ranked.any()
+    return masks
+
+
+def _spread(gram: Float[np.ndarray, "N N"], rows: np.ndarray) -> float:
+    """The rows' variance in the kernel's space. Over it, C means the same for any features."""
+    inside = gram[np.ix_(rows, rows)]
+    variance = inside.diagonal().mean(dtype=float) - inside.mean(dtype=float)
+    return variance if variance > 1e-6 * np.abs(inside.diagonal()).mean() else 1.0
+
+
+def fit_selection_svms(
+    features: Float[np.ndarray, "N D"],
+    labels: Int[np.ndarray, " N"],
+    classes: int,
+    problems: Sequence[Problem],
+    counts: Sequence[int],
+    settings: SelectionSvmSettings,
+    group_size: int = 0,
+) -> Iterator[SelectionSvm]:
+    """Fit each problem, keeping the one of the rising `counts` with the best inner UF1.
+
+    Gram matrices cover all rows, so that every fold has one shape. An entry depends only on its two
+    rows and the ranking, and a fit reads only those between its own rows.
+    """
+    dimension = features.shape[1]
+    selecting = tuple(count for count in counts if count < dimension)
+    whole = (
+        []
+        if dimension not in counts
+        else [np.asarray(_whole_gram(settings.kernel, features, features))]
+    )
+    masks = np.stack([_ranking_masks(problem, settings.inner_folds) for problem in problems])
+    members = labels == np.arange(classes)[:, None]
+    rank = _Rank(max(selecting, default=0))
+    rankings = map_folds(rank, masks, shared=(features, members), group_size=group_size)
+    columns = jnp.asarray(features.T)
+
+    def grams_of(rankings: Int[np.ndarray, "M top"]) -> Iterator[list[np.ndarray]]:
+        if not selecting:
+            return itertools.repeat(whole, len(rankings))
+        chunks = stream_samples(_Grams(settings.kernel, selecting), rankings, shared=(columns,))
+        return ([*grams, *whole] for chunk in chunks for grams in chunk)
+
+    def predict_part(
+        split: tuple[int, int], grams: list[np.ndarray]
+    ) -> Int[np.ndarray, "counts costs m"]:
+        (rows, parts, _), part = problems[split[0]], split[1]
+        train, test = rows[parts != part], rows[parts == part]
+        return np.stack(
+            [
+                held_out_predictions(
+                    gram, labels, train, test, np.divide(settings.c, _spread(gram, train))
+                )
+                for gram in grams
+            ]
+        )
+
+    splits = [
+        (fold, part) for fold, one in enumerate(problems) for part in range(one.parts.max() + 1)
+    ]
+    held_out = map_heads(predict_part, splits, grams_of(rankings[tuple(np.transpose(splits))]))
+    for (rows, parts, _), ranking, grams in zip(
+        problems, rankings[:, -1], grams_of(rankings[:, -1]), strict=True
+    ):
+        inner = pooled_scores(labels[rows], parts, itertools.islice(held_out, parts.max() + 1))
+        best_cs = inner["uf1"].argmax(1)
+        uf1, accuracy = (
+            inner[name][np.arange(len(counts)), best_cs] for name in ("uf1", "accuracy")
+        )
+        best = uf1.argmax()
+        gram, c = grams[best], settings.c[best_cs[best]]
+        kept = ranking[: counts[best]] if counts[best] < dimension else np.arange(dimension)
+        svm = fit_svm(gram[np.ix_(rows, rows)], labels[rows], classes, c / _spread(gram, rows))
+        svm, support = keep_support(svm, features[np.ix_(rows, kept)])
+        yield SelectionSvm(kept, support, svm, np.asarray(c), ranking, uf1, accuracy)
+    next(held_out, None)  # nothing is left, but this lets its threads end
+
+
+def selection_svm_scores(
+    head: SelectionSvm, kernel: AdditiveKernel, features: Float[Array, " D"]
+) -> Float[jax.Array, " C"]:
+    """One sample's score for each class; the largest is the prediction."""
+    return svm_scores(
+        head.svm, additive_kernel_row(kernel, jnp.asarray(features)[head.kept], head.support)
+    )
