@@ -13,6 +13,7 @@ PROGRAM = [sys.executable, str(ROOT / "run.py")]
 
 # Small faces and few epochs. Tests that use the same values share compiled code.
 QUICK = {"face.size": 32, "train.epochs": 3, "svm.c": [1, 4], "svm.gamma": [0.5, 1]}
+QUICK_FISHER = {"face.size": 32, "descriptor.blocks": [4, 4, 2], "select.keep": [20, 200]}
 QUICK_FLAGS = [f"--set={key}={value}" for key, value in QUICK.items()]
 
 

@@ -2,16 +2,19 @@ import pydantic
 import pytest
 
 import jfer
-from jfer.methods.presets import presets
+from jfer.methods.presets import presets, split_sweep
 
 
-@pytest.mark.parametrize("name", ["flow-autoencoder"])
+@pytest.mark.parametrize("name", ["flow-autoencoder", "fisher-top"])
 def test_a_preset_spells_out_its_methods_defaults(name):
     assert jfer.load_config(name) == jfer.load_config({"method": name})
 
 
 def test_every_preset_loads():
-    assert [jfer.load_config(name).method for name in presets()]
+    for name in presets():
+        base, grid = split_sweep(name)
+        changes = [{}, *({key: value} for key, values in grid.items() for value in values)]
+        assert all(name.startswith(jfer.load_config(base, change).method) for change in changes)
 
 
 def test_a_file_and_overrides_change_only_their_keys(tmp_path):

@@ -5,7 +5,7 @@ import pytest
 from helpers import ROOT
 
 import jfer
-from jfer.methods.presets import flatten, presets
+from jfer.methods.presets import flatten, presets, split_sweep
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 
@@ -31,5 +31,9 @@ def test_links_lead_somewhere():
 
 def test_every_config_key_and_public_name_is_documented():
     manual = "".join(map(text, PAGES))
-    keys = {key for name in presets() for key in flatten(jfer.load_config(name).model_dump())}
+    keys = {
+        key
+        for name in presets()
+        for key in flatten(jfer.load_config(split_sweep(name)[0]).model_dump())
+    }
     assert [name for name in [*keys - {"method"}, *jfer.__all__] if f"`{name}" not in manual] == []

@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from helpers import QUICK
+from helpers import QUICK, QUICK_FISHER
 
 import jfer
 from jfer.evaluation.experiment import as_samples
@@ -14,7 +14,7 @@ from jfer.methods.contract import Samples, Workspace
 from jfer.methods.extraction import extract_features, sample_digests
 from jfer.training.batches import Job
 
-METHODS = {"flow-autoencoder": QUICK}
+METHODS = {"flow-autoencoder": QUICK, "fisher-top": QUICK_FISHER}
 TESTED = "s01"
 
 

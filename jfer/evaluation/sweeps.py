@@ -74,8 +74,8 @@ def _nested_choice(cells: Sequence[Cell], seed: int) -> tuple[dict[str, Any] | N
     groups = columns["subject" if first.metrics["subjects"] else "id"]
     scores = score_predictions(labels, guesses, groups, classes, seed)
     return {**scores, "chosen_cells": chosen}, (
-        "In the nested choice, each fold takes the leak-free cell with the best UF1 on inner splits "
-        "of its training subjects. That is the figure to report."
+        "In the nested choice, each fold takes the leak-free cell with the best UF1 on inner "
+        "splits of its training subjects. That is the figure to report."
     )
 
 
