@@ -1,8 +1,9 @@
 """Frozen settings that all methods share."""
 
-from typing import Literal
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
 
 class Settings(BaseModel):
@@ -19,14 +20,49 @@ class ProtocolSettings(Settings):
     fit_on: Literal["train", "all"] = "train"
 
 
+def _names(value: Any) -> Any:
+    """Class names need no quotes on the command line: `anger,fear` and `[anger, fear]` serve."""
+    if isinstance(value, str):
+        return [name.strip() for name in value.strip("[]").split(",")]
+    return [value] if isinstance(value, int) else value
+
+
+def _paths(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
+def _pairs(value: Any) -> Any:
+    if not isinstance(value, Mapping):
+        raise ValueError("it must be a table of classes")
+    return sorted(value.items())
+
+
+_Name = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
+_Names = Annotated[tuple[_Name, ...], BeforeValidator(_names)]
+# A table in a config is held as pairs, so that settings stay hashable.
+_READ_TABLE, _WRITE_TABLE = BeforeValidator(_pairs), PlainSerializer(lambda pairs: dict(pairs))
+
+
 class DataSettings(Settings):
-    """Which samples and classes of the data an experiment uses."""
+    """Which samples and classes of the data an experiment uses. The keys apply in this order."""
+
+    class_set: str = "standard"
+    subject_pattern: str = ""
+    join: Annotated[tuple[str, ...], BeforeValidator(_paths)] = ()
+    test_on: Annotated[tuple[str, ...], BeforeValidator(_paths)] = ()
+    rename: Annotated[tuple[tuple[_Name, _Name], ...], _READ_TABLE, _WRITE_TABLE] = ()
+    merge: Annotated[tuple[tuple[_Name, _Names], ...], _READ_TABLE, _WRITE_TABLE] = ()
+    keep: _Names = ()
 
 
 class FaceSettings(Settings):
     """How a frame becomes an aligned face."""
 
-    detector: Literal["auto", "haar", "none"] = "auto"
+    detector: Literal["auto", "haar", "yunet", "none"] = "auto"
+    yunet_file: str = ""
+    realign: bool = False
+    follow: Literal["auto", "always", "never"] = "auto"
+    apex: Literal["middle", "spot"] = "middle"
     size: int = Field(128, ge=16, le=1024)
 
 

@@ -12,14 +12,29 @@ EYES = np.array([[0.32, 0.33], [0.68, 0.33]])
 """Where the eye centres of an aligned face lie, as (x, y) in a square of side one."""
 
 Transform = Float[np.ndarray, "2 3"]
+Eyes = Float[np.ndarray, "2 2"]
+"""Eye centres as (x, y), the left one in the picture first."""
 
 
-def transform_from_eyes(eyes: Float[np.ndarray, "2 2"], size: int) -> Transform:
+def similarity(turn: complex, shift: complex) -> Transform:
+    """The map from z to turn × z + shift, where a point is z = x + iy."""
+    return np.array([[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag]])
+
+
+def compose(outer: Transform, inner: Transform) -> Transform:
+    return outer @ np.vstack([inner, [0, 0, 1]])
+
+
+def transform_from_eyes(eyes: Eyes, size: int) -> Transform:
     """The turn, scale and shift that put `eyes` at `EYES`."""
     found, wanted = eyes @ [1, 1j], (EYES * size - 0.5) @ [1, 1j]
     turn = (found[1] - found[0]) / (wanted[1] - wanted[0])
-    shift = found[0] - turn * wanted[0]
-    return np.array([[turn.real, -turn.imag, shift.real], [turn.imag, turn.real, shift.imag]])
+    return similarity(turn, found[0] - turn * wanted[0])
+
+
+def eyes_of(transform: Transform, size: int) -> Eyes:
+    """Where in the frame a transform takes the eyes to be."""
+    return (EYES * size - 0.5) @ transform[:, :2].T + transform[:, 2]
 
 
 def transform_from_box(
@@ -32,7 +47,8 @@ def transform_from_box(
 def cut_face(frame: Frame, transform: Transform, size: int) -> Frame:
     """The aligned face. A large one is averaged down, since aliasing would look like motion."""
     factor = max(1, math.ceil(np.hypot(*transform[:, :2]).max() - 0.25))
-    finer = transform @ np.vstack([transform_from_box(0, 0, 1, 1, factor), [0, 0, 1]])
+    factor = min(factor, math.ceil(max(frame.shape) / size))  # a given box may dwarf the frame
+    finer = compose(transform, transform_from_box(0, 0, 1, 1, factor))
     face = cv2.warpAffine(
         frame,
         finer,

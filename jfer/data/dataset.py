@@ -1,7 +1,8 @@
 """The value that every reader returns."""
 
 import dataclasses
-from collections.abc import Mapping
+import functools
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -16,6 +17,15 @@ class KeyFrames(NamedTuple):
     onset: int | None = None
     apex: int | None = None
     offset: int | None = None
+
+
+class Hints(NamedTuple):
+    """What is known of a sample's face and timing, so that it need not be found or assumed."""
+
+    cropped: bool = False
+    eyes: tuple[float, ...] = ()  # x and y of one eye, then of the other
+    box: tuple[float, ...] = ()  # left, top, width, height
+    fps: float | None = None
 
 
 class Remark(NamedTuple):
@@ -36,6 +46,11 @@ class Dataset:
         columns: text arrays with one entry per sample. `id` and `label` are always there.
         excluded: samples that the source lists but that cannot be used.
         notes: what a reader of the results should know.
+        layout: the kind of source, such as `manifest` or `casme2`.
+        protocol: the makers' protocol; `cross` if the test rows are another dataset.
+        faults: mistakes in the source for which `load_dataset` refuses it.
+        class_sets: the makers' ways to label it, each from id to class; or why one is absent.
+        whole: the dataset as read, once a class set has been chosen from it.
     """
 
     name: str
@@ -44,6 +59,13 @@ class Dataset:
     columns: Mapping[str, np.ndarray]
     excluded: tuple[Remark, ...] = ()
     notes: tuple[str, ...] = ()
+    layout: str = "arrays"
+    protocol: Literal["auto", "loso", "kfold", "split", "cross"] = "auto"
+    faults: tuple[str, ...] = ()
+    class_sets: Mapping[str, Mapping[str, str] | str] = dataclasses.field(
+        default_factory=dict, repr=False
+    )
+    whole: "Dataset | None" = dataclasses.field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -56,18 +78,31 @@ class Dataset:
     def labels(self) -> np.ndarray:
         return self.columns["label"]
 
-    @property
+    @functools.cached_property
     def groups(self) -> np.ndarray:
         """What no split may cut through: subjects, or else the samples themselves."""
-        return self.columns.get("subject", self.ids)
+        subjects = self.columns.get("subject", self.ids)
+        return np.where(subjects == "", self.ids, subjects)
 
     def source(self, row: int) -> Path | np.ndarray:
         """A path or an array. An image comes as a clip of one frame."""
         return self.inputs[row][None] if self.stage == "image" else self.inputs[row]
 
+    def _cells(self, row: int, keys: tuple[str, ...]) -> list[str]:
+        return [self.columns[key][row] if key in self.columns else "" for key in keys]
+
     def key_frames(self, row: int) -> KeyFrames:
-        cells = (self.columns[key][row] if key in self.columns else "" for key in KeyFrames._fields)
+        cells = self._cells(row, KeyFrames._fields)
         return KeyFrames(*(int(cell) if cell else None for cell in cells))
+
+    def hints(self, row: int) -> Hints:
+        cropped, eyes, box, fps = self._cells(row, Hints._fields)
+        points = (tuple(map(float, cell.split())) for cell in (eyes, box))
+        return Hints(bool(cropped), next(points), next(points), float(fps) if fps else None)
+
+    def with_columns(self, **columns: Sequence[str] | np.ndarray) -> "Dataset":
+        arrays = {name: np.array(cells, str) for name, cells in columns.items()}
+        return dataclasses.replace(self, columns={**self.columns, **arrays})
 
     def without(self, reasons: Mapping[int, str]) -> "Dataset":
         """Move rows to `excluded`."""

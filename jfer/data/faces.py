@@ -1,6 +1,7 @@
 """From one sample's source to the aligned faces that a method asks for."""
 
-from collections.abc import Callable, Sequence
+import dataclasses
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,21 +9,23 @@ import numpy as np
 from jaxtyping import UInt8
 
 from jfer.config import FaceSettings
-from jfer.data import alignment, haar
-from jfer.data.dataset import KeyFrames
-from jfer.data.media import Clip, EndedEarlyError, open_clip
+from jfer.data import alignment, apex, spans
+from jfer.data.alignment import Eyes, Transform
+from jfer.data.dataset import Hints, KeyFrames
+from jfer.data.detectors import Detector, detector
+from jfer.data.following import Follower
+from jfer.data.media import Clip, EndedEarlyError, Frame, open_clip
+from jfer.data.spans import Span
 from jfer.errors import UnusableSampleError
 
-_BRIGHTEST_BLACK = 24  # video black is 0 or 16, plus compression noise
+__all__ = ["Faces", "Span", "read_faces"]
+
+LARGEST_FACES_BYTES = 2**30
+
 _FRAMES_SEARCHED = 5
-
-
-class Span(NamedTuple):
-    """Positions in a clip. The onset equals the offset only in a still image."""
-
-    onset: int
-    apex: int
-    offset: int
+_LONGEST_STILL_SECONDS = 1.0
+_SMALLEST_SIDE = 16  # of a frame in which a face is sought
+_RIVAL = 0.5  # another face is worth a note from this share of the chosen one's size
 
 
 class Faces(NamedTuple):
@@ -30,72 +33,143 @@ class Faces(NamedTuple):
     notes: tuple[str, ...]
 
 
-def _first_lit(clip: Clip, start: int, stop: int) -> int:
-    for position in range(start, stop + 1):
-        if np.percentile(clip.frame(position)[::4, ::4], 99) > _BRIGHTEST_BLACK:
-            return position
-    raise UnusableSampleError("every frame is black")
+class _Anchor(NamedTuple):
+    """A frame, and where the eyes are in it."""
+
+    frame: Frame
+    eyes: Eyes
 
 
-def _annotated(clip: Clip, name: str, number: int | None, default: int) -> int:
-    if number is None:
-        return default
-    if name == "offset" and number == clip.numbers[-1] + 1:  # counted from one, or exclusive
-        return len(clip) - 1
-    if (position := clip.position(number)) is None:
-        raise UnusableSampleError(
-            f"the {name} is frame {number}, "
-            f"but its frames run from {clip.numbers[0]} to {clip.numbers[-1]}"
+def _rivals(faces: Sequence[Eyes]) -> list[str]:
+    centres = np.mean(faces, axis=1)
+    widths = np.array([np.linalg.norm(right - left) for left, right in faces])
+    apart = np.linalg.norm(centres - centres[0], axis=1) > widths[0]
+    if not (others := np.sum(apart & (widths >= _RIVAL * widths[0]))):
+        return []
+    x, y = centres[0]
+    return [f"it shows {others + 1} faces, and the largest, at x={x:.0f} y={y:.0f}, is used"]
+
+
+def _given_eyes(hints: Hints, frame: Frame) -> Eyes:
+    if hints.eyes:
+        eyes = np.reshape(hints.eyes, (2, 2))
+        eyes = eyes[np.argsort(eyes[:, 0])]
+    else:
+        left, top, width, height = hints.box
+        centre = np.array([left + width / 2, top + height / 2])
+        eyes = centre + (alignment.EYES - 0.5) * (width + height) / 2 - 0.5
+    if not ((eyes.mean(0) >= 0) & (eyes.mean(0) < frame.shape[::-1])).all():
+        raise UnusableSampleError("the face's given place is outside the picture")
+    return eyes
+
+
+def _locate(
+    clip: Clip, onset: int, offset: int, hints: Hints, face: FaceSettings
+) -> tuple[_Anchor, list[str]]:
+    if hints.eyes or hints.box:
+        return _Anchor(frame := clip.frame(onset), _given_eyes(hints, frame)), []
+    for position in np.unique(np.linspace(onset, offset, _FRAMES_SEARCHED, dtype=int)):
+        frame = clip.frame(position)
+        if min(frame.shape) >= _SMALLEST_SIDE and (faces := detector(face)(frame)):
+            return _Anchor(frame, faces[0]), _rivals(faces)
+    better = "" if face.yunet_file else "face.detector=yunet finds more; "
+    raise UnusableSampleError(
+        f"no face was found ({better}for cropped faces, set face.detector=none)"
+    )
+
+
+@dataclasses.dataclass
+class _Cutter:
+    """Cuts faces out of a clip: whole frames, one place in all frames, or a place that moves."""
+
+    clip: Clip
+    onset: int
+    anchor: _Anchor | None
+    follow_with: Detector | None
+    lost: int = 0
+
+    def _frame(self, position: int) -> Frame:
+        frame = self.clip.frame(position)
+        if self.anchor and frame.shape != self.anchor.frame.shape:
+            raise UnusableSampleError(
+                "its frames differ in size (for cropped faces, set face.detector=none)"
+            )
+        return frame
+
+    def _placed(self, positions: Sequence[int], size: int) -> Iterator[tuple[Frame, Transform]]:
+        if self.anchor is None:
+            for frame in map(self._frame, positions):  # crops made frame by frame differ in size
+                yield frame, alignment.transform_from_box(0, 0, *frame.shape[::-1], size)  # type: ignore[call-arg]
+            return
+        transform = alignment.transform_from_eyes(self.anchor.eyes, size)
+        if self.follow_with is None:
+            yield from ((self._frame(position), transform) for position in positions)
+            return
+        follower, wanted = (
+            Follower(self.anchor.frame, transform, size, self.follow_with),
+            {*positions},
         )
-    return position
+        for position in range(min(self.onset, positions[0]), positions[-1] + 1):
+            transform = follower(frame := self._frame(position))
+            self.lost = max(self.lost, follower.lost)
+            if position in wanted:
+                yield frame, transform
+
+    def __call__(self, positions: Sequence[int], size: int) -> Iterator[Frame]:
+        """The faces at rising positions."""
+        return (alignment.cut_face(*placed, size) for placed in self._placed(positions, size))
 
 
-def _span(clip: Clip, keys: KeyFrames) -> tuple[Span, list[str]]:
-    if len(clip) == 1:
-        return Span(_first_lit(clip, 0, 0), 0, 0), []
-    offset = _annotated(clip, "offset", keys.offset, len(clip) - 1)
-    onset = _annotated(clip, "onset", keys.onset, 0)
-    if onset >= offset:
-        raise UnusableSampleError("the onset is not before the offset")
-    onset = _first_lit(clip, onset, offset)
-
-    middle = (onset + offset + 1) // 2
-    if keys.apex is None:
-        return Span(onset, middle, offset), []
-    apex = clip.position(keys.apex)
-    if apex is not None and onset < apex <= offset:
-        return Span(onset, apex, offset), []
-    note = f"the apex, frame {keys.apex}, is not after the onset and within the clip"
-    return Span(onset, middle, offset), [f"{note}, so the middle frame is used"]
-
-
-def _transform(clip: Clip, span: Span, face: FaceSettings) -> alignment.Transform:
-    """One for the whole clip: a detector's jitter from frame to frame would drown small motion."""
-    if face.detector == "none":
-        height, width = clip.frame(span.onset).shape
-        return alignment.transform_from_box(0, 0, width, height, face.size)
-    for position in np.unique(np.linspace(span.onset, span.offset, _FRAMES_SEARCHED, dtype=int)):
-        if (eyes := haar.find_eyes(clip.frame(position))) is not None:
-            return alignment.transform_from_eyes(eyes, face.size)
-    raise UnusableSampleError("no face was found (for cropped faces, set face.detector=none)")
+def _apex(cut: _Cutter, keys: KeyFrames, offset: int, spot: bool) -> tuple[int | None, list[str]]:
+    """The apex's position, or None for the middle frame."""
+    position = spans.annotated_apex(cut.clip, keys, cut.onset, offset)
+    if position is not None or cut.onset == offset:
+        return position, []
+    impossible = f"the apex, frame {keys.apex}, is not after the onset and within the clip"
+    causes = [] if keys.apex is None else [impossible]
+    if spot:
+        if (index := apex.spot_apex(cut(range(cut.onset, offset + 1), apex.SIDE))) is not None:
+            return cut.onset + index, [f"{cause}, so it is spotted" for cause in causes]
+        causes.append("the face has too little texture to spot its apex")
+    return None, [f"{cause}, so the middle frame is used" for cause in causes]
 
 
 def _read(
-    clip: Clip, keys: KeyFrames, pick: Callable[[Span], Sequence[int]], face: FaceSettings
+    clip: Clip,
+    keys: KeyFrames,
+    pick: Callable[[Span], Sequence[int]],
+    face: FaceSettings,
+    hints: Hints,
 ) -> Faces:
-    span, notes = _span(clip, keys)
-    positions, shape = pick(span), clip.frame(span.onset).shape
-    transform = _transform(clip, span, face)
-    faces = {}
-    for position in sorted(set(positions)):
-        frame = clip.frame(position)
-        if frame.shape != shape:
-            if face.detector != "none":
-                raise UnusableSampleError("its frames differ in size")
-            shape = frame.shape  # crops made frame by frame
-            transform = alignment.transform_from_box(0, 0, shape[1], shape[0], face.size)
-        faces[position] = alignment.cut_face(frame, transform, face.size)
-    return Faces(np.stack([faces[position] for position in positions]), tuple(notes))
+    onset, offset = spans.find_ends(clip, keys)
+    anchor, notes = (None, []) if hints.cropped else _locate(clip, onset, offset, hints, face)
+    # A short clip keeps one transform: any error in following would drown a micro-expression.
+    is_long = spans.duration(clip, onset, offset, hints.fps) > _LONGEST_STILL_SECONDS
+    follows = face.follow == "always" or (face.follow == "auto" and is_long)
+    cut = _Cutter(clip, onset, anchor, detector(face) if follows else None)
+
+    peak, apex_notes = _apex(cut, keys, offset, face.apex == "spot")
+    span, shown = spans.even_steps(clip, onset, peak, offset)
+    if abs(shown - np.arange(len(shown))).max() > 1:
+        notes.append("its frame rate varies, so frames are taken at even steps of time")
+    positions, order = np.unique(shown[list(pick(span))], return_inverse=True)
+    if len(order) * face.size**2 > LARGEST_FACES_BYTES:
+        raise UnusableSampleError(
+            f"its {len(order):,} faces would take over 1 GiB; give it an onset and an offset"
+        )
+    pixels = np.empty((len(order), face.size, face.size), np.uint8)
+    for index, cut_face in enumerate(cut(positions.tolist(), face.size)):
+        pixels[order == index] = cut_face
+    if cut.lost:
+        notes.append(f"the face could not be followed in {cut.lost} of its frames")
+    return Faces(pixels, (*clip.notes, *notes, *apex_notes))
+
+
+def is_cropped(source: Path | np.ndarray, hints: Hints, face: FaceSettings) -> bool:
+    """Whether whole frames are taken as the face. Arrays are, unless a detector is named."""
+    placed = hints.eyes or hints.box or face.yunet_file
+    assumed = isinstance(source, np.ndarray) and face.detector == "auto" and not placed
+    return face.detector == "none" or ((hints.cropped or assumed) and not face.realign)
 
 
 def read_faces(
@@ -103,13 +177,18 @@ def read_faces(
     keys: KeyFrames,
     pick: Callable[[Span], Sequence[int]],
     face: FaceSettings,
+    hints: Hints = Hints(),
 ) -> Faces:
-    """Decode and align the frames at the positions that `pick` returns, and keep no others."""
+    """Decode and align the frames at the positions that `pick` returns, and keep no others.
+
+    `face` must have been through `detectors.prepare` if it asks for YuNet.
+    """
+    hints = hints._replace(cropped=is_cropped(source, hints, face))
     with open_clip(source) as clip:
         try:
-            return _read(clip, keys, pick, face)
+            return _read(clip, keys, pick, face, hints)
         except EndedEarlyError as error:
             if not len(clip):
                 raise
-            pixels, notes = _read(clip, keys, pick, face)
+            pixels, notes = _read(clip, keys, pick, face, hints)
             return Faces(pixels, (*notes, f"{error}, so only the frames before are used"))

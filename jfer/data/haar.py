@@ -1,4 +1,4 @@
-"""Finding a face and its eyes with the Haar cascades in OpenCV's wheel."""
+"""Finding faces and their eyes with the Haar cascades in OpenCV's wheel."""
 
 import threading
 from pathlib import Path
@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
+from jfer.data.alignment import Eyes
 from jfer.data.media import Frame
 
 # The largest face is taken, so a quick search for a large one can come first.
@@ -30,18 +31,16 @@ def _boxes(cascade: str, image: np.ndarray, neighbours: int, smallest: int) -> n
     return np.array(sorted(map(tuple, found)), float).reshape(-1, 4)
 
 
-def _largest_face(frame: Frame) -> Float[np.ndarray, "4"] | None:
+def _face_boxes(frame: Frame) -> Float[np.ndarray, "faces 4"]:
     for side in _SEARCH_SIDES:
         scale = min(1.0, side / min(frame.shape))
         small = cv2.resize(frame, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
         margin = round(_MARGIN * min(small.shape))
         padded = np.pad(small, margin, mode="edge")
         boxes = _boxes("frontalface_alt2", padded, neighbours=3, smallest=24)
-        if len(boxes):
-            return (boxes[boxes[:, 2].argmax()] - [margin, margin, 0, 0]) / scale
-        if scale == 1:
+        if len(boxes) or scale == 1:
             break
-    return None
+    return (boxes - [margin, margin, 0, 0]) / scale
 
 
 def _eye(face: Frame, usual: Float[np.ndarray, "2"]) -> Float[np.ndarray, "2"] | None:
@@ -52,14 +51,8 @@ def _eye(face: Frame, usual: Float[np.ndarray, "2"]) -> Float[np.ndarray, "2"] |
     return min(centres, key=lambda centre: np.hypot(*(centre - usual)), default=None)
 
 
-def find_eyes(frame: Frame) -> Float[np.ndarray, "2 2"] | None:
-    """The largest face's eye centres as (x, y), the left one in the picture first.
-
-    Where the eyes are shut or hidden, they are placed where a face of that size has them.
-    """
-    box = _largest_face(frame)
-    if box is None:
-        return None
+def _eyes(frame: Frame, box: Float[np.ndarray, "4"]) -> Eyes:
+    """Where the eyes are shut or hidden, they are placed where a face of that size has them."""
     corner, side = box[:2], box[2]
     patch = cv2.getRectSubPix(frame, (round(side),) * 2, tuple(corner + side / 2 - 0.5))
     shrinking = cv2.INTER_AREA if side > _FACE_SIDE else cv2.INTER_LINEAR
@@ -72,3 +65,8 @@ def find_eyes(frame: Frame) -> Float[np.ndarray, "2 2"] | None:
         if 0.28 < across < 0.5 and abs(down) < 0.4 * across:
             eyes = np.stack([left, right])
     return corner + side * eyes - 0.5
+
+
+def find_faces(frame: Frame) -> list[Eyes]:
+    """The eyes of each face, from the largest face to the smallest."""
+    return [_eyes(frame, box) for box in sorted(_face_boxes(frame), key=lambda box: -box[2])]

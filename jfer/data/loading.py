@@ -1,30 +1,79 @@
-"""From whatever `--data` names to a `Dataset`."""
+"""From whatever `--data` names, and the config's `data` table, to a `Dataset`."""
 
+import dataclasses
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, TypeAlias
 
 from jfer.config import DataSettings
-from jfer.data.arrays import from_arrays, read_npz
+from jfer.data.classes import choose_class_set, edit_classes
+from jfer.data.columns import one_spelling, subject_faults
 from jfer.data.dataset import Dataset
-from jfer.data.manifest import read_manifest
+from jfer.data.joining import join, train_and_test
+from jfer.data.readers.arrays import from_arrays
+from jfer.data.readers.layouts import read_path
 from jfer.errors import JferError
 
 DataLike: TypeAlias = Dataset | Mapping[str, Any] | str | os.PathLike[str]
 
 
-def load_dataset(data: DataLike, settings: DataSettings = DataSettings()) -> Dataset:
-    """Read a manifest, an `.npz` file, or a mapping with the arrays of such a file."""
-    if isinstance(data, Dataset):
-        return data
+def _with_subjects(dataset: Dataset, pattern: str) -> Dataset:
+    """Where there are no subjects, take them from the ids."""
+    if not pattern or "subject" in dataset.columns:
+        return dataset
+    try:
+        search = re.compile(pattern).search
+    except re.error as error:
+        raise JferError(f"data.subject_pattern is not a regular expression: {error}.") from error
+    ids, subjects = dataset.ids.tolist(), []
+    for name in ids:
+        if not (match := search(name)):
+            raise JferError(f"data.subject_pattern finds no subject in '{name}'. Correct either.")
+        subjects.append(match[min(1, match.re.groups)] or "")
+    subjects = one_spelling(subjects)
+    faults = (*dataset.faults, *subject_faults(subjects, ids.__getitem__))
+    return dataclasses.replace(dataset.with_columns(subject=subjects), faults=faults)
+
+
+def read_dataset(data: DataLike, settings: DataSettings = DataSettings()) -> Dataset:
+    """One dataset in its chosen class set, with its faults listed and not raised."""
     if isinstance(data, Mapping):
-        return from_arrays(data)
-    path = Path(data).expanduser()
-    if not path.exists():
-        raise JferError(f"{path} does not exist. Give the path of a manifest or an .npz file.")
-    if path.is_dir():
-        if not (path / "manifest.csv").exists():
-            raise JferError(f"{path} is a folder with no manifest.csv. Give a manifest's path.")
-        path /= "manifest.csv"
-    return read_npz(path) if path.suffix.casefold() == ".npz" else read_manifest(path)
+        data = from_arrays(data)
+    elif not isinstance(data, Dataset):
+        data = read_path(Path(data).expanduser())
+    return _with_subjects(choose_class_set(data, settings.class_set), settings.subject_pattern)
+
+
+def refuse_faults(faults: tuple[str, ...]) -> None:
+    if faults:
+        others = f" `jfer check` lists {len(faults) - 1} more." if faults[1:] else ""
+        raise JferError(faults[0] + others)
+
+
+def _load_one(data: DataLike, settings: DataSettings) -> Dataset:
+    dataset = read_dataset(data, settings)
+    refuse_faults(dataset.faults)
+    if not len(dataset):
+        name, reason = dataset.excluded[0]
+        raise JferError(
+            f"{dataset.name} has no labelled samples to use. The first, {name}: {reason}."
+        )
+    return dataset
+
+
+def load_dataset(
+    data: DataLike, settings: DataSettings | Mapping[str, Any] = DataSettings()
+) -> Dataset:
+    """Read a dataset's folder, a manifest, an `.npz` file or a mapping with such a file's arrays.
+
+    `settings` is a config's `data` table. A `Dataset` is taken as read already.
+    """
+    settings = DataSettings.model_validate(settings)
+    parts = [_load_one(one, settings) for one in (data, *settings.join)]
+    if settings.test_on:
+        dataset = train_and_test(parts, [_load_one(one, settings) for one in settings.test_on])
+    else:
+        dataset = join(parts) if settings.join else parts[0]
+    return edit_classes(dataset, settings)

@@ -3,21 +3,27 @@
 import abc
 import bisect
 import contextlib
-import hashlib
+import functools
+import os
 import re
+import stat
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import cv2
 import numpy as np
-from jaxtyping import UInt8
-from natsort import natsorted, ns
+from jaxtyping import Float, UInt8
 
+from jfer.data import images
+from jfer.data.files import IMAGE_SUFFIXES, frame_files, printable, suffix
 from jfer.errors import UnusableSampleError
 
-IMAGE_SUFFIXES = frozenset(
-    {".bmp", ".jpeg", ".jpg", ".jp2", ".pgm", ".png", ".ppm", ".tif", ".tiff", ".webp"}
-)
+LARGEST_IMAGE_BYTES = 2**30
+LARGEST_VIDEO_BYTES = 64 * 2**30
+MOST_FRAMES = 1_000_000
+
+_WHITES = (1, *(2**bits - 1 for bits in (8, 10, 12, 14, 16)))
+_FRAMES_OF_SLACK = 3  # a header's duration may be that of the sound
 
 Frame = UInt8[np.ndarray, "H W"]
 
@@ -27,9 +33,17 @@ class EndedEarlyError(UnusableSampleError):
 
 
 class Clip(abc.ABC):
-    """Grey frames by position. `numbers` gives each position the number that annotations use."""
+    """Grey frames by position.
+
+    Attributes:
+        numbers: for each position, the number that annotations use.
+        seconds: for each position, its time, where the source has times.
+        notes: what is wrong with the source, though it can be used.
+    """
 
     numbers: Sequence[int]
+    seconds: Float[np.ndarray, " T"] | None = None
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -37,11 +51,37 @@ class Clip(abc.ABC):
     @abc.abstractmethod
     def frame(self, position: int) -> Frame: ...
 
+    def check_headers(self) -> None:  # noqa: B027
+        """Raise for what is wrong and can be seen without decoding."""
+
     def position(self, number: int) -> int | None:
         """Where the frame `number` is, or after a gap the next one; None outside the clip."""
         if not self.numbers[0] <= number <= self.numbers[-1]:
             return None
         return bisect.bisect_left(self.numbers, number)
+
+
+def check_file(file: Path) -> None:
+    """Refuse what would take too long, or for ever, to read."""
+    status = file.stat()
+    if not stat.S_ISREG(status.st_mode):
+        raise UnusableSampleError(f"{printable(file.name)} is not an ordinary file")
+    limit = LARGEST_IMAGE_BYTES if suffix(file.name) in IMAGE_SUFFIXES else LARGEST_VIDEO_BYTES
+    if status.st_size > limit:
+        raise UnusableSampleError(f"{printable(file.name)} is over the limit of {limit >> 30} GiB")
+
+
+def _check_length(frames: float) -> None:
+    if frames > MOST_FRAMES:
+        raise UnusableSampleError(f"it has over {MOST_FRAMES:,} frames; cut it into clips")
+
+
+def frame_numbers(files: Sequence[Path]) -> Sequence[int]:
+    """The last number in each name, if these rise; else the positions."""
+    digits = [re.findall(r"[0-9]+", file.stem) for file in files]
+    numbers = [int(found[-1]) for found in digits if found]
+    numbered = len(numbers) == len(files) and numbers == sorted(set(numbers))
+    return numbers if numbered else range(len(files))
 
 
 class _ArrayClip(Clip):
@@ -55,91 +95,114 @@ class _ArrayClip(Clip):
 
 class _ImageClip(Clip):
     def __init__(self, files: Sequence[Path]) -> None:
-        self._files = files
-        digits = [re.findall(r"[0-9]+", file.stem) for file in files]
-        numbers = [int(found[-1]) for found in digits if found]
-        numbered = len(numbers) == len(files) and numbers == sorted(set(numbers))
-        self.numbers = numbers if numbered else range(len(files))
+        if not files:
+            raise UnusableSampleError("the folder holds no images")
+        _check_length(len(files))
+        self._files, self.numbers = files, frame_numbers(files)
+        self._last: tuple[int, Frame] | None = None
+
+    def check_headers(self) -> None:
+        for file in self._files:
+            check_file(file)
+            images.image_size(file)
+
+    def _read(self, position: int) -> np.ndarray:
+        check_file(self._files[position])
+        return images.read_image(self._files[position])
+
+    @functools.cached_property
+    def _white(self) -> float:
+        """Cameras put 10 or 12 bits in 16-bit files. One scale serves all frames of a clip."""
+        brightest = max(self._read(at).max() for at in {0, len(self) // 2, len(self) - 1})
+        return next((white for white in _WHITES if brightest <= white), brightest)
 
     def frame(self, position: int) -> Frame:
-        file = self._files[position]
-        content = np.fromfile(file, np.uint8)  # imread fails on non-ASCII paths on Windows
-        pixels = cv2.imdecode(content, cv2.IMREAD_GRAYSCALE) if content.size else None
-        if pixels is None:
-            raise UnusableSampleError(f"{file.name} cannot be read as an image")
-        return pixels
+        if self._last is None or self._last[0] != position:
+            pixels = self._read(position)
+            if pixels.dtype != np.uint8:
+                pixels = np.rint(np.clip(pixels / self._white, 0, 1) * 255).astype(np.uint8)
+            self._last = position, pixels
+        return self._last[1]
 
 
 class _VideoClip(Clip):
     """Decodes forward only, since seeking by frame number is not exact in all formats."""
 
     def __init__(self, path: Path) -> None:
+        check_file(path)
+        path.open("rb").close()  # the decoder would not say why it cannot
         self._path = path
-        # Counting packets is exact where the header's count is not, and decodes nothing.
-        packets, count = self._open(cv2.CAP_PROP_FORMAT, -1), 0
-        while packets.grab():
-            count += 1
-        packets.release()
-        if not count:
-            raise UnusableSampleError("the file cannot be read as a video")
-        self.numbers = range(count)
-        self._rewind()
+        packets = self._open(cv2.CAP_PROP_FORMAT, -1)
+        try:
+            self._survey(packets)
+        finally:
+            packets.release()
+        self.capture: cv2.VideoCapture | None = None
 
     def _open(self, *options: int) -> cv2.VideoCapture:
-        return cv2.VideoCapture(str(self._path.absolute()), cv2.CAP_FFMPEG, list(options))
+        name = os.fsencode(self._path.absolute())  # not every name is valid text
+        return cv2.VideoCapture(name, cv2.CAP_FFMPEG, list(options))  # type: ignore[call-overload]
 
-    def _rewind(self) -> None:
-        self.capture = self._open(cv2.CAP_PROP_N_THREADS, 1)  # clips are decoded side by side
-        self._grabbed = 0
+    def _survey(self, packets: cv2.VideoCapture) -> None:
+        """Packets give the true number of frames and their times, and nothing is decoded."""
+        width, height = map(packets.get, (cv2.CAP_PROP_FRAME_WIDTH, cv2.CAP_PROP_FRAME_HEIGHT))
+        if width * height > images.MOST_PIXELS:
+            raise images.too_many_pixels(self._path)
+        announced, rate = map(packets.get, (cv2.CAP_PROP_FRAME_COUNT, cv2.CAP_PROP_FPS))
+        times = []
+        while packets.grab():
+            times.append(packets.get(cv2.CAP_PROP_POS_MSEC) / 1000)
+            _check_length(len(times))
+        if not times:
+            raise UnusableSampleError("the file cannot be read as a video")
+        self.numbers = range(len(times))
+        if rate <= 0:
+            return
+
+        seconds = np.sort(times)  # packets come in the order of decoding
+        if not np.diff(seconds).all():  # some containers give no times, or not for every frame
+            seconds = np.arange(len(times)) / rate
+        self.seconds = seconds
+        step = max(1 / rate, np.diff(seconds[-10:]).max(initial=0))
+        if len(times) < announced and announced / rate > seconds[-1] + _FRAMES_OF_SLACK * step:
+            self.notes = (
+                f"the video ends at {seconds[-1] + step:.2f} s of the {announced / rate:.2f} s "
+                "that its header announces, so the file may be cut short",
+            )
+
+    def close(self) -> None:
+        if self.capture is not None:
+            self.capture.release()
+        self.capture = None
 
     def frame(self, position: int) -> Frame:
-        if position < self._grabbed - 1:
-            self._rewind()
+        if self.capture is None or position < self._grabbed - 1:
+            self.close()
+            self.capture = self._open(cv2.CAP_PROP_N_THREADS, 1)  # clips are decoded side by side
+            self._grabbed: int = 0
         while self._grabbed <= position and self.capture.grab():
             self._grabbed += 1
         decoded, pixels = self.capture.retrieve() if self._grabbed > position else (False, None)
         if not decoded or pixels is None:
             self.numbers = range(min(self._grabbed, position))
-            self._rewind()
+            self.close()
             raise EndedEarlyError(f"the video cannot be decoded from frame {len(self)} on")
         return cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)
-
-
-def frame_files(folder: Path) -> list[Path]:
-    """The images in a folder, with frame 2 before frame 10 and without hidden files."""
-    files = (file for file in folder.iterdir() if file.suffix.casefold() in IMAGE_SUFFIXES)
-    visible = (file for file in files if not file.name.startswith("."))
-    return natsorted(visible, key=lambda file: file.stem, alg=ns.IGNORECASE)
 
 
 @contextlib.contextmanager
 def open_clip(source: Path | np.ndarray) -> Iterator[Clip]:
     """Open a video, an image, a folder of frames, or frames as (T, H, W) or RGB (T, H, W, 3)."""
-    if isinstance(source, np.ndarray):
-        yield _ArrayClip(source)
-    elif source.is_dir():
-        if not (files := frame_files(source)):
-            raise UnusableSampleError("the folder holds no images")
-        yield _ImageClip(files)
-    elif source.suffix.casefold() in IMAGE_SUFFIXES:
-        yield _ImageClip([source])
-    else:
-        video = _VideoClip(source)
-        try:
-            yield video
-        finally:
-            video.capture.release()
-
-
-def content_digest(source: Path | np.ndarray) -> str:
-    """A hash of what a source holds, whatever it is called and wherever it lies."""
-    if isinstance(source, np.ndarray):
-        content = hashlib.sha256(f"{source.dtype.str}{source.shape}".encode())
-        content.update(np.ascontiguousarray(source).data)
-        return content.hexdigest()
-    files = frame_files(source) if source.is_dir() else [source]
-    content = hashlib.sha256(str(_ImageClip(files).numbers if source.is_dir() else "").encode())
-    for file in files:
-        with file.open("rb") as stream:
-            content.update(hashlib.file_digest(stream, "sha256").digest())
-    return content.hexdigest()
+    try:
+        if isinstance(source, np.ndarray):
+            yield _ArrayClip(source)
+        elif source.is_dir():
+            yield _ImageClip(frame_files(source))
+        elif suffix(source.name) in IMAGE_SUFFIXES:
+            yield _ImageClip([source])
+        else:
+            with contextlib.closing(_VideoClip(source)) as video:
+                yield video
+    except OSError as error:
+        name = printable(Path(error.filename).name) if error.filename else "it"
+        raise UnusableSampleError(f"{name} cannot be opened: {error.strerror}") from error

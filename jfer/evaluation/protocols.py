@@ -21,16 +21,27 @@ class Plan(NamedTuple):
     notes: list[str]
 
 
-def _kind(dataset: Dataset, settings: ProtocolSettings) -> str:
-    kind: str = settings.kind
+def _has_subjects(dataset: Dataset) -> bool:
+    """Of joined datasets, some may have subjects and others none."""
+    return "subject" in dataset.columns and bool((dataset.columns["subject"] != "").all())
+
+
+def protocol_kind(dataset: Dataset, settings: ProtocolSettings) -> str:
+    """The protocol asked for, or else the dataset's own."""
+    if dataset.protocol == "cross":
+        if settings.kind not in ("auto", "split"):
+            raise JferError(f"data.test_on is one split, so drop protocol.kind={settings.kind}.")
+        return "split"
+    kind: str = dataset.protocol if settings.kind == "auto" else settings.kind
     if kind == "auto":
         kind = "split" if "split" in dataset.columns else "loso"
     needed = "split" if kind == "split" else "subject"
-    if needed not in dataset.columns:
+    if not ("split" in dataset.columns if kind == "split" else _has_subjects(dataset)):
         wanted = "'subject' column or a 'split'" if settings.kind == "auto" else f"'{needed}'"
         raise JferError(
-            f"{dataset.name} needs a {wanted} column. "
-            "Splitting at random would put the same people in training and test."
+            f"{dataset.name} needs a {wanted} column, since splitting at random would put the "
+            "same people in training and test. data.subject_pattern takes subjects from file "
+            "names, and data.test_on tests on another dataset."
         )
     return kind
 
@@ -77,10 +88,12 @@ def plan_folds(
     dataset: Dataset, settings: ProtocolSettings, seed: int, digests: Mapping[str, str]
 ) -> Plan:
     """The folds of a dataset, given each id's content hash."""
-    if len(classes := set(dataset.labels.tolist())) < 2:
+    if len(classes := set(dataset.labels.tolist()) - {""}) < 2:
         found = f"a single class, '{classes.pop()}'" if classes else "no labelled samples"
         raise JferError(f"{dataset.name} has {found}. Recognition needs at least two classes.")
-    kind = _kind(dataset, settings)
+    if (unlabelled := dataset.labels == "").any():
+        raise JferError(f"{dataset.ids[unlabelled][0]} has no label. Join only labelled datasets.")
+    kind = protocol_kind(dataset, settings)
     if kind == "split":
         tests = _fixed_split(dataset)
     else:
@@ -109,9 +122,17 @@ def plan_folds(
             f"{withheld.sum()} samples, such as {dataset.ids[withheld][0]}, are exact copies of "
             "test samples. No fold trains on a copy of its own test samples."
         )
-    if "subject" not in dataset.columns:
+    if kind == "split":
+        trained, tested = (set(dataset.labels[rows].tolist()) for rows in (train, test))
+        if unseen := natsorted(tested - trained):
+            notes.append(
+                f"No training sample has the class {' or '.join(unseen)}, so those test samples "
+                "count as wrong. data.rename and data.keep match the classes up."
+            )
+    if not _has_subjects(dataset):
+        lack = "Some samples have" if "subject" in dataset.columns else "There are"
         notes.append(
-            "There are no subjects, so each sample is its own group for tuning and intervals. "
+            f"{lack} no subjects, so each sample is its own group for tuning and intervals. "
             "jfer cannot check that the split keeps people apart."
         )
     return Plan(kind, folds, notes)

@@ -10,6 +10,7 @@ import numpy as np
 
 from jfer.data.columns import COLUMNS, build_dataset, cell_text
 from jfer.data.dataset import Dataset, Stage
+from jfer.data.files import printable
 from jfer.errors import JferError
 
 LARGEST_ARCHIVE_BYTES = 64 * 2**30
@@ -97,4 +98,4 @@ def read_npz(path: Path) -> Dataset:
                 "Save text columns with .astype(str)."
             ) from error
         raise JferError(f"{path} is not a readable .npz file: {error}.") from error
-    return from_arrays(arrays, path.stem)
+    return from_arrays(arrays, printable(path.stem))

@@ -1,0 +1,97 @@
+"""`jfer check`."""
+
+import json
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import click
+
+_MOST_SUBJECTS = 200
+
+
+def _listed(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} {count:,}" for name, count in counts.items())
+
+
+def _subject_table(summary: Mapping[str, Any]) -> Iterator[str]:
+    classes, subjects = list(summary["classes"]), summary["per_subject"]
+    rows = [["Subject", *classes, "all"]] + [
+        [subject, *(str(counts.get(name, "-")) for name in classes), str(sum(counts.values()))]
+        for subject, counts in list(subjects.items())[:_MOST_SUBJECTS]
+    ]
+    first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
+    for name, *cells in rows:
+        yield "  ".join([name.ljust(first), *map(str.rjust, cells, widths)])
+    if len(subjects) > _MOST_SUBJECTS:
+        yield f"--json lists {len(subjects) - _MOST_SUBJECTS:,} more subjects."
+
+
+def _lines(summary: Mapping[str, Any]) -> Iterator[str]:
+    """The long lists come first, so that the totals are what stays on the screen."""
+    from jfer.evaluation.result import PROTOCOL_NAMES
+
+    if summary["subjects"] and summary["classes"]:
+        yield from (*_subject_table(summary), "")
+    if summary["problems"]:
+        yield from (*summary["problems"], "")
+    subjects = f" of {summary['subjects']:,} subjects" if summary["subjects"] else ""
+    yield f"{summary['name']} ({summary['layout']}): {summary['samples']:,} samples{subjects}"
+    yield f"Classes: {_listed(summary['classes']) or 'none'}"
+    for name, counts in summary["class_sets"].items():
+        yield f"Class set {name}: {sum(counts.values()):,} samples ({_listed(counts)})"
+    if summary["splits"]:
+        yield f"Split: {_listed(summary['splits'])}"
+    if summary["protocol"]:
+        yield f"Protocol: {PROTOCOL_NAMES[summary['protocol']]}"
+    if sheets := summary["contact_sheets"]:
+        cropped = f", {summary['cropped']:,} taken as cropped already" if summary["cropped"] else ""
+        rest = "; --all decodes the rest" if summary["decoded"] < summary["samples"] else ""
+        yield f"Decoded: {summary['decoded']:,} samples{cropped}{rest}"
+        yield f"Contact sheet: {sheets[0]}" + (f" (of {len(sheets)} pages)" if sheets[1:] else "")
+    count = len(summary["problems"])
+    yield f"Problems: {count:,}, listed above" if count else "Problems: none"
+
+
+@click.command()
+@click.argument("path")
+@click.option("--json", "as_json", is_flag=True, help="Print the findings as JSON.")
+@click.option("--all", "everything", is_flag=True, help="Decode and draw every sample, not 600.")
+@click.option(
+    "--out", type=Path, metavar="DIR", help="For the contact sheet. By default, the cache."
+)
+@click.option("--class-set", default="all", metavar="NAME", help="As the key data.class_set.")
+@click.option("--subject-pattern", default="", metavar="REGEX", help="As data.subject_pattern.")
+@click.option(
+    "--detector",
+    type=click.Choice(["auto", "haar", "yunet", "none"]),
+    default="auto",
+    help="As face.detector.",
+)
+@click.option("--yunet-file", default="", metavar="FILE", help="As face.yunet_file.")
+@click.option("--realign", is_flag=True, help="As face.realign.")
+def check(
+    path: str,
+    as_json: bool,
+    everything: bool,
+    out: Path | None,
+    class_set: str,
+    subject_pattern: str,
+    **face: Any,
+) -> None:
+    """Say what a dataset holds and what is wrong with it.
+
+    PATH is a dataset's folder, a manifest or an .npz file.
+    """
+    from jfer.cli import display
+    from jfer.config import DataSettings, FaceSettings
+    from jfer.data.loading import refuse_faults
+    from jfer.evaluation.inspection import inspect_dataset
+
+    data = DataSettings(class_set=class_set, subject_pattern=subject_pattern)
+    with display.progress_bars() as progress:
+        found = inspect_dataset(
+            path, data, FaceSettings(**face), everything=everything, out=out, progress=progress
+        )
+    click.echo(json.dumps(found.summary, indent=2) if as_json else "\n".join(_lines(found.summary)))
+    refuse_faults(found.faults[:1])

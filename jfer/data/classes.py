@@ -1,0 +1,83 @@
+"""Choosing, renaming, merging and keeping classes."""
+
+import dataclasses
+from collections.abc import Sequence
+
+from natsort import natsorted
+
+from jfer.config import DataSettings
+from jfer.data.columns import one_spelling
+from jfer.data.dataset import Dataset
+from jfer.data.files import folded
+from jfer.errors import JferError
+
+OUTSIDE_SET = "it is not in the class set"
+
+
+def _labelled_by(dataset: Dataset, name: str) -> Dataset:
+    labels = dataset.class_sets.get(name)
+    if isinstance(labels, str):
+        raise JferError(f"The class set '{name}' of {dataset.name} is not available. {labels}")
+    if labels is None:
+        if name in ("standard", "all"):
+            return dataset
+        known = ", ".join(sorted({"standard", "all", *dataset.class_sets}))
+        raise JferError(f"{dataset.name} has no class set '{name}'. Choose one of: {known}.")
+    cells = [labels.get(sample, "") for sample in dataset.ids.tolist()]
+    outside = {row: f"{OUTSIDE_SET} '{name}'" for row, cell in enumerate(cells) if not cell}
+    return dataclasses.replace(dataset.with_columns(label=cells).without(outside), whole=dataset)
+
+
+def choose_class_set(dataset: Dataset, name: str) -> Dataset:
+    """Label a dataset in one of its makers' ways. `standard` leaves an earlier choice as it is."""
+    if dataset.whole is None:
+        return _labelled_by(dataset, name)
+    if name == "standard":
+        return dataset
+    whole = dataclasses.replace(dataset.whole, notes=dataset.notes)
+    dropped = {sample: why for sample, why in dataset.excluded if not why.startswith(OUTSIDE_SET)}
+    rows = {
+        row: dropped[sample] for row, sample in enumerate(whole.ids.tolist()) if sample in dropped
+    }
+    return _labelled_by(whole.without(rows), name)
+
+
+def _spelled(dataset: Dataset, key: str, names: Sequence[str]) -> list[str]:
+    """The dataset's own spelling of each class that a config names."""
+    classes = {folded(label): label for label in set(dataset.labels.tolist())}
+    for name in names:
+        if folded(name) not in classes:
+            raise JferError(
+                f"The config key 'data.{key}' names the class '{name}', which {dataset.name} "
+                f"does not have. Its classes are: {', '.join(natsorted(classes.values()))}."
+            )
+    return [classes[folded(name)] for name in names]
+
+
+def _relabel(dataset: Dataset, key: str, pairs: list[tuple[str, str]]) -> Dataset:
+    if not pairs:
+        return dataset
+    new_names: dict[str, str] = {}
+    for old, (_, new) in zip(_spelled(dataset, key, [old for old, _ in pairs]), pairs, strict=True):
+        if new_names.setdefault(old, new) != new:
+            raise JferError(f"The config key 'data.{key}' puts '{old}' in two classes. Choose one.")
+    labels = [new_names.get(label, label) for label in dataset.labels.tolist()]
+    return dataset.with_columns(label=one_spelling(labels))
+
+
+def edit_classes(dataset: Dataset, settings: DataSettings) -> Dataset:
+    dataset = _relabel(dataset, "rename", list(settings.rename))
+    dataset = _relabel(
+        dataset, "merge", [(old, new) for new, olds in settings.merge for old in olds]
+    )
+    if not settings.keep:
+        return dataset
+    kept = set(_spelled(dataset, "keep", settings.keep))
+    labels = enumerate(dataset.labels.tolist())
+    return dataset.without(
+        {
+            row: f"its class, {label}, is not in data.keep"
+            for row, label in labels
+            if label not in kept
+        }
+    )

@@ -1,0 +1,47 @@
+"""Following points of a face between two aligned pictures of it, and the head's share in that.
+
+A point is the complex number x + iy, so that a turn and a scale are one product.
+"""
+
+import cv2
+import numpy as np
+from jaxtyping import Bool, Complex
+
+from jfer.data.media import Frame
+
+Points = Complex[np.ndarray, " P"]
+
+_WINDOW = (15, 15)
+_ROUNDS = 8
+_FINEST = 0.05  # pixels; the least spread of residuals that a fit believes
+
+
+def corners(face: Frame, mask: Bool[np.ndarray, "H W"], most: int) -> Points:
+    """Points within `mask` with texture enough to be followed."""
+    found = cv2.goodFeaturesToTrack(face, most, 0.005, 4, mask=mask.astype(np.uint8))
+    return np.empty(0, complex) if found is None else found.reshape(-1, 2) @ np.array([1, 1j])
+
+
+def moved(first: Frame, second: Frame, points: Points) -> Points:
+    """Where `points` of the first picture are in the second (Lucas and Kanade, 1981)."""
+    start = np.stack([points.real, points.imag], axis=1).astype(np.float32)
+    end, _, _ = cv2.calcOpticalFlowPyrLK(first, second, start, start.copy(), winSize=_WINDOW)
+    return end.reshape(-1, 2) @ np.array([1, 1j])
+
+
+def head_motion(before: Points, after: Points) -> tuple[complex, complex]:
+    """The turn and shift that most points share; those that an expression moves count little.
+
+    Weights fall smoothly with the residual (Cauchy). With a hard choice of inliers, the fit would
+    jump whenever a point changed sides.
+    """
+    step = after - before
+    residuals = abs(step - complex(np.median(step.real), np.median(step.imag)))
+    for _ in range(_ROUNDS):
+        weights = 1 / (1 + (residuals / max(np.median(residuals), _FINEST)) ** 2)
+        weights /= weights.sum()
+        source, target = before - weights @ before, after - weights @ after
+        turn = weights @ (target * source.conj()) / (weights @ abs(source) ** 2)
+        shift = weights @ after - turn * (weights @ before)
+        residuals = abs(turn * before + shift - after)
+    return turn, shift

@@ -1,0 +1,1 @@
+"""One reader per layout. Each returns all that its source holds, and collects its faults."""

@@ -1,0 +1,72 @@
+"""CK+: sequences from neutral to peak, with their labels in parallel trees."""
+
+import collections
+from pathlib import Path
+
+from jfer.data.columns import cell_text
+from jfer.data.dataset import Dataset
+from jfer.data.files import Tree, frame_files, list_folder
+from jfer.data.media import frame_numbers
+from jfer.data.readers import entries
+from jfer.errors import UnusableSampleError
+
+IMAGES = r"(extended.)?cohn.kanade.images"
+
+_SUBJECT = r"s\d{3}"
+_CLASSES = dict(
+    zip(
+        "01234567",
+        ("neutral", "anger", "contempt", "disgust", "fear", "happiness", "sadness", "surprise"),
+        strict=True,
+    )
+)
+
+
+def _sequences(tree: Tree) -> list[tuple[str, Path]]:
+    return [
+        (f"{subject.name}/{name}", subject / name)
+        for subjects in tree.subjects(_SUBJECT).values()
+        for subject in subjects
+        for name in list_folder(subject).folders
+    ]
+
+
+def _first_numbers(file: Path | None) -> list[str]:
+    return [cell_text(line[0]) for line in entries.read_numbers(file)] if file else []
+
+
+def _entry(name: str, folder: Path, annotations: dict[str, Path]) -> entries.Entry:
+    cells = {"id": name, "subject": name.split("/")[0]}
+    if not (numbers := frame_numbers(frame_files(folder))):
+        return entries.Entry(folder, cells, unusable="the folder holds no images")
+    try:
+        emotion = _first_numbers(annotations.get("emotion.txt"))
+        # The second number is the intensity, and 0 means present with none coded.
+        cells["aus"] = " ".join(_first_numbers(annotations.get("facs.txt")))
+    except UnusableSampleError as error:
+        return entries.Entry(folder, cells, unusable=str(error))
+    if not emotion:
+        return entries.Entry(folder, cells)
+    label, reason = entries.named_class(emotion[0], _CLASSES, annotations["emotion.txt"].name)
+    keys = {"onset": str(numbers[0]), "apex": str(numbers[-1]), "offset": str(numbers[-1])}
+    return entries.Entry(folder, cells | keys | {"label": label}, unusable=reason)
+
+
+def read_ckplus(tree: Tree, images: Path) -> Dataset:
+    annotations: dict[str, dict[str, Path]] = collections.defaultdict(dict)
+    for name, folder in _sequences(tree):
+        for file in list_folder(folder).files:
+            annotations[name][file.rpartition("_")[2].casefold()] = folder / file
+    labelled = [found["emotion.txt"] for found in annotations.values() if "emotion.txt" in found]
+    entries.required(labelled, "CK+'s Emotion folder", tree.root)
+
+    folders = dict(_sequences(tree.under(images)))
+    found = [_entry(name, folder, annotations[name]) for name, folder in folders.items()]
+    found += [
+        entries.Entry(
+            None, {"id": name, "subject": name.split("/")[0]}, unusable="it has no frames"
+        )
+        for name, files in annotations.items()
+        if "emotion.txt" in files and name not in folders
+    ]
+    return entries.marking_small_crops(entries.assemble("ckplus", found, protocol="kfold"))
