@@ -32,9 +32,9 @@ def transform_from_eyes(eyes: Eyes, size: int) -> Transform:
     return similarity(turn, found[0] - turn * wanted[0])
 
 
-def eyes_of(transform: Transform, size: int) -> Eyes:
-    """Where in the frame a transform takes the eyes to be."""
-    return (EYES * size - 0.5) @ transform[:, :2].T + transform[:, 2]
+def in_frame(transform: Transform, eyes: Eyes) -> Eyes:
+    """Where points of the aligned face are in the frame."""
+    return eyes @ transform[:, :2].T + transform[:, 2]
 
 
 def transform_from_box(

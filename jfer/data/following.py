@@ -59,7 +59,7 @@ class Follower:
     def _search(self, frame: Frame, followed: bool) -> None:
         """Start again from the nearest detected face, unless the one followed is right."""
         self._unchecked = 0
-        eyes = alignment.eyes_of(self._transform, _SIDE)
+        eyes = alignment.in_frame(self._transform, alignment.EYES * _SIDE - 0.5)
         if not (faces := self._detect(frame)):
             return
         distances = np.linalg.norm(faces - eyes, axis=2).mean(1) / np.linalg.norm(eyes[1] - eyes[0])

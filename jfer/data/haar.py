@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 from jaxtyping import Float
 
+from jfer.data import alignment
 from jfer.data.alignment import Eyes
 from jfer.data.media import Frame
 
@@ -51,20 +52,31 @@ def _eye(face: Frame, usual: Float[np.ndarray, "2"]) -> Float[np.ndarray, "2"] |
     return min(centres, key=lambda centre: np.hypot(*(centre - usual)), default=None)
 
 
+def _eyes_in(face: Frame) -> Eyes:
+    """In a face's box of side one. Eyes that are shut or hidden are placed where they are usual."""
+    left, right = (_eye(face, usual) for usual in _USUAL_EYES)
+    if left is not None and right is not None:
+        across, down = right - left
+        if 0.28 < across < 0.5 and abs(down) < 0.4 * across:
+            return np.stack([left, right])
+    return _USUAL_EYES
+
+
 def _eyes(frame: Frame, box: Float[np.ndarray, "4"]) -> Eyes:
-    """Where the eyes are shut or hidden, they are placed where a face of that size has them."""
     corner, side = box[:2], box[2]
     patch = cv2.getRectSubPix(frame, (round(side),) * 2, tuple(corner + side / 2 - 0.5))
     shrinking = cv2.INTER_AREA if side > _FACE_SIDE else cv2.INTER_LINEAR
     face = cv2.resize(patch, (_FACE_SIDE, _FACE_SIDE), interpolation=shrinking)
 
-    eyes = _USUAL_EYES
-    left, right = (_eye(face, usual) for usual in _USUAL_EYES)
-    if left is not None and right is not None:
-        across, down = right - left
-        if 0.28 < across < 0.5 and abs(down) < 0.4 * across:
-            eyes = np.stack([left, right])
-    return corner + side * eyes - 0.5
+    return corner + side * _eyes_in(face) - 0.5
+
+
+def refine_eyes(frame: Frame, rough: Eyes) -> Eyes:
+    """The eye centres near another detector's `rough` ones, or those where no eye is seen."""
+    lower = alignment.similarity(1, (alignment.EYES - _USUAL_EYES)[0] @ [1, 1j] * _FACE_SIDE)
+    transform = alignment.compose(alignment.transform_from_eyes(rough, _FACE_SIDE), lower)
+    eyes = _eyes_in(alignment.cut_face(frame, transform, _FACE_SIDE))
+    return alignment.in_frame(transform, eyes * _FACE_SIDE - 0.5)
 
 
 def find_faces(frame: Frame) -> list[Eyes]:

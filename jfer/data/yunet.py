@@ -6,6 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from jfer.data import haar
 from jfer.data.alignment import Eyes
 from jfer.data.media import Frame
 from jfer.errors import JferError
@@ -69,7 +70,7 @@ def find_faces(frame: Frame, model: Path) -> list[Eyes]:
         _, rows = detector.detect(cv2.cvtColor(small, cv2.COLOR_GRAY2BGR))
         if rows is not None:  # a box, five landmarks with the eyes first, and a score
             rows = rows[np.argsort(-rows[:, 2] * rows[:, 3])].astype(float)
-            return [_eyes(row) / scale - 0.5 for row in rows]
+            return [haar.refine_eyes(frame, _eyes(row) / scale - 0.5) for row in rows]
         if scale == 1:
             break
     return []

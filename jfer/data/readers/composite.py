@@ -55,7 +55,7 @@ def _derived(dataset: Dataset) -> dict[str, str]:
 
 
 def _shared_set(parts: Sequence[Dataset], name: str) -> Mapping[str, str] | str:
-    labels = {}
+    labels: dict[str, str] = {}
     for part in parts:
         found = part.class_sets.get(name, {})
         if isinstance(found, str):
