@@ -43,8 +43,8 @@ def test_each_cell_is_the_run_of_its_values_and_the_best_is_marked(weak):
 
 
 def test_the_nested_choice_equals_the_methods_own_search_over_that_grid(weak):
-    sweep = jfer.sweep("fisher-top", weak, grid={"select.keep": [2, 8, 30]})
-    searched = jfer.evaluate("fisher-top", weak, overrides={"select.keep": [2, 8, 30]})
+    sweep = jfer.sweep("fisher-top", weak, grid={"select.keep": [10, 20, 30]})
+    searched = jfer.evaluate("fisher-top", weak, overrides={"select.keep": [10, 20, 30]})
     assert len(set(sweep.nested["chosen_cells"].values())) > 1
     assert sweep.nested["confusion"] == searched.metrics["confusion"]
 

@@ -42,7 +42,7 @@ def _inert(cell: Any) -> Any:
 
 def csv_text(columns: Columns) -> str:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([map(_inert, row) for row in _rows(columns)])
+    csv.writer(text).writerows([map(_inert, row) for row in _rows(columns)])
     return text.getvalue()
 
 

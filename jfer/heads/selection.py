@@ -109,15 +109,14 @@ def fit_selection_svms(
     """
     dimension = features.shape[1]
     selecting = tuple(count for count in counts if count < dimension)
-    whole = (
-        []
-        if dimension not in counts
-        else [np.asarray(_whole_gram(settings.kernel, features, features))]
-    )
+    whole = []
+    if dimension in counts:  # which needs no ranking, so all folds share it
+        whole.append(np.asarray(_whole_gram(settings.kernel, features, features)))
     masks = np.stack([_ranking_masks(problem, settings.inner_folds) for problem in problems])
-    members = labels == np.arange(classes)[:, None]
-    rank = _Rank(max(selecting, default=0))
-    rankings = map_folds(rank, masks, shared=(features, members), group_size=group_size)
+    rankings = np.zeros((*masks.shape[:2], 0), int)
+    if selecting:
+        shared = features, labels == np.arange(classes)[:, None]
+        rankings = map_folds(_Rank(selecting[-1]), masks, shared=shared, group_size=group_size)
     columns = jnp.asarray(features.T)
 
     def grams_of(rankings: Int[np.ndarray, "M top"]) -> Iterator[list[np.ndarray]]:
