@@ -8,6 +8,7 @@ import time
 
 import joblib
 import numpy as np
+from joblib.externals.loky import get_reusable_executor
 from sklearn.feature_selection import f_classif
 from sklearn.metrics import f1_score
 from sklearn.metrics.pairwise import additive_chi2_kernel
@@ -84,6 +85,7 @@ def measure(case):
     ]
     with joblib.Parallel(CORES) as parallel:
         peer = timed(lambda: parallel(calls), 1)
+    get_reusable_executor().shutdown()  # idle workers would keep this process alive for minutes
     same = np.mean(np.concatenate(peer.result) == np.concatenate(ours.result[: len(calls)]))
     title = f"Selection and SVM, {count}×{dimension:,}, {subjects} folds"
     return row(title, ours, once + peer.seconds * subjects / len(calls), agreement=f"{same:.0%}")

@@ -67,12 +67,20 @@ def test_kernels_equal_their_references_with_empty_bins_and_histograms(rng, name
     np.testing.assert_allclose(growing_grams(name, x.T, (1, 6, 23)), expected, atol=1e-5)
 
 
+def test_a_kernel_of_several_uneven_tiles(rng):
+    x, y = rng.random((301, 5)), rng.random((700, 5))
+    np.testing.assert_allclose(jfer.chi_square_kernel(x, y), chi_square(x, y), atol=1e-5)
+
+
 @pytest.mark.parametrize("kernel", REFERENCES)
 def test_the_nested_search_equals_a_plain_one_in_scikit_learn(rng, kernel):
     labels = rng.integers(3, size=70)
     features = rng.random((70, 150))
     features[:, :12] += 0.35 * np.eye(3)[labels].repeat(4, axis=1)
-    counts, settings = [3, 12, 150], SelectionSvmSettings(kernel=kernel, c=(0.1, 2), inner_folds=3)
+    counts, settings = (
+        [3, 12, 150],
+        SelectionSvmSettings(kernel=kernel, c=(0.1, 2, 50), inner_folds=3),
+    )
 
     def plain(train, test, count, c):
         kept = np.argsort(-f_classif(features[train], labels[train])[0])[:count]
@@ -99,6 +107,6 @@ def test_the_nested_search_equals_a_plain_one_in_scikit_learn(rng, kernel):
             grid[point] = f1_score(labels[rows], predicted, average="macro")
         best = max(grid, key=grid.get)
         assert (len(head.kept), head.c) == best
-        np.testing.assert_allclose(head.inner_uf1, np.reshape([*grid.values()], (3, 2)).max(1))
+        np.testing.assert_allclose(head.inner_uf1, np.reshape([*grid.values()], (3, 3)).max(1))
         scores = jax.vmap(selection_svm_scores, (None, None, 0))(head, kernel, features[test])
         np.testing.assert_allclose(scores, plain(rows, test, *best)[1], atol=5e-3)

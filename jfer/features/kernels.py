@@ -1,6 +1,7 @@
 """Kernels between two sets of feature vectors."""
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Literal
 
@@ -13,7 +14,8 @@ from jfer.types import Array
 
 AdditiveKernel = Literal["chi-square", "intersection"]
 
-_STEP = 4  # features in one pass; with eight, XLA no longer vectorises the chi-square on CPU
+_STEP = 8  # features in one pass
+_TILE_ENTRIES = 2**16
 _TINY = 1e-30
 
 
@@ -43,16 +45,28 @@ def _sum_of_terms(
 ) -> Float[jax.Array, "N M"]:
     """A few features at a time, so that nothing of size N×M×D exists. Zeros add nothing."""
 
-    def add(total: jax.Array, pair: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, None]:
-        xs, ys = pair
-        return total + sum(_TERMS[kernel](xs[i, :, None], ys[i]) for i in range(len(xs))), None
+    def add(carry: tuple, following: tuple[jax.Array, jax.Array]) -> tuple[tuple, None]:
+        # Features wait one step in the carry. Sliced in the same loop as the sum, they would stop
+        # XLA from vectorising it on CPU, which costs a factor of ten.
+        total, (xs, ys) = carry
+        terms = (_TERMS[kernel](xs[i, :, None], ys[i]) for i in range(_STEP))
+        return (total + sum(terms), following), None
 
-    def in_steps(columns: Array) -> jax.Array:
-        padded = jnp.pad(jnp.asarray(columns, jnp.float32), ((0, -len(columns) % _STEP), (0, 0)))
-        return padded.reshape(-1, _STEP, columns.shape[1])
+    def in_steps(columns: Array, extra_rows: int = 0) -> jax.Array:
+        filling = ((0, -len(columns) % _STEP + _STEP), (0, extra_rows))
+        padded = jnp.pad(jnp.asarray(columns, jnp.float32), filling)
+        return padded.reshape(-1, _STEP, padded.shape[1])
 
-    zero = jnp.zeros((first.shape[1], second.shape[1]), jnp.float32)
-    return jax.lax.scan(add, zero, (in_steps(first), in_steps(second)))[0]
+    def sum_tile(xs: Float[jax.Array, "steps step n"]) -> Float[jax.Array, "n M"]:
+        zero = jnp.zeros((xs.shape[2], width), jnp.float32)
+        return jax.lax.scan(add, (zero, (xs[-1], ys[-1])), (xs, ys))[0][0]
+
+    # Tiles of rows keep the running total in cache.
+    rows, width = first.shape[1], second.shape[1]
+    tiles = math.ceil(rows / math.ceil(_TILE_ENTRIES / width))
+    xs, ys = in_steps(first, -rows % tiles), in_steps(second)
+    tiled = jnp.moveaxis(xs.reshape(len(xs), _STEP, tiles, -1), 2, 0)
+    return jax.lax.map(sum_tile, tiled).reshape(-1, width)[:rows]
 
 
 def additive_kernel(

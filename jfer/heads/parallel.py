@@ -1,5 +1,6 @@
 """Running one head per fold on all cores."""
 
+import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
@@ -23,4 +24,10 @@ def map_heads(fit: Callable[..., Result], *per_fold: Iterable) -> Iterator[Resul
 
     calls = (joblib.delayed(fit_unchecked)(*row) for row in zip(*per_fold, strict=True))
     with threadpoolctl.threadpool_limits(1, user_api="blas"):
-        yield from joblib.Parallel(n_jobs=-1, backend="threading", return_as="generator")(calls)
+        results = joblib.Parallel(n_jobs=-1, backend="threading", return_as="generator")(calls)
+        try:
+            for result in results:  # noqa: UP028 (`yield from` would close it before we do)
+                yield result
+        finally:
+            with warnings.catch_warnings(action="ignore"):  # of cancelled tasks, after Ctrl-C
+                results.close()

@@ -97,7 +97,15 @@ def held_out_predictions(
     if (known == known[0]).all():
         return np.full((len(costs), len(labels[test])), known[0])
     inside, across = (gram[rows][:, train].astype(float, order="C") for rows in (train, test))
-    return np.stack([_fitted(inside, known, c).predict(across) for c in costs])
+    predictions, is_bounded = {}, True
+    for c in sorted(costs):
+        if is_bounded:  # once no coefficient touches its bound, a larger C has the same solution
+            svc = _fitted(inside, known, c)
+            predicted = svc.predict(across)
+            bounds = c * svc.class_weight_.repeat(svc.n_support_)
+            is_bounded = (np.abs(svc.dual_coef_) >= 0.999 * bounds).any()
+        predictions[c] = predicted
+    return np.stack([predictions[c] for c in costs])
 
 
 def pooled_scores(
