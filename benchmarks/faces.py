@@ -77,7 +77,7 @@ def warped_clip(photo, mouth, reach, peak, generator):
 
 
 def recover(folder, mouth, reach):
-    """The spotted apex, and the mouth's (x, y) movement against the head's in the photo's pixels."""
+    """The spotted apex, and the mouth's (x, y) movement less the head's, in photo pixels."""
     face, seen = FaceSettings(apex="spot"), []
     faces = read_faces(folder, KeyFrames(), lambda span: seen.append(span) or span[:2], face).pixels
     flow = np.asarray(jfer.tvl1_flow(*faces)).reshape(-1, 2)

@@ -1,4 +1,4 @@
-"""Write the large synthetic inputs that docs/check.md times: `python -m benchmarks.large_inputs DIR`."""
+"""Write the synthetic inputs that docs/check.md times: `python -m benchmarks.large_inputs DIR`."""
 
 import sys
 from pathlib import Path

@@ -1,14 +1,17 @@
 import csv
+import datetime
 import io
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import jfer
 from jfer import JferError
+from jfer.data import columns, tables
 
 CLEAN = "path,label,subject,apex\nv/a.mp4,joy,01,5\nv/b é.mp4,joy,02,\nv/c.mp4,fear,02,7\n"
 
@@ -27,7 +30,8 @@ def read(tmp_path):
 
 
 def table(dataset):
-    return {name: cells.tolist() for name, cells in dataset.columns.items()}, list(dataset.inputs)
+    cells = {name: column.tolist() for name, column in dataset.columns.items() if name != "id"}
+    return cells, list(dataset.inputs)
 
 
 def test_a_clean_manifest(read, tmp_path):
@@ -50,7 +54,9 @@ def test_a_clean_manifest(read, tmp_path):
         CLEAN.replace("path,label", "Path,LABEL"),
         CLEAN.replace("joy,02", "Joy,02"),
         CLEAN.replace(",5", ",5.0"),
+        CLEAN.replace("v/a.mp4", "V/A.MP4").replace("é", "e\u0301"),
         "\ufeff" + CLEAN,
+        "sep=;\n" + CLEAN.replace(",", ";"),
         "My clips; second take, 2026\n\n" + CLEAN,
     ],
 )
@@ -65,18 +71,73 @@ def test_a_manifest_as_people_save_it_reads_like_a_clean_one(read, text):
         (CLEAN.replace("label", "emotion"), "no column named label"),
         (CLEAN.replace("apex", "Subject"), "two columns named 'subject'"),
         (CLEAN.replace("fear,02", "fear,2"), "row 4: subjects '02' and '2' differ only in leading"),
+        (CLEAN.replace("fear,02", "fear,2.0"), "row 4: subjects '02' and '2.0' differ only in"),
+        (CLEAN.replace(".mp4", "x" * 300), "row 2: the path .* does not exist.*lists 2 more"),
         (CLEAN.replace("fear,02", "fear,"), "row 4: the subject is blank"),
         (CLEAN.replace("fear", "fear, mild"), "row 4: more cells than the header"),
         (CLEAN + "v/a.mp4,joy,01,5", "row 5: 'v/a.mp4#5' is listed already"),
         (CLEAN.replace("apex", "split"), "row 2: the split is '5'"),
         (CLEAN.replace("fear", "x" * 2000), "row 4: the label is over 1024"),
         ("path,label\n", "0 samples"),
-        ("", "no column named path or label"),
+        ("", "no column named path"),
     ],
 )
 def test_faults_name_their_row(read, text, message):
     with pytest.raises(JferError, match=message):
         read(text)
+
+
+def spreadsheet(*rows):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes on the recordings"])
+    sheet = book.create_sheet()
+    for row in [["My clips"], [], [None, " Path", "Label", "SUBJECT", "Apex", "age"], *rows]:
+        sheet.append(row)
+    book.save("clips.xlsx")
+    return jfer.load_dataset(Path("clips.xlsx").absolute())
+
+
+def test_a_spreadsheet_reads_like_a_clean_manifest(read):
+    rows = [
+        ["v\\a.mp4", "joy", "01", 5.0],
+        ["v/b é.mp4", "joy ", "02"],
+        ["v/c.mp4", "fear", "02", 7],
+    ]
+    assert table(spreadsheet(*([None, *row] for row in rows))) == table(read(CLEAN))
+
+
+def test_what_a_spreadsheet_did_to_cells_is_reported(read):
+    first = [None, "v/a.mp4", "joy", "01", None, datetime.date(2026, 3, 9)]
+    assert "row 4: age '2026-03-09' is not years" in spreadsheet(first).notes[0]
+    with pytest.raises(JferError, match="clips.xlsx, row 5: subjects '01' and '1' differ"):
+        spreadsheet(first, [None, "v/c.mp4", "fear", 1])
+    Path("clips.xlsx").write_bytes(Path("clips.xlsx").read_bytes()[:900])
+    with pytest.raises(JferError, match="cannot be read as a table"):
+        jfer.load_dataset("clips.xlsx")
+
+
+def test_full_windows_paths_are_found_beside_the_manifest(read):
+    dataset = read(CLEAN.replace("v/", "C:\\Users\\me\\v\\"))
+    assert table(dataset) == table(read(CLEAN))
+    assert "C:/Users/me/" in dataset.notes[0]
+    with pytest.raises(JferError, match="row 4: .* does not exist"):  # and takes no namesake
+        read(CLEAN.replace("v/c", "C:/other/c").replace("v/", "C:/v/"))
+
+
+def test_a_manifest_of_attributes_needs_no_labels(read):
+    dataset = read("path,gender,age,aus\nv/a.mp4,male,20 – 29,R12B+4\nv/c.mp4,,70+,?")
+    assert (len(dataset), dataset.notes) == (2, ())
+    assert dataset.columns["age"].tolist() == ["20-29", "70+"]
+    assert dataset.columns["aus"].tolist() == ["4 12", ""]
+
+
+def test_tables_past_the_limits_are_refused(read, monkeypatch):
+    monkeypatch.setattr(columns, "MOST_SAMPLES", 2)
+    with pytest.raises(JferError, match="over 2 samples"):
+        read(CLEAN)
+    monkeypatch.setattr(tables, "LARGEST_TABLE_BYTES", 10_000)  # over the packed size
+    with pytest.raises(JferError, match="the limit for a table"):
+        spreadsheet()
 
 
 def test_another_encoding_is_refused_with_the_remedy(read):

@@ -5,6 +5,7 @@ import pytest
 from helpers import QUICK, write_image, write_video
 
 import jfer
+from jfer.data import parallel
 from jfer.methods import extraction
 
 
@@ -46,6 +47,26 @@ def test_key_frames_are_part_of_the_key(extract, clips):
     assert not np.array_equal(extract(clips)[0], extract(clips | {"apex": [1] * 24})[0])
 
 
+def test_all_that_places_the_face_is_part_of_the_key(extract, clips):
+    few = {key: column[:3] for key, column in clips.items()}
+    plain, _ = extract(few)
+    assert not np.array_equal(extract(few | {"box": ["30 30 100 100"] * 3})[0], plain)
+    assert not np.array_equal(extract(few, **{"face.realign": True})[0], plain)
+    assert extract(few | {"cropped": ["yes"] * 3})[1] == 3
+    assert extract(few, **{"face.apex": "spot"})[1] == 3
+
+
+def test_a_file_that_cannot_be_opened_is_left_out_and_stops_nothing(manifest, clips, tmp_path):
+    folder = shutil.copytree(manifest.parent, tmp_path / "copy")
+    dataset = jfer.load_dataset(folder)
+    shutil.rmtree(folder / clips["id"][5])
+    method = jfer.load_config("flow-autoencoder", QUICK)
+    result = extraction.extract_features(method, dataset, extraction.sample_digests(dataset))
+    ((name, reason),) = result.dataset.excluded
+    assert (name, len(result.features)) == (clips["id"][5], 23)
+    assert "cannot be opened: No such file" in reason
+
+
 def test_a_damaged_entry_is_made_again(extract, clips, tmp_path):
     features, _ = extract(clips)
     entry = next((tmp_path / "cache").rglob("*.npz"))
@@ -66,7 +87,7 @@ def test_videos_folders_and_arrays_give_the_same_features(extract, manifest, cli
 def test_rows_keep_their_order_over_several_chunks(extract, clips, monkeypatch, tmp_path):
     features, _ = extract(clips)
     shutil.rmtree(tmp_path / "cache")
-    monkeypatch.setattr(extraction, "_SAMPLES_PER_CORE", 1)
+    monkeypatch.setattr(parallel, "_SAMPLES_PER_CORE", 1)
     backwards = {key: column[::-1] for key, column in clips.items()}
     np.testing.assert_array_equal(extract(backwards)[0], features[::-1])
 

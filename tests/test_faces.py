@@ -1,13 +1,17 @@
+import os
+from pathlib import Path
+
 import cv2
+import huggingface_hub
 import numpy as np
 import pytest
 from helpers import write_image, write_video
 
 from jfer.config import FaceSettings
-from jfer.data import alignment, haar, synthetic
-from jfer.data.dataset import KeyFrames
+from jfer.data import alignment, detectors, haar, synthetic
+from jfer.data.dataset import Hints, KeyFrames
 from jfer.data.faces import read_faces
-from jfer.errors import UnusableSampleError
+from jfer.errors import JferError, UnusableSampleError
 
 WHOLE = FaceSettings(detector="none", size=16)
 HAAR = FaceSettings(detector="haar", size=64)
@@ -78,7 +82,7 @@ def test_eyes_are_found_and_brought_to_their_places(rng, degrees, scale):
     drawn = (np.array([[-1, 1], [1, 1]]) * person.eye + 1) * 79.5
     eyes = cv2.transform(drawn[None], move)[0]
 
-    transform = alignment.transform_from_eyes(haar.find_eyes(frame), 100)
+    transform = alignment.transform_from_eyes(haar.find_faces(frame)[0], 100)
     aligned = cv2.transform(eyes[None], cv2.invertAffineTransform(transform))[0]
     np.testing.assert_allclose(aligned, 100 * alignment.EYES - 0.5, atol=4)
 
@@ -94,3 +98,151 @@ def test_cutting_a_large_face_averages_it(rng):
     frame = rng.integers(256, size=(256, 256), dtype=np.uint8)
     face = alignment.cut_face(frame, alignment.transform_from_box(64, 0, 128, 128, 32), 32)
     np.testing.assert_allclose(face, frame[:128, 64:192].reshape(32, 4, 32, 4).mean((1, 3)), atol=1)
+
+
+def scene(*people):
+    """A frame with each (portrait, left, top) on a plain wall."""
+    frame = np.full((320, 480), 120, np.uint8)
+    for portrait, left, top in people:
+        frame[top : top + len(portrait), left : left + len(portrait)] = portrait.clip(0, 255)
+    return frame[None]
+
+
+def test_of_several_faces_the_largest_is_taken_and_that_is_said(rng):
+    small, large = (synthetic.draw_person(rng, side).portrait for side in (190, 260))
+    both = scene((small, 0, 60), (large, 210, 30))
+    faces = read_faces(both, KeyFrames(), tuple, HAAR)
+    alone = read_faces(scene((large, 210, 30)), KeyFrames(), tuple, HAAR)
+    assert np.corrcoef(faces.pixels.ravel(), alone.pixels.ravel())[0, 1] > 0.9
+    assert "2 faces, and the largest, at x=3" in faces.notes[0] and not alone.notes
+
+    boxed = read_faces(both, KeyFrames(), tuple, HAAR, Hints(box=(31, 92, 128, 128)))
+    np.testing.assert_array_equal(
+        boxed.pixels[0], cv2.resize(both[0, 92:220, 31:159], (64, 64), interpolation=cv2.INTER_AREA)
+    )
+    with pytest.raises(UnusableSampleError, match="outside the picture"):
+        read_faces(both, KeyFrames(), tuple, HAAR, Hints(box=(900, 0, 50, 50)))
+
+
+def test_given_eyes_are_put_in_their_places():
+    frame = np.full((1, 200, 200), 50, np.uint8)
+    for centre, tone in (((60, 90), 200), ((130, 70), 250)):
+        cv2.circle(frame[0], centre, 6, tone, -1)
+    face = read_faces(frame, KeyFrames(), tuple, HAAR, Hints(eyes=(130, 70, 60, 90))).pixels[0]
+    assert [face[y, x] for x, y in (alignment.EYES * 64).astype(int)] == [200, 250]
+
+
+def test_cropped_faces_are_not_detected_again_unless_asked(tmp_path, rng):
+    crop = rng.integers(90, 110, (64, 64), np.uint8)
+    arguments = write_image(tmp_path / "crop.png", crop), KeyFrames(), tuple
+    np.testing.assert_array_equal(read_faces(*arguments, HAAR, Hints(True)).pixels[0], crop)
+    with pytest.raises(UnusableSampleError, match="no face was found"):
+        read_faces(*arguments, HAAR.model_copy(update={"realign": True}), Hints(True))
+
+
+def wandering(rng, count, reach=70):
+    """A head that moves and tilts, with fresh noise in each frame."""
+    portrait = synthetic.draw_person(rng).portrait
+    for time in np.linspace(0, 1, count):
+        move = cv2.getRotationMatrix2D((80, 80), reach / 7 * time, 1 + reach / 500 * time)
+        move[:, 2] += 20 + reach * time, 20 + reach / 3 * np.sin(3 * time)
+        frame = cv2.warpAffine(portrait, move, (280, 240), borderMode=cv2.BORDER_REPLICATE)
+        yield np.clip(frame + rng.normal(0, 2, frame.shape), 0, 255).astype(np.uint8)
+
+
+def every_frame(span):
+    return range(span.onset, span.offset + 1)
+
+
+def shifts(faces):
+    """Each face's distance from the first, by a method that the product does not use."""
+    window = cv2.createHanningWindow(faces[0].shape, cv2.CV_64F)
+    pairs = ((faces[0].astype(float), face.astype(float)) for face in faces)
+    return np.array([np.hypot(*cv2.phaseCorrelate(*pair, window)[0]) for pair in pairs])
+
+
+def test_a_head_is_followed_in_a_long_clip_only(tmp_path, rng):
+    video = write_video(tmp_path / "talk.avi", list(wandering(rng, 40)))  # 1.6 s
+    followed = read_faces(video, KeyFrames(), every_frame, HAAR)
+    assert shifts(followed.pixels).max() < 0.3 and not followed.notes
+    ends = read_faces(video, KeyFrames(), tuple, HAAR).pixels
+    np.testing.assert_array_equal(ends, followed.pixels[[0, 20, 39]])
+
+    fixed = read_faces(
+        video, KeyFrames(), tuple, HAAR.model_copy(update={"follow": "never"})
+    ).pixels
+    assert shifts(fixed)[1] > 10
+    slow_motion = read_faces(video, KeyFrames(), tuple, HAAR, Hints(fps=200)).pixels
+    np.testing.assert_array_equal(slow_motion, fixed)
+
+
+def test_following_adds_no_jitter_to_a_still_head(rng):
+    frames = np.stack(list(wandering(rng, 20, reach=0)))
+    faces = read_faces(frames, KeyFrames(), every_frame, HAAR, Hints(fps=10)).pixels
+    assert shifts(faces).max() < 0.1
+
+
+def test_a_face_that_is_lost_is_found_again_and_that_is_said(rng):
+    frames = np.stack(list(wandering(rng, 30, reach=0)))
+    frames[10:14], frames[14:] = 120, np.roll(frames[14:], 90, axis=2)
+    faces = read_faces(frames, KeyFrames(), every_frame, HAAR, Hints(fps=10))
+    assert shifts(faces.pixels[[0, -1]])[1] < 2
+    assert "could not be followed in 5 of" in faces.notes[0]
+
+
+@pytest.mark.parametrize(("kept", "peak"), [(slice(0, 17), 14), (slice(7, 29), 7)])
+def test_the_apex_is_spotted_despite_drift_noise_and_a_blink(rng, kept, peak):
+    person = synthetic.draw_person(rng)
+    frames = synthetic.draw_clip(person, "positive", rng, frames=29)
+    frames = np.concatenate([frames[:1], frames[kept][1:]])  # a neutral onset
+    y = round((person.eye[1] + 1) * 79.5)
+    frames[2:5, y - 4 : y + 4] = np.roll(frames[2:5], 3, axis=1)[:, y - 4 : y + 4]
+
+    def apex(**keys):
+        spans, face = [], HAAR.model_copy(update={"apex": "spot"})
+        read_faces(frames, KeyFrames(**keys), lambda span: spans.append(span) or span, face)
+        return spans[0].apex
+
+    assert abs(apex() - peak) <= 1
+    assert apex(apex=3) == 3
+
+
+def test_a_blank_face_has_no_apex_to_spot():
+    face = WHOLE.model_copy(update={"apex": "spot"})
+    faces = read_faces(np.stack(counting(9)), KeyFrames(), tuple, face)
+    assert faces.pixels[1, 0, 0] == 104 and "too little texture" in faces.notes[0]
+
+
+def test_a_missing_model_says_which_file_to_get_and_where_to_put_it(tmp_path, monkeypatch):
+    def offline(*arguments, **options):
+        raise ConnectionError
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
+    (tmp_path / "page.onnx").write_text("<html>")
+    for file, cause in [
+        ("", "be downloaded"),
+        ("no.onnx", "not exist"),
+        ("page.onnx", "not a YuNet"),
+    ]:
+        with pytest.raises(JferError, match=f"{cause}.* Get face_detection_yunet.*face.yunet_file"):
+            detectors.prepare(FaceSettings(detector="yunet", yunet_file=file))
+    assert detectors.detector(detectors.prepare(FaceSettings())) is haar.find_faces
+
+
+def test_a_model_counts_by_its_weights_and_not_its_path(tmp_path):
+    for name, weights in (("a", "first"), ("b", "first"), ("c", "second")):
+        (tmp_path / name).write_text(weights)
+    a, b, c = (detectors.identity(FaceSettings(yunet_file=name)) for name in "abc")
+    assert a == b != c
+
+
+YUNET = Path(os.environ.get("JFER_TEST_YUNET", "")).absolute()
+
+
+@pytest.mark.skipif(not YUNET.is_file(), reason="JFER_TEST_YUNET names no model")
+def test_yunet_finds_the_eyes(rng):
+    person = synthetic.draw_person(rng, 260)
+    detect = detectors.detector(detectors.prepare(FaceSettings(yunet_file=str(YUNET))))
+    drawn = (np.array([[-1, 1], [1, 1]]) * person.eye + 1) * 129.5 + [100, 30]
+    np.testing.assert_allclose(detect(scene((person.portrait, 100, 30))[0])[0], drawn, atol=4)
+    assert detect(scene()[0]) == []

@@ -36,7 +36,7 @@ def _lines(summary: Mapping[str, Any]) -> Iterator[str]:
     if summary["problems"]:
         yield from (*summary["problems"], "")
     subjects = f" of {summary['subjects']:,} subjects" if summary["subjects"] else ""
-    yield f"{summary['name']} ({summary['layout']}): {summary['samples']:,} samples{subjects}"
+    yield f"{summary['name']}: {summary['samples']:,} samples{subjects}"
     yield f"Classes: {_listed(summary['classes']) or 'none'}"
     for name, counts in summary["class_sets"].items():
         yield f"Class set {name}: {sum(counts.values()):,} samples ({_listed(counts)})"

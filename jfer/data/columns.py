@@ -118,9 +118,18 @@ def _four_numbers(cell: str, extent: Callable[..., float]) -> str:
 
 def _action_units(cell: str) -> str:
     """The numbers alone, without side or intensity: `R12B+4` is `4 12`."""
-    if not (units := set(map(int, re.findall(r"[0-9]+", re.sub(r"\.0\b", "", cell))))):
+    units = set(map(int, re.findall(r"[0-9]+", re.sub(r"\.0\b", "", cell))))
+    if not units and cell != "?":  # which is how coders write that they could not tell
         raise ValueError
     return " ".join(map(str, sorted(units)))
+
+
+def _age(cell: str) -> str:
+    """Years or a band. A spreadsheet may have turned the band 3-9 into a date."""
+    age = "".join(cell.split()).replace("–", "-").replace(",", ".")
+    if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]+|-[0-9]{1,3}|\+)?", age):
+        raise ValueError
+    return age
 
 
 _PARSERS: dict[str, tuple[Callable[[str], str], str]] = {
@@ -136,6 +145,7 @@ _PARSERS: dict[str, tuple[Callable[[str], str], str]] = {
         "left, top, width and height",
     ),
     "aus": (_action_units, "a list of action units"),
+    "age": (_age, "years or a band such as 20-29 or 70+"),
 }
 
 

@@ -24,7 +24,7 @@ LARGEST_FACES_BYTES = 2**30
 
 _FRAMES_SEARCHED = 5
 _LONGEST_STILL_SECONDS = 1.0
-_SMALLEST_SIDE = 16  # of a frame in which a face is sought
+_SMALLEST_SIDE, _LONGEST_SHAPE = 16, 20  # of a frame in which a face is sought
 _RIVAL = 0.5  # another face is worth a note from this share of the chosen one's size
 
 
@@ -70,7 +70,8 @@ def _locate(
         return _Anchor(frame := clip.frame(onset), _given_eyes(hints, frame)), []
     for position in np.unique(np.linspace(onset, offset, _FRAMES_SEARCHED, dtype=int)):
         frame = clip.frame(position)
-        if min(frame.shape) >= _SMALLEST_SIDE and (faces := detector(face)(frame)):
+        has_room = min(frame.shape) >= max(_SMALLEST_SIDE, max(frame.shape) / _LONGEST_SHAPE)
+        if has_room and (faces := detector(face)(frame)):
             return _Anchor(frame, faces[0]), _rivals(faces)
     better = "" if face.yunet_file else "face.detector=yunet finds more; "
     raise UnusableSampleError(
@@ -157,9 +158,7 @@ def _read(
         raise UnusableSampleError(
             f"its {len(order):,} faces would take over 1 GiB; give it an onset and an offset"
         )
-    pixels = np.empty((len(order), face.size, face.size), np.uint8)
-    for index, cut_face in enumerate(cut(positions.tolist(), face.size)):
-        pixels[order == index] = cut_face
+    pixels = np.stack(list(cut(positions.tolist(), face.size)))[order]
     if cut.lost:
         notes.append(f"the face could not be followed in {cut.lost} of its frames")
     return Faces(pixels, (*clip.notes, *notes, *apex_notes))

@@ -17,7 +17,8 @@ VIDEO_SUFFIXES = frozenset(
     ".3gp .avi .flv .gif .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv".split()  # noqa: SIM905
 )
 SPREADSHEET_SUFFIXES = frozenset({".ods", ".xls", ".xlsb", ".xlsm", ".xlsx"})
-TABLE_SUFFIXES = SPREADSHEET_SUFFIXES | {".csv", ".lst", ".tsv", ".txt"}
+MANIFEST_SUFFIXES = SPREADSHEET_SUFFIXES | {".csv", ".tsv"}
+_TABLE_SUFFIXES = MANIFEST_SUFFIXES | {".lst", ".txt"}
 
 _STRAY = re.compile(r"(\.|~\$).*|__macosx|thumbs\.db|desktop\.ini|@eadir", re.I | re.S)
 _NUMBERED = re.compile(r"(sub|s)?\d+", re.I)
@@ -100,7 +101,7 @@ class Tree:
             folder / name
             for folder, listing in self.listings.items()
             for name in listing.files
-            if matches(name) and suffix(name) in TABLE_SUFFIXES
+            if matches(name) and suffix(name) in _TABLE_SUFFIXES
         ]
 
     def subjects(self, pattern: str) -> dict[Path, list[Path]]:

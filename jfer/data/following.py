@@ -75,7 +75,7 @@ class Follower:
         if followed:
             due = self._may_drift and self._unchecked >= _FRAMES_BETWEEN_CHECKS
         else:
-            due = not self.lost or self._unchecked >= _FRAMES_BETWEEN_SEARCHES
+            due = self._unchecked >= _FRAMES_BETWEEN_SEARCHES
             self.lost += 1
         if due:
             self._search(frame, followed)

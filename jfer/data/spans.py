@@ -80,6 +80,7 @@ def even_steps(
         if apex is not None and apex < offset:
             nearest = round(float(np.interp(clip.seconds[apex], ticks, inside)))
             tick = min(max(nearest, onset + 1), offset - 1)
+            shown[:tick], shown[tick:] = shown[:tick].clip(max=apex), shown[tick:].clip(min=apex)
             shown[tick] = apex
         shown[tick] = max(shown[tick], onset + 1)  # onset to apex must never be one frame twice
     return Span(onset, tick, offset), shown

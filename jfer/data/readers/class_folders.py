@@ -7,6 +7,7 @@ from jfer.data.columns import SPLITS, check_count
 from jfer.data.dataset import Dataset
 from jfer.data.files import (
     IMAGE_SUFFIXES,
+    MANIFEST_SUFFIXES,
     VIDEO_SUFFIXES,
     Listing,
     Tree,
@@ -50,7 +51,11 @@ def read_class_folders(tree: Tree) -> Dataset:
         root /= listing.folders[0]
     splits = [name for name in listing.folders if name.casefold() in SPLITS]
     entries = [entry for split in splits or [""] for entry in _entries(tree, root, split)]
-    if not any(entry.cells.get("label") and not entry.unusable for entry in entries):
+    classes = {entry.cells.get("label") for entry in entries if not entry.unusable} - {None}
+    tables = [name for name in tree.listings[tree.root].files if suffix(name) in MANIFEST_SUFFIXES]
+    if len(classes) < 2 and tables:
+        raise JferError(f"If {tree.root / tables[0]} lists the samples, give that file's path.")
+    if not classes:
         raise JferError(
             f"{tree.root} is not a dataset that jfer knows, and has no manifest.csv or class "
             "folders. Give a dataset's own folder, a manifest, or a folder of <label>/<file>."

@@ -11,7 +11,6 @@ from jfer.data.dataset import Dataset
 from jfer.data.files import Tree
 from jfer.data.readers.entries import FER_CLASSES, named_class
 from jfer.data.tables import read_table
-from jfer.errors import JferError
 
 TABLE = r"fer2013\.csv"
 
@@ -35,10 +34,10 @@ def _majority(row: Mapping[str, str]) -> str:
     return next((name for name in _VOTED if 2 * votes.get(name, 0) > sum(votes.values())), "")
 
 
-def _voted_labels(file: Path, ids: list[str]) -> dict[str, str]:
+def _voted_labels(file: Path, ids: list[str]) -> dict[str, str] | str:
     votes = read_table(file, ("imagename", *_VOTED, *_NO_CLASS))
     if len(votes.row_numbers) != len(ids):
-        raise JferError(
+        return (
             f"{file} has {len(votes.row_numbers):,} rows and fer2013.csv {len(ids):,}. "
             "They are matched by order, so use both files unedited."
         )

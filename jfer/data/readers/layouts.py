@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jfer.data.dataset import Dataset
-from jfer.data.files import TABLE_SUFFIXES, Tree, list_folder, suffix
+from jfer.data.files import MANIFEST_SUFFIXES, Tree, list_folder, suffix
 from jfer.data.readers import affectnet, ckplus, coded_clips, composite, expw, fer
 from jfer.data.readers.afew import find_afew, read_afew
 from jfer.data.readers.arrays import read_npz
@@ -62,7 +62,7 @@ def _refuse_without_sheet(tree: Tree) -> None:
 
 def _read_folder(folder: Path) -> Dataset:
     for name in list_folder(folder).files:
-        if Path(name).stem.casefold() == "manifest" and suffix(name) in TABLE_SUFFIXES - {".txt"}:
+        if Path(name).stem.casefold() == "manifest" and suffix(name) in MANIFEST_SUFFIXES:
             return read_manifest(folder / name)
     tree = Tree.of(folder.resolve())
     marks = {name: found for name, layout in _LAYOUTS.items() if (found := layout.find(tree))}
@@ -77,7 +77,8 @@ def _read_folder(folder: Path) -> Dataset:
     for first, *others in marks.values():
         if others:
             raise JferError(
-                f"{folder} holds both {first} and {others[0]}. Move the one not to use elsewhere."
+                f"{folder} holds both {first.relative_to(tree.root.parent)} and "
+                f"{others[0].relative_to(tree.root.parent)}. Move the one not to use elsewhere."
             )
     parts = [_LAYOUTS[name].read(tree, mark) for name, (mark,) in marks.items()]
     return composite.read_composite(tree, parts) if parts[1:] else parts[0]

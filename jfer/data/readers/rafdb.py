@@ -20,10 +20,14 @@ _GENDERS: dict[float, str] = {0: "male", 1: "female"}
 _AGES: dict[float, str] = dict(enumerate(("0-3", "4-19", "20-39", "40-69", "70+")))
 
 
+def _is_compound(labels: Path) -> bool:
+    return labels.parent.parent.name.casefold() == "compound"
+
+
 def find_rafdb(tree: Tree) -> list[Path]:
     """The compound emotions have a list of the same name."""
     lists = tree.tables(r"list_par?tition_label\.txt")
-    return [file for file in lists if file.parent.parent.name.casefold() != "compound"] or lists
+    return [file for file in lists if not _is_compound(file)] or lists
 
 
 def _attributes(file: Path) -> dict[str, str]:
@@ -40,7 +44,7 @@ def _attributes(file: Path) -> dict[str, str]:
 
 def read_rafdb(tree: Tree, labels: Path) -> Dataset:
     table = read_list(labels, ("name", "label"))
-    if set(table.columns["label"]) >= _COMPOUND_ONLY:
+    if set(table.columns["label"]) >= _COMPOUND_ONLY or _is_compound(labels):
         raise JferError(f"{labels} lists RAF-DB's compound emotions. Give the folder 'basic'.")
     if labels.parent.name.casefold() == "emolabel" and labels.parent != tree.root:
         tree = tree.under(labels.parent.parent)
