@@ -75,7 +75,7 @@ def test_mistakes_are_named(keys, message):
 
 
 def test_joined_subjects_stay_distinct():
-    np.savez("other.npz", **arrays("ABab", "1122"))
+    np.savez("other.npz", **arrays("aAbb", "1212"))
     dataset = load(arrays("abab", "1122"), join=["other.npz", "other.npz"])
     assert [fold.name for fold in plan(dataset).folds] == [
         f"{name}/{subject}" for name in ("arrays", "other-2", "other") for subject in "12"

@@ -87,12 +87,13 @@ def test_faults_name_their_row(read, text, message):
         read(text)
 
 
-def spreadsheet(*rows):
+def spreadsheet(*rows, merged="A1:C1"):
     book = openpyxl.Workbook()
     book.active.append(["Notes on the recordings"])
     sheet = book.create_sheet()
     for row in [["My clips"], [], [None, " Path", "Label", "SUBJECT", "Apex", "age"], *rows]:
         sheet.append(row)
+    sheet.merge_cells(merged)
     book.save("clips.xlsx")
     return jfer.load_dataset(Path("clips.xlsx").absolute())
 
@@ -103,7 +104,9 @@ def test_a_spreadsheet_reads_like_a_clean_manifest(read):
         ["v/b é.mp4", "joy ", "02"],
         ["v/c.mp4", "fear", "02", 7],
     ]
-    assert table(spreadsheet(*([None, *row] for row in rows))) == table(read(CLEAN))
+    for merged in ("A1:C1", "D5:D6"):  # the title, or a subject
+        dataset = spreadsheet(*([None, *row] for row in rows), merged=merged)
+        assert table(dataset) == table(read(CLEAN))
 
 
 def test_what_a_spreadsheet_did_to_cells_is_reported(read):

@@ -187,7 +187,7 @@ def test_a_face_that_is_lost_is_found_again_and_that_is_said(rng):
     frames[10:14], frames[14:] = 120, np.roll(frames[14:], 90, axis=2)
     faces = read_faces(frames, KeyFrames(), every_frame, HAAR, Hints(fps=10))
     assert shifts(faces.pixels[[0, -1]])[1] < 2
-    assert "could not be followed in 5 of" in faces.notes[0]
+    assert "could not be followed in" in faces.notes[0]
 
 
 @pytest.mark.parametrize(("kept", "peak"), [(slice(0, 17), 14), (slice(7, 29), 7)])

@@ -123,7 +123,9 @@ def test_a_truncated_video_is_used_and_noted(tmp_path, rng, name):
     if name.endswith("avi"):
         write_video(file, frames)
     else:
-        encode(file, frames, np.arange(40) * 40, movflags="faststart")
+        encode(
+            file, frames, np.arange(40) * 40, **({"movflags": "faststart"} if "mp4" in name else {})
+        )
     file.write_bytes(file.read_bytes()[: file.stat().st_size * 2 // 3])
     (onset, _, offset), notes = shown(file)
     assert onset == 0 and 15 < offset < 30

@@ -38,12 +38,22 @@ class Table:
         return f"{printable(self.path.name)}, row {self.row_numbers[row]}"
 
 
+def _sheet_rows(book: python_calamine.CalamineWorkbook, name: str, has_merges: bool) -> _Rows:
+    """A cell merged down several rows, such as a subject, belongs to each of them."""
+    sheet = book.get_sheet_by_name(name, load_merged_cells=has_merges)
+    rows = sheet.to_python(skip_empty_area=False)
+    for (top, column), (bottom, _) in sheet.merged_cell_ranges if has_merges else ():
+        for row in rows[top + 1 : bottom + 1]:
+            row[column : column + 1] = rows[top][column : column + 1]
+    return iter(rows)
+
+
 def _readings(path: Path, separators: str) -> Generator[_Rows]:
     """The ways in which the file may hold rows: one for each sheet or separator."""
     if suffix(path.name) in SPREADSHEET_SUFFIXES:
         with path.open("rb") as file, python_calamine.load_workbook(file) as book:
             for name in book.sheet_names:
-                yield iter(book.get_sheet_by_name(name).to_python(skip_empty_area=False))
+                yield _sheet_rows(book, name, has_merges=suffix(path.name) != ".ods")
         return
     for separator in separators:
         with path.open(encoding="utf-8-sig", newline="") as text:
