@@ -127,6 +127,22 @@ def test_full_windows_paths_are_found_beside_the_manifest(read):
         read(CLEAN.replace("v/c", "C:/other/c").replace("v/", "C:/v/"))
 
 
+@pytest.mark.parametrize(
+    ("cell", "apex"),
+    [
+        ("1,200", 1200),
+        ("1.200", 1200),
+        ("1 200", 1200),
+        ("12,00", 12),
+        ("12.000", None),
+        ("1,5", None),
+    ],
+)
+def test_a_frame_number_is_read_unless_it_is_ambiguous(read, cell, apex):
+    dataset = read(f"path;label;apex\nv/a.mp4;joy;{cell}")
+    assert (dataset.key_frames(0).apex, len(dataset.notes)) == (apex, apex is None)
+
+
 def test_a_manifest_of_attributes_needs_no_labels(read):
     dataset = read("path,gender,age,aus\nv/a.mp4,male,20 – 29,R12B+4\nv/c.mp4,,70+,?")
     assert (len(dataset), dataset.notes) == (2, ())

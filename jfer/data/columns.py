@@ -92,7 +92,10 @@ def _faults(columns: Mapping[str, Sequence[str]], locate: Locate) -> Iterator[st
 
 
 def _frame_number(cell: str) -> str:
-    number = float(re.sub(r",0$", "", cell))
+    if re.fullmatch(r"[1-9]\d{0,2}[.,]000", cell):  # a thousands separator, or three decimals
+        raise ValueError
+    grouped = re.fullmatch(r"[1-9]\d{0,2}([.,'\s]\d{3})+", cell)
+    number = float(re.sub(r"\D", "", cell) if grouped else cell.replace(",", "."))
     if not (number.is_integer() and 0 <= number < 1e15):
         raise ValueError
     return str(int(number))
