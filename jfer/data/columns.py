@@ -92,7 +92,10 @@ def _faults(columns: Mapping[str, Sequence[str]], locate: Locate) -> Iterator[st
 
 
 def _frame_number(cell: str) -> str:
-    number = float(re.sub(r",0$", "", cell))
+    if re.fullmatch(r"[1-9]\d{0,2}[.,]000", cell):  # a thousands separator, or three decimals
+        raise ValueError
+    grouped = re.fullmatch(r"[1-9]\d{0,2}([.,'\s]\d{3})+", cell)
+    number = float(re.sub(r"\D", "", cell) if grouped else cell.replace(",", "."))
     if not (number.is_integer() and 0 <= number < 1e15):
         raise ValueError
     return str(int(number))
@@ -118,9 +121,18 @@ def _four_numbers(cell: str, extent: Callable[..., float]) -> str:
 
 def _action_units(cell: str) -> str:
     """The numbers alone, without side or intensity: `R12B+4` is `4 12`."""
-    if not (units := set(map(int, re.findall(r"[0-9]+", re.sub(r"\.0\b", "", cell))))):
+    units = set(map(int, re.findall(r"[0-9]+", re.sub(r"\.0\b", "", cell))))
+    if not units and cell != "?":  # which is how coders write that they could not tell
         raise ValueError
     return " ".join(map(str, sorted(units)))
+
+
+def _age(cell: str) -> str:
+    """Years or a band. A spreadsheet may have turned the band 3-9 into a date."""
+    age = "".join(cell.split()).replace("–", "-").replace(",", ".")
+    if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]+|-[0-9]{1,3}|\+)?", age):
+        raise ValueError
+    return age
 
 
 _PARSERS: dict[str, tuple[Callable[[str], str], str]] = {
@@ -136,6 +148,7 @@ _PARSERS: dict[str, tuple[Callable[[str], str], str]] = {
         "left, top, width and height",
     ),
     "aus": (_action_units, "a list of action units"),
+    "age": (_age, "years or a band such as 20-29 or 70+"),
 }
 
 
