@@ -7,11 +7,7 @@ import trees
 from helpers import command, write_image
 from PIL import Image
 
-from jfer.cli import main
-from jfer.cli.check import check
 from jfer.evaluation import inspection
-
-main.add_command(check)
 
 
 def findings(*arguments, status=0):

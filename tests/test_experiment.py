@@ -1,5 +1,6 @@
 import csv
 import json
+import shutil
 import signal
 import subprocess
 import time
@@ -8,11 +9,19 @@ from pathlib import Path
 import filelock
 import numpy as np
 import pytest
-from helpers import PROGRAM, QUICK, QUICK_FLAGS, command, program
+from helpers import PROGRAM, QUICK, QUICK_FLAGS, ROOT, command, program
 from sklearn.metrics import f1_score
 
 import jfer
 from jfer.methods.flow_autoencoder import FlowAutoencoder
+from jfer.training.batches import Job
+
+# The synthetic input of the run in tests/stored.
+STORED_DATA = {
+    "flow": (np.arange(12 * 8 * 8 * 2) ** 2 % 251).astype(np.uint8).reshape(12, 8, 8, 2),
+    "label": np.arange(12) % 2,
+    "subject": np.arange(12) // 4,
+}
 
 
 def evaluate(data, out=None, **overrides):
@@ -110,6 +119,7 @@ def test_a_folder_is_never_shared_with_another_experiment(flows):
     before = rows_of(evaluate(flows, "run").folder)
     for data, overrides, message in [
         (flows, {"train.epochs": 4}, "train.epochs=3, not 4"),
+        (flows, {"data.rename.0": "zero"}, 'data.rename.0=unset, not "zero"'),
         (flows | {"label": flows["label"][::-1]}, {}, "the label column differs"),
         (flows | {"flow": -flows["flow"]}, {}, "the content differs"),
         ({key: column[1:] for key, column in flows.items()}, {}, "number of samples differs"),
@@ -156,3 +166,21 @@ def test_a_run_killed_twice_ends_exactly_as_an_unbroken_one(flows):
     assert program(*line).returncode == 0
     unbroken = evaluate("flows.npz", "unbroken", **{"train.epochs": 200})
     assert rows_of("killed") == rows_of(unbroken.folder)
+
+
+def test_a_finished_run_of_format_1_opens_without_fitting(monkeypatch):
+    stored = shutil.copytree(ROOT / "tests" / "stored" / "run-1", "run")
+    monkeypatch.setattr(FlowAutoencoder, "fit", None)
+    before = rows_of(stored)
+    Path("run/predictions.csv").unlink()
+    result = jfer.evaluate("run/config.toml", STORED_DATA, out="run")
+    assert rows_of(result.folder) == before
+
+
+def test_a_checkpoint_of_format_1_is_resumed_without_training(monkeypatch):
+    before = rows_of(shutil.copytree(ROOT / "tests" / "stored" / "run-1", "run"))
+    shutil.rmtree("run/folds")
+    monkeypatch.setattr(Job, "batches", None)
+    result = jfer.evaluate("run/config.toml", STORED_DATA, out="run")
+    expected = [float(row["score_1"]) for row in before]
+    np.testing.assert_allclose(result.predictions["score_1"], expected, atol=1e-3)

@@ -11,6 +11,7 @@ from typing import Any
 import click
 
 import jfer
+from jfer.cli.check import check
 from jfer.errors import JferError
 
 _USER_ERROR = 2
@@ -49,7 +50,7 @@ def _overrides(
 
 
 _data = click.option(
-    "--data", required=True, metavar="PATH", help="A manifest (CSV) or an .npz file."
+    "--data", required=True, metavar="PATH", help="A dataset's folder, a manifest or an .npz file."
 )
 _out = click.option(
     "--out",
@@ -71,6 +72,9 @@ _set = click.option(
 @click.version_option(package_name="jfer")
 def main() -> None:
     """Facial expression and micro-expression recognition, with leak-free scores."""
+
+
+main.add_command(check)
 
 
 def _evaluate(config: str, data: Any, out: Path | None, overrides: dict[str, Any]) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jfer.storage import digest, load_arrays, save_arrays
 
-_REVISION = 2  # raise it whenever the same input and settings come to give other features
+_REVISION = 1  # raise it whenever the same input and settings come to give other features
 
 
 class Extracted(NamedTuple):

@@ -160,7 +160,7 @@ def run_experiment(
     dataset = load_dataset(data, method.data)
     digests = sample_digests(dataset)
     plan_folds(dataset, method.protocol, method.seed, digests)  # to refuse before any long work
-    identity = run_folder.describe_data(dataset, digests)
+    identity = run_folder.describe_data(method, dataset, digests)
     folder = out or home / run_folder.folder_name(method, dataset, identity)
     run_folder.check(folder, method, identity)
 

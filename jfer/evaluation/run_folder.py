@@ -15,10 +15,11 @@ import numpy as np
 import tomli_w
 from jaxtyping import Float
 
+from jfer.data import detectors
 from jfer.data.dataset import Dataset
 from jfer.errors import JferError
 from jfer.methods.contract import Details, Fold, Method
-from jfer.methods.presets import flatten, load_config
+from jfer.methods.presets import flatten
 from jfer.storage import digest, load_arrays, save_arrays, write_atomically
 
 FORMAT_VERSION = 1
@@ -51,11 +52,12 @@ def _settings(method: Method) -> dict[str, Any]:
     return flatten(method.model_dump(mode="json", exclude={"compute"}))
 
 
-def describe_data(dataset: Dataset, digests: Mapping[str, str]) -> dict[str, Any]:
+def describe_data(method: Method, dataset: Dataset, digests: Mapping[str, str]) -> dict[str, Any]:
     """Hashes by which a change to the data can be both noticed and named."""
     columns = {f"{name} column": digest(cells.tolist()) for name, cells in dataset.columns.items()}
     content = digest([digests[name] for name in dataset.ids])
-    return {"number of samples": len(dataset), **columns, "content": content}
+    model = detectors.identity(detectors.prepare(method.face))["yunet_file"]
+    return {"number of samples": len(dataset), **columns, "content": content, "face model": model}
 
 
 def folder_name(method: Method, dataset: Dataset, data: Mapping[str, Any]) -> str:
@@ -103,13 +105,13 @@ def check(folder: Path, method: Method, data: Mapping[str, Any]) -> None:
     if version > FORMAT_VERSION:
         raise JferError(f"{folder} was written by a newer jfer. Upgrade, or give another --out.")
 
-    # Loading fills in the defaults of keys that the run's release did not have.
-    same_method = stored["config"]["method"] == method.method
-    before = _settings(load_config(method, stored["config"])) if same_method else stored["config"]
-    for key, value in _settings(method).items():
-        if before.get(key) != value:
-            change = f"{key}={json.dumps(before.get(key))}, not {json.dumps(value)}"
-            raise JferError(f"{folder} holds a run with {change}. {remedy}")
+    # A key that the run's release did not have counts as its default.
+    before = _settings(type(method)(method=method.method)) | stored["config"]
+    now = _settings(method)
+    for key in now | before:
+        if before.get(key, {}) != now.get(key, {}):
+            was, wanted = (json.dumps(one[key]) if key in one else "unset" for one in (before, now))
+            raise JferError(f"{folder} holds a run with {key}={was}, not {wanted}. {remedy}")
     for key in {**data, **stored["data"]}:
         if stored["data"].get(key) != data.get(key):
             raise JferError(f"{folder} holds a run on other data: the {key} differs. {remedy}")

@@ -81,7 +81,7 @@ def _nested_choice(cells: Sequence[Cell], seed: int) -> tuple[dict[str, Any] | N
 
 def _default_folder(methods: Sequence[Method], data: DataLike) -> Path:
     dataset = load_dataset(data, methods[0].data)
-    identity = run_folder.describe_data(dataset, sample_digests(dataset))
+    identity = run_folder.describe_data(methods[0], dataset, sample_digests(dataset))
     names = [run_folder.folder_name(method, dataset, identity) for method in methods]
     return run_folder.DEFAULT_HOME / f"sweep-{names[0].rpartition('-')[0]}-{digest(names)[:8]}"
 
