@@ -1,8 +1,12 @@
+from types import SimpleNamespace
+
 import numpy as np
+import psutil
 import pytest
 from helpers import QUICK_FISHER
 
 import jfer
+from jfer.heads.parallel import workers_for
 from jfer.methods.contract import Samples
 from jfer.methods.panels import FaceMaps
 
@@ -64,7 +68,17 @@ def test_impossible_settings_are_named(overrides, message):
 def test_input_that_it_cannot_use_is_named(flows):
     with pytest.raises(jfer.JferError, match="cannot start from 'flow'"):
         jfer.evaluate("fisher-top", flows)
-    rows = np.arange(20_001)
-    many = {"features": rows[:, None], "label": rows % 2, "subject": rows % 3}
-    with pytest.raises(jfer.JferError, match="over the limit of 20,000"):
-        jfer.evaluate("fisher-top", many)
+
+
+def test_workers_are_cut_to_the_memory_and_what_cannot_fit_is_refused(monkeypatch, rng):
+    rows = np.arange(60)
+    data = {"features": rng.random((60, 300)), "label": rows % 2, "subject": rows % 3}
+    expected = jfer.evaluate("fisher-top", data, out="roomy").predictions["score_0"]
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=10**6))
+    assert workers_for(600_000) == 1
+    scores = jfer.evaluate("fisher-top", data, out="tight").predictions["score_0"]
+    np.testing.assert_allclose(scores, expected, atol=1e-5)
+
+    twice = {key: np.concatenate([column] * 2) for key, column in data.items()}
+    with pytest.raises(jfer.JferError, match="Fitting one fold needs about"):
+        jfer.evaluate("fisher-top", twice)

@@ -5,13 +5,27 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import joblib
+import psutil
 import sklearn
 import threadpoolctl
+
+from jfer.errors import JferError
 
 Result = TypeVar("Result")
 
 
-def map_heads(fit: Callable[..., Result], *per_fold: Iterable) -> Iterator[Result]:
+def workers_for(bytes_each: int) -> int:
+    """One worker per core, or as many as fit in three quarters of the machine's memory."""
+    memory = psutil.virtual_memory().total
+    if bytes_each > memory:
+        raise JferError(
+            f"Fitting one fold needs about {bytes_each / 1e9:.0f} GB, and this machine has "
+            f"{memory / 1e9:.0f} GB. Use fewer samples, or a larger machine."
+        )
+    return max(1, min(joblib.cpu_count(), int(0.75 * memory / bytes_each)))
+
+
+def map_heads(fit: Callable[..., Result], *per_fold: Iterable, workers: int) -> Iterator[Result]:
     """Yield `fit` of each fold's arguments, in order.
 
     Threads do, since scikit-learn's solvers release the GIL, and they share the features.
@@ -24,7 +38,7 @@ def map_heads(fit: Callable[..., Result], *per_fold: Iterable) -> Iterator[Resul
 
     calls = (joblib.delayed(fit_unchecked)(*row) for row in zip(*per_fold, strict=True))
     with threadpoolctl.threadpool_limits(1, user_api="blas"):
-        results = joblib.Parallel(n_jobs=-1, backend="threading", return_as="generator")(calls)
+        results = joblib.Parallel(workers, backend="threading", return_as="generator")(calls)
         try:
             for result in results:  # noqa: UP028 (`yield from` would close it before we do)
                 yield result

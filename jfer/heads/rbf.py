@@ -38,6 +38,11 @@ class RbfSvm(NamedTuple):
     inner_uf1: Float[Array, ""]
 
 
+def rbf_bytes(samples: int, features: int) -> int:
+    """About the most memory that one fit takes: a few float64 copies of kernel and features."""
+    return 8 * samples * (5 * samples + 3 * features)
+
+
 def fit_rbf_svm(
     features: Float[np.ndarray, "N D"],
     labels: Int[np.ndarray, " N"],

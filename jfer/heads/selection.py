@@ -21,7 +21,7 @@ from jfer.features.kernels import (
     additive_kernel_row,
     growing_grams,
 )
-from jfer.heads.parallel import map_heads
+from jfer.heads.parallel import map_heads, workers_for
 from jfer.heads.svm import (
     Svm,
     SvmSettings,
@@ -33,6 +33,8 @@ from jfer.heads.svm import (
 )
 from jfer.training.mapping import map_folds, stream_samples
 from jfer.types import Array
+
+_GRAM_COPIES = 10  # per worker: being computed, fetched, queued and read
 
 
 class SelectionSvmSettings(SvmSettings):
@@ -78,11 +80,10 @@ _whole_gram = jax.jit(additive_kernel, static_argnums=0)
 
 
 def _ranking_masks(problem: Problem, splits: int) -> Bool[np.ndarray, "splits+1 N"]:
-    """One for each inner split, then one for the final fit."""
+    """One for each inner split, then one for the final fit. A leaky ranking sees every row."""
     masks = np.tile(problem.also_ranked, (splits + 1, 1))
-    masks[:, problem.rows] = (
-        problem.parts != np.arange(splits + 1)[:, None]
-    ) | problem.also_ranked.any()
+    in_training = problem.parts != np.arange(splits + 1)[:, None]
+    masks[:, problem.rows] = True if problem.also_ranked.any() else in_training
     return masks
 
 
@@ -109,6 +110,9 @@ def fit_selection_svms(
     """
     dimension = features.shape[1]
     selecting = tuple(count for count in counts if count < dimension)
+    workers = workers_for(
+        4 * len(features) * (_GRAM_COPIES * len(counts) * len(features) + 3 * dimension)
+    )
     whole = []
     if dimension in counts:  # which needs no ranking, so all folds share it
         whole.append(np.asarray(_whole_gram(settings.kernel, features, features)))
@@ -122,7 +126,9 @@ def fit_selection_svms(
     def grams_of(rankings: Int[np.ndarray, "M top"]) -> Iterator[list[np.ndarray]]:
         if not selecting:
             return itertools.repeat(whole, len(rankings))
-        chunks = stream_samples(_Grams(settings.kernel, selecting), rankings, shared=(columns,))
+        chunks = stream_samples(
+            _Grams(settings.kernel, selecting), rankings, shared=(columns,), most_devices=workers
+        )
         return ([*grams, *whole] for chunk in chunks for grams in chunk)
 
     def predict_part(
@@ -142,7 +148,8 @@ def fit_selection_svms(
     splits = [
         (fold, part) for fold, one in enumerate(problems) for part in range(one.parts.max() + 1)
     ]
-    held_out = map_heads(predict_part, splits, grams_of(rankings[tuple(np.transpose(splits))]))
+    inner_grams = grams_of(rankings[tuple(np.transpose(splits))])
+    held_out = map_heads(predict_part, splits, inner_grams, workers=workers)
     for (rows, parts, _), ranking, grams in zip(
         problems, rankings[:, -1], grams_of(rankings[:, -1]), strict=True
     ):

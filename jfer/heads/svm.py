@@ -12,12 +12,8 @@ from pydantic import BeforeValidator, Field, PositiveFloat
 from sklearn.svm import SVC
 
 from jfer.config import Settings
-from jfer.errors import JferError
 from jfer.scores import confusion_matrix, overall_scores
 from jfer.types import Array
-
-MOST_KERNEL_SAMPLES = 20_000
-
 
 Value = TypeVar("Value")
 Grid = Annotated[
@@ -31,14 +27,6 @@ Grid = Annotated[
 class SvmSettings(Settings):
     c: Grid[PositiveFloat] = (0.25, 1.0, 4.0, 16.0)
     inner_folds: int = Field(5, ge=2)
-
-
-def check_size(samples: int) -> None:
-    if samples > MOST_KERNEL_SAMPLES:
-        raise JferError(
-            f"A kernel SVM relates every pair of samples, and {samples:,} are over the limit of "
-            f"{MOST_KERNEL_SAMPLES:,}. Use a part of the data."
-        )
 
 
 class Svm(NamedTuple):

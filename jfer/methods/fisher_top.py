@@ -27,7 +27,7 @@ from jfer.heads.selection import (
     fit_selection_svms,
     selection_svm_scores,
 )
-from jfer.heads.svm import Grid, check_size
+from jfer.heads.svm import Grid
 from jfer.methods.contract import Details, Extractor, Fold, Method, Samples, Workspace
 from jfer.methods.panels import Curves, FaceMaps, Panel
 from jfer.types import Array
@@ -97,7 +97,6 @@ class FisherTop(Method):
     def fit(
         self, samples: Samples, folds: Sequence[Fold], workspace: Workspace
     ) -> Iterator[SelectionSvm]:
-        check_size(len(samples.features))
         problems = [
             Problem(
                 rows,

@@ -21,9 +21,8 @@ from jfer.data.faces import Span
 from jfer.errors import UnusableSampleError
 from jfer.features.flow import Normalization, normalize_flow, resize_flow
 from jfer.features.tvl1 import tvl1_flow
-from jfer.heads.parallel import map_heads
-from jfer.heads.rbf import RbfSettings, RbfSvm, fit_rbf_svm, rbf_svm_scores
-from jfer.heads.svm import check_size
+from jfer.heads.parallel import map_heads, workers_for
+from jfer.heads.rbf import RbfSettings, RbfSvm, fit_rbf_svm, rbf_bytes, rbf_svm_scores
 from jfer.methods.contract import Details, Extractor, Fold, Method, Samples, Workspace
 from jfer.methods.panels import Curves, Gallery, Panel
 from jfer.models import Autoencoder
@@ -95,7 +94,7 @@ class FlowAutoencoder(Method):
         return ApexFlow(size=self.flow.size)
 
     def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[State]:
-        check_size(len(samples.features))
+        workers = workers_for(rbf_bytes(len(samples.features), samples.features[0].size))
         if samples.features.ndim == 2:
             trained: list[tuple[Trained, ...]] = [()] * len(folds)
             images = samples.features
@@ -112,7 +111,7 @@ class FlowAutoencoder(Method):
             head = fit_rbf_svm(codes, samples.labels[rows], parts, len(samples.classes), self.svm)
             return State(autoencoders, head)
 
-        return map_heads(fit_head, folds, trained)
+        return map_heads(fit_head, folds, trained, workers=workers)
 
     def _train_autoencoders(
         self,

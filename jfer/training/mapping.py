@@ -3,6 +3,7 @@
 import functools
 import math
 import operator
+import sys
 import types
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -173,7 +174,11 @@ def map_folds(
 
 
 def stream_samples(
-    fn: Callable[..., Tree], *arrays: Tree, shared: tuple[Tree, ...] = (), group_size: int = 0
+    fn: Callable[..., Tree],
+    *arrays: Tree,
+    shared: tuple[Tree, ...] = (),
+    group_size: int = 0,
+    most_devices: int = sys.maxsize,
 ) -> Iterator[Tree]:
     """`map_samples` a chunk at a time, for results that are too large to hold all at once."""
     arrays, count = _entries(arrays)
@@ -184,7 +189,7 @@ def stream_samples(
     slots = int(np.clip(budget // max(sample_bytes, 1), 1, _MOST_SLOTS))
     group_size = _group_size(group_size, slots)
     slots -= slots % group_size
-    devices = jax.local_device_count()
+    devices = min(jax.local_device_count(), most_devices)
 
     pending = None
     for start in range(0, count, devices * slots):
