@@ -6,7 +6,6 @@ from typing import TypeVar
 
 import joblib
 import psutil
-import sklearn
 import threadpoolctl
 
 from jfer.errors import JferError
@@ -31,12 +30,7 @@ def map_heads(fit: Callable[..., Result], *per_fold: Iterable, workers: int) -> 
     Threads do, since scikit-learn's solvers release the GIL, and they share the features.
     """
 
-    def fit_unchecked(*arguments: object) -> Result:
-        # Inputs were checked on entry, and on small problems the checks outweigh the solver.
-        with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
-            return fit(*arguments)
-
-    calls = (joblib.delayed(fit_unchecked)(*row) for row in zip(*per_fold, strict=True))
+    calls = (joblib.delayed(fit)(*row) for row in zip(*per_fold, strict=True))
     with threadpoolctl.threadpool_limits(1, user_api="blas"):
         results = joblib.Parallel(workers, backend="threading", return_as="generator")(calls)
         try:

@@ -1,6 +1,6 @@
 """A class-balanced, one-against-one SVM on any precomputed kernel."""
 
-import itertools
+import functools
 from collections.abc import Iterable, Sequence
 from typing import Annotated, NamedTuple, TypeVar
 
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 from pydantic import BeforeValidator, Field, PositiveFloat
-from sklearn.svm import SVC
+from sklearn.svm import _libsvm
 
 from jfer.config import Settings
 from jfer.scores import confusion_matrix, overall_scores
@@ -37,28 +37,48 @@ class Svm(NamedTuple):
     sides: Float[Array, "pairs C"]  # 1 for the class a positive margin votes for, −1 for the other
 
 
-def _fitted(gram: np.ndarray, labels: np.ndarray, c: float) -> SVC:
-    counts = np.bincount(labels)
-    present = np.flatnonzero(counts)
-    balanced = {label: len(labels) / (len(present) * counts[label]) for label in present}
-    return SVC(kernel="precomputed", C=c, class_weight=balanced, random_state=0).fit(gram, labels)
+def _solve(
+    gram: Float[np.ndarray, "N N"], labels: Int[np.ndarray, " N"], classes: int, c: float
+) -> tuple[Svm, bool]:
+    """The machine, and whether any of its coefficients touches the bound that `c` sets.
+
+    This calls the solver under `SVC`. On a small problem that class spends twice as long checking
+    as solving, and holds the GIL meanwhile, so threads could not share out a grid search.
+    """
+    present, index, counts = np.unique(labels, return_inverse=True, return_counts=True)
+    balanced = len(labels) / (len(present) * counts)
+    _libsvm.set_verbosity_wrap(0)
+    support, _, _, duals, intercepts, *_ = _libsvm.fit(
+        np.ascontiguousarray(gram, float),
+        index.astype(float),
+        kernel="precomputed",
+        C=c,
+        class_weight=balanced,
+    )
+    # A support vector has one dual for each other class.
+    owner, rank = index[support], np.arange(len(duals))[:, None]
+    pair_of, sides = _pairs(tuple(present.tolist()), classes)
+    coefficients = np.zeros((len(labels), len(sides)), np.float32)
+    coefficients[support, pair_of[owner, rank + (rank >= owner)]] = duals
+    is_bounded = (np.abs(duals) >= 0.999 * c * balanced[owner]).any()
+    return Svm(coefficients, intercepts.astype(np.float32), sides), bool(is_bounded)
+
+
+@functools.lru_cache(maxsize=64)
+def _pairs(present: tuple[int, ...], classes: int) -> tuple[np.ndarray, np.ndarray]:
+    """The machine for each two of the classes present, and the machines' `sides`."""
+    first, second = np.triu_indices(len(present), 1)
+    pair_of = np.zeros((len(present), len(present)), int)
+    pair_of[first, second] = pair_of[second, first] = np.arange(len(first))
+    one_hot = np.eye(classes, dtype=np.float32)[list(present)]
+    return pair_of, one_hot[first] - one_hot[second]
 
 
 def fit_svm(
     gram: Float[np.ndarray, "N N"], labels: Int[np.ndarray, " N"], classes: int, c: float
 ) -> Svm:
     """Fit on labels from 0 to `classes` − 1, of which at least two occur."""
-    svc = _fitted(gram, labels, c)
-    pairs = list(itertools.combinations(range(len(svc.classes_)), 2))
-    owner = np.repeat(np.arange(len(svc.classes_)), svc.n_support_)
-    coefficients = np.zeros((len(labels), len(pairs)), np.float32)
-    sides = np.zeros((len(pairs), classes), np.float32)
-    for pair, (i, j) in enumerate(pairs):
-        coefficients[svc.support_[owner == i], pair] = svc.dual_coef_[j - 1, owner == i]
-        coefficients[svc.support_[owner == j], pair] = svc.dual_coef_[i, owner == j]
-        sides[pair, svc.classes_[[i, j]]] = 1, -1
-    sign = -1 if len(pairs) == 1 else 1  # scikit-learn flips a two-class machine
-    return Svm(sign * coefficients, sign * svc.intercept_.astype(np.float32), sides)
+    return _solve(gram, labels, classes, c)[0]
 
 
 def svm_scores(svm: Svm, kernel: Float[Array, " N"]) -> Float[jax.Array, " C"]:
@@ -88,10 +108,9 @@ def held_out_predictions(
     predictions, is_bounded = {}, True
     for c in sorted(costs):
         if is_bounded:  # once no coefficient touches its bound, a larger C has the same solution
-            svc = _fitted(inside, known, c)
-            predicted = svc.predict(across)
-            bounds = c * svc.class_weight_.repeat(svc.n_support_)
-            is_bounded = (np.abs(svc.dual_coef_) >= 0.999 * bounds).any()
+            svm, is_bounded = _solve(inside, known, known.max() + 1, c)
+            signs = np.where(across @ svm.coefficients + svm.intercepts > 0, 1, -1)
+            predicted = (signs[..., None] == svm.sides).sum(1).argmax(1)
         predictions[c] = predicted
     return np.stack([predictions[c] for c in costs])
 
