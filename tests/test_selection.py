@@ -79,7 +79,7 @@ def test_the_nested_search_equals_a_plain_one_in_scikit_learn(rng, kernel):
     features[:, :12] += 0.35 * np.eye(3)[labels].repeat(4, axis=1)
     counts, settings = (
         [3, 12, 150],
-        SelectionSvmSettings(kernel=kernel, c=(0.1, 2, 50), inner_folds=3),
+        SelectionSvmSettings(kernel=kernel, c=(0.7, 2, 50), inner_folds=3),
     )
 
     def plain(train, test, count, c):

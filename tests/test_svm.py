@@ -6,6 +6,7 @@ from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.svm import SVC
 
 from jfer.heads.rbf import RbfSettings, fit_rbf_svm, rbf_svm_scores
+from jfer.heads.svm import fit_svm
 
 
 def problem(rng, present, count=90):
@@ -55,3 +56,16 @@ def test_constant_features_and_one_class_inner_splits_give_finite_scores():
     labels = np.array([0, 0, 1, 1])
     head = fit_rbf_svm(np.ones((4, 3), np.float32), labels, labels, 2, RbfSettings())
     assert np.isfinite(scores_of(head, np.ones((1, 3)))).all()
+
+
+def test_rounding_does_not_move_the_intercepts_at_a_small_c(rng):
+    features, labels = rng.normal(size=(60, 500)), rng.integers(3, size=60)
+    gram = features @ features.T / 500
+    ours, theirs = [], []
+    for c in 0.1 + np.arange(40) * 1e-9:
+        ours.append(fit_svm(gram, labels, 3, c).intercepts)
+        svc = SVC(kernel="precomputed", C=c, class_weight="balanced")
+        theirs.append(svc.fit(gram, labels).intercept_)
+    assert np.ptp(ours, axis=0).max() < 1e-6 < 0.5 < np.ptp(theirs, axis=0).max()
+    # Ours are what scikit-learn gives where rounding leaves no coefficient free.
+    assert np.abs(np.subtract(ours, theirs)).min(0).max() < 1e-5

@@ -37,5 +37,5 @@ def map_heads(fit: Callable[..., Result], *per_fold: Iterable, workers: int) -> 
             for result in results:  # noqa: UP028 (`yield from` would close it before we do)
                 yield result
         finally:
-            with warnings.catch_warnings(action="ignore"):  # of cancelled tasks, after Ctrl-C
+            with warnings.catch_warnings(module=warnings, action="ignore"):  # of cancelled tasks
                 results.close()

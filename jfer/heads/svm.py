@@ -7,7 +7,7 @@ from typing import Annotated, NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
 from pydantic import BeforeValidator, Field, PositiveFloat
 from sklearn.svm import _libsvm
 
@@ -60,8 +60,28 @@ def _solve(
     pair_of, sides = _pairs(tuple(present.tolist()), classes)
     coefficients = np.zeros((len(labels), len(sides)), np.float32)
     coefficients[support, pair_of[owner, rank + (rank >= owner)]] = duals
-    is_bounded = (np.abs(duals) >= 0.999 * c * balanced[owner]).any()
-    return Svm(coefficients, intercepts.astype(np.float32), sides), bool(is_bounded)
+    at_bound = np.abs(coefficients) >= 0.9999 * c * balanced[index, None]
+    _centre_loose_intercepts(intercepts, gram, coefficients, at_bound, sides[:, labels].T)
+    return Svm(coefficients, intercepts.astype(np.float32), sides), bool(at_bound.any())
+
+
+def _centre_loose_intercepts(
+    intercepts: Float[np.ndarray, " pairs"],
+    gram: Float[np.ndarray, "N N"],
+    coefficients: Float[np.ndarray, "N pairs"],
+    at_bound: Bool[np.ndarray, "N pairs"],
+    side: Float[np.ndarray, "N pairs"],
+) -> None:
+    """Where all of a pair's coefficients are at their bounds, a range of intercepts is optimal.
+
+    Balanced weights make that common at small C. libsvm means to take the middle of the range, but
+    takes an end if rounding leaves one coefficient a hair free, so results would hang on rounding.
+    """
+    if (loose := (at_bound | (side == 0)).all(0)).any():
+        margins, side = gram @ coefficients[:, loose].astype(float), side[:, loose]
+        highest = margins.max(0, where=side > 0, initial=-np.inf)
+        lowest = margins.min(0, where=side < 0, initial=np.inf)
+        intercepts[loose] = -(highest + lowest) / 2
 
 
 @functools.lru_cache(maxsize=64)
