@@ -139,7 +139,9 @@ def draw_noise(seed: int = 0) -> dict[str, np.ndarray]:
     generator, rows = np.random.default_rng(seed), np.arange(246)
     return {
         "features": generator.random((len(rows), 19_116), np.float32),
-        "label": generator.permutation(rows % 5),
+        # Drawn one by one: with fixed class sizes, what a test subject has more of, training has
+        # less of, and scores fall below chance.
+        "label": generator.integers(5, size=len(rows)),
         "subject": rows % 26,
     }
 
