@@ -36,6 +36,7 @@ def progress_bars() -> Iterator[Progress]:
         console=console,
         disable=not console.is_terminal,
         refresh_per_second=2,
+        speed_estimate_period=600,  # a large fold can take minutes
     )
     tasks: dict[str, rich.progress.TaskID] = {}
     logged: dict[str, float] = {}
