@@ -82,5 +82,5 @@ def even_steps(
             tick = min(max(nearest, onset + 1), offset - 1)
             shown[:tick], shown[tick:] = shown[:tick].clip(max=apex), shown[tick:].clip(min=apex)
             shown[tick] = apex
-        shown[tick] = max(shown[tick], onset + 1)  # onset to apex must never be one frame twice
+        shown[tick] = max(int(shown[tick]), onset + 1)  # or onset and apex would be one frame
     return Span(onset, tick, offset), shown

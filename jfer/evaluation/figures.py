@@ -24,7 +24,7 @@ _STYLE: Any = {
 _DOTS_PER_INCH = 144
 # Eyes, nose and mouth of a usual aligned face: centre, width and height.
 _SKETCH = [
-    *((tuple(eye), 0.15, 0.06) for eye in EYES),
+    *(((x, y), 0.15, 0.06) for x, y in EYES.tolist()),
     ((0.5, 0.55), 0.16, 0.05),
     ((0.5, 0.73), 0.28, 0.09),
 ]

@@ -158,7 +158,7 @@ def fit_selection_svms(
         uf1, accuracy = (
             inner[name][np.arange(len(counts)), best_cs] for name in ("uf1", "accuracy")
         )
-        best = uf1.argmax()
+        best = int(uf1.argmax())
         gram, c = grams[best], settings.c[best_cs[best]]
         kept = ranking[: counts[best]] if counts[best] < dimension else np.arange(dimension)
         svm = fit_svm(gram[np.ix_(rows, rows)], labels[rows], classes, c / _spread(gram, rows))

@@ -117,7 +117,7 @@ def train_models(
     keys, firsts, job_rows = np.unique(
         [job.key for job in jobs], axis=0, return_index=True, return_inverse=True
     )
-    distinct = [jobs[first] for first in firsts]
+    distinct = [jobs[first] for first in firsts.tolist()]
     per_epoch = np.array([job.steps_per_epoch(settings.batch_size) for job in distinct])
     last_steps = per_epoch * settings.epochs
     total = int(last_steps.max())
