@@ -134,7 +134,7 @@ def train_models(
         started = time.monotonic()
         counts = np.clip(last_steps - step, 0, stride)
         batches = np.zeros((len(keys), _MOST_STEPS_PER_CALL, settings.batch_size), np.int32)
-        for job, slots, count in zip(distinct, batches, counts, strict=True):
+        for job, slots, count in zip(distinct, batches, counts.tolist(), strict=True):
             if count:
                 slots[:count] = job.batches(step, step + count, settings.batch_size)
 
