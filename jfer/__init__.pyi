@@ -9,6 +9,7 @@ from .evaluation.sweep_report import Sweep as Sweep
 from .evaluation.sweeps import sweep as sweep
 from .features.fisher import fisher_score as fisher_score
 from .features.flow import normalize_flow as normalize_flow
+from .features.gabor import gabor_magnitudes as gabor_magnitudes
 from .features.gradients import higo_top as higo_top
 from .features.gradients import hog_top as hog_top
 from .features.kernels import chi_square_kernel as chi_square_kernel
