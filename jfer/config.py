@@ -1,7 +1,7 @@
 """Frozen settings that all methods share."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
@@ -33,14 +33,19 @@ def _paths(value: Any) -> Any:
 
 def _pairs(value: Any) -> Any:
     if not isinstance(value, Mapping):
-        raise ValueError("it must be a table of classes")
+        raise ValueError("it must be a table")
     return sorted(value.items())
 
 
 _Name = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 _Names = Annotated[tuple[_Name, ...], BeforeValidator(_names)]
-# A table in a config is held as pairs, so that settings stay hashable.
-_READ_TABLE, _WRITE_TABLE = BeforeValidator(_pairs), PlainSerializer(lambda pairs: dict(pairs))
+_Value = TypeVar("_Value")
+Pairs = Annotated[
+    tuple[tuple[_Name, _Value], ...],
+    BeforeValidator(_pairs),
+    PlainSerializer(lambda pairs: dict(pairs)),
+]
+"""A table with the user's own keys, held as pairs so that settings stay hashable."""
 
 
 class DataSettings(Settings):
@@ -50,8 +55,8 @@ class DataSettings(Settings):
     subject_pattern: str = ""
     join: Annotated[tuple[str, ...], BeforeValidator(_paths)] = ()
     test_on: Annotated[tuple[str, ...], BeforeValidator(_paths)] = ()
-    rename: Annotated[tuple[tuple[_Name, _Name], ...], _READ_TABLE, _WRITE_TABLE] = ()
-    merge: Annotated[tuple[tuple[_Name, _Names], ...], _READ_TABLE, _WRITE_TABLE] = ()
+    rename: Pairs[_Name] = ()
+    merge: Pairs[_Names] = ()
     keep: _Names = ()
 
 
@@ -72,6 +77,9 @@ class TrainSettings(Settings):
     epochs: int = Field(600, ge=1, le=100_000)
     batch_size: int = Field(32, ge=1, le=65_536)
     learning_rate: float = Field(1e-3, gt=0)
+    schedule: Literal["constant", "cosine"] = "constant"
+    weight_decay: float = Field(0, ge=0)
+    precision: Literal["float32", "bfloat16", "auto"] = "float32"
 
 
 class ComputeSettings(Settings):

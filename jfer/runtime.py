@@ -7,11 +7,22 @@ from pathlib import Path
 import jax
 import joblib
 import platformdirs
+import psutil
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def cache_folder() -> Path:
     """The user's cache of features and compiled code: `JFER_CACHE_DIR` or the system's usual."""
     return Path(os.environ.get("JFER_CACHE_DIR") or platformdirs.user_cache_dir("jfer")).absolute()
+
+
+def host_memory() -> int:
+    """The bytes of memory that the machine has, or that its container is given."""
+    total = psutil.virtual_memory().total
+    with contextlib.suppress(OSError, ValueError):  # no container, or no limit
+        return min(total, int(_CONTAINER_LIMIT.read_text()))
+    return total
 
 
 def configure() -> None:

@@ -38,7 +38,11 @@ def test_the_loop_equals_plain_optax(images, jobs):
         jax.value_and_grad(lambda p, x: NETWORK.loss(loop.bind(NETWORK, p), x, None))
     )
     for job, result in zip(jobs[::3], trained[::3]):
-        params, adam, losses = loop._Initializer(NETWORK)(job.key)["params"], optax.adam(1e-3), []
+        params, adam, losses = (
+            loop.Initializer(NETWORK)(job.key, {})["params"],
+            optax.adam(1e-3),
+            [],
+        )
         moments = adam.init(params)
         for rows in job.batches(0, 4 * job.steps_per_epoch(8), 8):
             loss, grads = gradient(params, images[rows])
@@ -81,7 +85,7 @@ def test_resuming_is_exact_and_repeats_no_step(images, jobs, tmp_path, monkeypat
     options = {"compute": ComputeSettings(checkpoint_seconds=0), "folder": tmp_path / "saved"}
 
     def interrupt(stage, done, total):
-        if done == 5:
+        if done == 5 + 5 + 5 + 4:
             raise KeyboardInterrupt
 
     with pytest.raises(KeyboardInterrupt):
@@ -91,7 +95,7 @@ def test_resuming_is_exact_and_repeats_no_step(images, jobs, tmp_path, monkeypat
     resumed = loop.train_models(
         NETWORK, jobs, images, SETTINGS, progress=lambda *now: steps.append(now[1]), **options
     )
-    assert steps[0] == 5
+    assert steps[0] == 19
     chex.assert_trees_all_equal(resumed, loop.train_models(NETWORK, jobs, images, SETTINGS))
     # Looked up by job: any of them, in any order, and no data is needed to finish.
     some = loop.train_models(NETWORK, jobs[:0:-2], images * np.nan, SETTINGS, **options)
@@ -112,7 +116,7 @@ def test_a_diverged_loss_is_an_error(images, jobs):
 
 def test_more_epochs_trace_and_compile_nothing_new(images, jobs, compilations):
     class Counted(AutoencoderSettings):
-        loss = chex.assert_max_traces(AutoencoderSettings.loss, n=1)
+        loss = chex.assert_max_traces(AutoencoderSettings.loss, n=2)  # to size it, and to run
 
     loop.train_models(Counted(filters=(2, 2)), jobs, images, SETTINGS)
     assert compilations

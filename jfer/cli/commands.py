@@ -4,7 +4,6 @@ import dataclasses
 import os
 import sys
 import tempfile
-import tomllib
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +11,7 @@ import click
 
 import jfer
 from jfer.cli.check import check
+from jfer.cli.options import data_option, key_values, out_option, set_option
 from jfer.errors import JferError
 
 _USER_ERROR = 2
@@ -33,41 +33,6 @@ class _Commands(click.Group):
             sys.exit(_INTERRUPTED)
 
 
-def _overrides(
-    context: click.Context, option: click.Parameter, pairs: tuple[str, ...]
-) -> dict[str, Any]:
-    """Values are TOML; anything else is text, so that words need no quotes."""
-    overrides = {}
-    for pair in pairs:
-        key, equals, text = (part.strip() for part in pair.partition("="))
-        if not equals:
-            raise JferError(f"{option.opts[0]} takes {option.make_metavar(context)}, not '{pair}'.")
-        try:
-            overrides[key] = tomllib.loads(f"value = {text}")["value"]
-        except tomllib.TOMLDecodeError:
-            overrides[key] = text
-    return overrides
-
-
-_data = click.option(
-    "--data", required=True, metavar="PATH", help="A dataset's folder, a manifest or an .npz file."
-)
-_out = click.option(
-    "--out",
-    type=Path,
-    metavar="DIR",
-    help="The folder for results. By default, one under checkpoints/ named for the experiment.",
-)
-_set = click.option(
-    "--set",
-    "overrides",
-    multiple=True,
-    metavar="KEY=VALUE",
-    callback=_overrides,
-    help="Change a config key, as in train.epochs=50. May be repeated.",
-)
-
-
 @click.group("jfer", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="jfer")
 def main() -> None:
@@ -87,9 +52,9 @@ def _evaluate(config: str, data: Any, out: Path | None, overrides: dict[str, Any
 
 @main.command()
 @click.argument("config")
-@_data
-@_out
-@_set
+@data_option
+@out_option
+@set_option
 def run(config: str, data: str, out: Path | None, overrides: dict[str, Any]) -> None:
     """Score a method on a dataset. The same command resumes.
 
@@ -108,14 +73,14 @@ def _sweep(config: str, data: Any, out: Path | None, **options: Any) -> None:
 
 @main.command()
 @click.argument("config")
-@_data
-@_out
-@_set
+@data_option
+@out_option
+@set_option
 @click.option(
     "--grid",
     multiple=True,
     metavar="KEY=[VALUE, ...]",
-    callback=_overrides,
+    callback=key_values,
     help="Try each of these values of a key, as in 'train.epochs=[50, 100]'. May be repeated.",
 )
 def sweep(config: str, data: str, out: Path | None, **options: Any) -> None:
@@ -129,9 +94,9 @@ def sweep(config: str, data: str, out: Path | None, **options: Any) -> None:
 
 @main.command()
 @click.argument("config")
-@_data
+@data_option
 @click.option("--out", type=Path, required=True, metavar="FILE", help="An .npz or .mat file.")
-@_set
+@set_option
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
 def extract(config: str, data: str, out: Path, overrides: dict[str, Any], force: bool) -> None:
     """Save a method's label-free features or flows."""
@@ -146,7 +111,7 @@ def extract(config: str, data: str, out: Path, overrides: dict[str, Any], force:
 
 
 @main.command()
-@_out
+@out_option
 @click.option("--noise", is_flag=True, help="Instead, show how a leak scores on random numbers.")
 def demo(out: Path | None, noise: bool) -> None:
     """Draw synthetic clips and score flow-autoencoder on them."""

@@ -78,6 +78,10 @@ class Dataset:
     def labels(self) -> np.ndarray:
         return self.columns["label"]
 
+    @property
+    def has_pixels(self) -> bool:
+        return self.stage not in ("flow", "features")
+
     @functools.cached_property
     def groups(self) -> np.ndarray:
         """What no split may cut through: subjects, or else the samples themselves."""

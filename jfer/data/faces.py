@@ -29,7 +29,7 @@ _RIVAL = 0.5  # another face is worth a note from this share of the chosen one's
 
 
 class Faces(NamedTuple):
-    pixels: UInt8[np.ndarray, "T size size"]
+    pixels: UInt8[np.ndarray, "T size size ..."]
     notes: tuple[str, ...]
 
 
@@ -89,22 +89,25 @@ class _Cutter:
     follow_with: Detector | None
     lost: int = 0
 
-    def _frame(self, position: int) -> Frame:
-        frame = self.clip.frame(position)
-        if self.anchor and frame.shape != self.anchor.frame.shape:
+    def _frame(self, position: int, colour: bool = False) -> Frame:
+        frame = self.clip.colour_frame(position) if colour else self.clip.frame(position)
+        if self.anchor and frame.shape[:2] != self.anchor.frame.shape:
             raise UnusableSampleError(
                 "its frames differ in size (for cropped faces, set face.detector=none)"
             )
         return frame
 
-    def _placed(self, positions: Sequence[int], size: int) -> Iterator[tuple[Frame, Transform]]:
+    def _placed(
+        self, positions: Sequence[int], size: int, colour: bool
+    ) -> Iterator[tuple[Frame, Transform]]:
+        frames = (self._frame(position, colour) for position in positions)
         if self.anchor is None:
-            for frame in map(self._frame, positions):  # crops made frame by frame differ in size
-                yield frame, alignment.transform_from_box(0, 0, *frame.shape[::-1], size)  # type: ignore[call-arg]
+            for frame in frames:  # crops made frame by frame differ in size
+                yield frame, alignment.transform_from_box(0, 0, frame.shape[1], len(frame), size)
             return
         transform = alignment.transform_from_eyes(self.anchor.eyes, size)
         if self.follow_with is None:
-            yield from ((self._frame(position), transform) for position in positions)
+            yield from ((frame, transform) for frame in frames)
             return
         follower, wanted = (
             Follower(self.anchor.frame, transform, size, self.follow_with),
@@ -114,11 +117,14 @@ class _Cutter:
             transform = follower(frame := self._frame(position))
             self.lost = max(self.lost, follower.lost)
             if position in wanted:
-                yield frame, transform
+                yield self._frame(position, colour) if colour else frame, transform
 
-    def __call__(self, positions: Sequence[int], size: int) -> Iterator[Frame]:
+    def __call__(
+        self, positions: Sequence[int], size: int, colour: bool = False
+    ) -> Iterator[Frame]:
         """The faces at rising positions."""
-        return (alignment.cut_face(*placed, size) for placed in self._placed(positions, size))
+        placed = self._placed(positions, size, colour)
+        return (alignment.cut_face(frame, transform, size) for frame, transform in placed)
 
 
 def _apex(cut: _Cutter, keys: KeyFrames, offset: int, spot: bool) -> tuple[int | None, list[str]]:
@@ -141,6 +147,7 @@ def _read(
     pick: Callable[[Span], Sequence[int]],
     face: FaceSettings,
     hints: Hints,
+    colour: bool,
 ) -> Faces:
     onset, offset = spans.find_ends(clip, keys)
     anchor, notes = (None, []) if hints.cropped else _locate(clip, onset, offset, hints, face)
@@ -154,11 +161,11 @@ def _read(
     if abs(shown - np.arange(len(shown))).max() > 1:
         notes.append("its frame rate varies, so frames are taken at even steps of time")
     positions, order = np.unique(shown[list(pick(span))], return_inverse=True)
-    if len(order) * face.size**2 > LARGEST_FACES_BYTES:
+    if len(order) * face.size**2 * (3 if colour else 1) > LARGEST_FACES_BYTES:
         raise UnusableSampleError(
             f"its {len(order):,} faces would take over 1 GiB; give it an onset and an offset"
         )
-    pixels = np.stack(list(cut(positions.tolist(), face.size)))[order]
+    pixels = np.stack(list(cut(positions.tolist(), face.size, colour)))[order]
     if cut.lost:
         notes.append(f"the face could not be followed in {cut.lost} of its frames")
     return Faces(pixels, (*clip.notes, *notes, *apex_notes))
@@ -177,6 +184,7 @@ def read_faces(
     pick: Callable[[Span], Sequence[int]],
     face: FaceSettings,
     hints: Hints = Hints(),
+    colour: bool = False,
 ) -> Faces:
     """Decode and align the frames at the positions that `pick` returns, and keep no others.
 
@@ -185,9 +193,9 @@ def read_faces(
     hints = hints._replace(cropped=is_cropped(source, hints, face))
     with open_clip(source) as clip:
         try:
-            return _read(clip, keys, pick, face, hints)
+            return _read(clip, keys, pick, face, hints, colour)
         except EndedEarlyError as error:
             if not len(clip):
                 raise
-            pixels, notes = _read(clip, keys, pick, face, hints)
+            pixels, notes = _read(clip, keys, pick, face, hints, colour)
             return Faces(pixels, (*notes, f"{error}, so only the frames before are used"))

@@ -1,4 +1,4 @@
-"""One image file as upright grey pixels."""
+"""One image file as upright pixels."""
 
 import contextlib
 from collections.abc import Iterator
@@ -47,14 +47,16 @@ def image_size(file: Path) -> tuple[int, int]:
         return image.size
 
 
-def read_image(file: Path) -> Real[np.ndarray, "H W"]:
-    """uint8, or for a grey image of more than eight bits the values as stored."""
+def read_image(file: Path, colour: bool = False) -> Real[np.ndarray, "H W ..."]:
+    """Grey or RGB uint8; for a grey image of more than eight bits, the values as stored."""
+    mode = "RGB" if colour else "L"
     with _opened(file) as image:
         ImageOps.exif_transpose(image, in_place=True)
         if image.mode.startswith(("I", "F")):
             return np.nan_to_num(np.asarray(image, np.float32))
         if not image.has_transparency_data:
-            return np.asarray(image.convert("L"))
+            return np.asarray(image.convert(mode))
         # What lies under transparent pixels is arbitrary, and would look like texture.
-        grey, alpha = image.convert("RGBA").convert("LA").split()
-        return np.asarray(Image.composite(grey, Image.new("L", grey.size, _BACKGROUND), alpha))
+        background = Image.new("L", image.size, _BACKGROUND).convert(mode)
+        rgba = image.convert("RGBA")
+        return np.asarray(Image.composite(rgba.convert(mode), background, rgba.getchannel("A")))

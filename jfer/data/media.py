@@ -25,7 +25,8 @@ MOST_FRAMES = 1_000_000
 _WHITES = (1, *(2**bits - 1 for bits in (8, 10, 12, 14, 16)))
 _FRAMES_OF_SLACK = 3  # a header's duration may be that of the sound
 
-Frame = UInt8[np.ndarray, "H W"]
+Frame = UInt8[np.ndarray, "H W ..."]
+"""Grey, unless RGB was asked for."""
 
 
 class EndedEarlyError(UnusableSampleError):
@@ -33,7 +34,7 @@ class EndedEarlyError(UnusableSampleError):
 
 
 class Clip(abc.ABC):
-    """Grey frames by position.
+    """Frames by position.
 
     Attributes:
         numbers: for each position, the number that annotations use.
@@ -50,6 +51,9 @@ class Clip(abc.ABC):
 
     @abc.abstractmethod
     def frame(self, position: int) -> Frame: ...
+
+    @abc.abstractmethod
+    def colour_frame(self, position: int) -> Frame: ...
 
     def check_headers(self) -> None:  # noqa: B027
         """Raise for what is wrong and can be seen without decoding."""
@@ -84,13 +88,23 @@ def frame_numbers(files: Sequence[Path]) -> Sequence[int]:
     return numbers if numbered else range(len(files))
 
 
+def _as_colour(pixels: Frame) -> Frame:
+    return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB) if pixels.ndim == 2 else pixels
+
+
 class _ArrayClip(Clip):
     def __init__(self, frames: np.ndarray) -> None:
         self._frames, self.numbers = frames, range(len(frames))
 
+    def _read(self, position: int) -> Frame:
+        return np.rint(self._frames[position]).astype(np.uint8)
+
     def frame(self, position: int) -> Frame:
-        pixels = np.rint(self._frames[position]).astype(np.uint8)
+        pixels = self._read(position)
         return cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY) if pixels.ndim == 3 else pixels
+
+    def colour_frame(self, position: int) -> Frame:
+        return _as_colour(self._read(position))
 
 
 class _ImageClip(Clip):
@@ -106,9 +120,9 @@ class _ImageClip(Clip):
             check_file(file)
             images.image_size(file)
 
-    def _read(self, position: int) -> np.ndarray:
+    def _read(self, position: int, colour: bool = False) -> np.ndarray:
         check_file(self._files[position])
-        return images.read_image(self._files[position])
+        return images.read_image(self._files[position], colour)
 
     @functools.cached_property
     def _white(self) -> float:
@@ -123,6 +137,10 @@ class _ImageClip(Clip):
                 pixels = np.rint(np.clip(pixels / self._white, 0, 1) * 255).astype(np.uint8)
             self._last = position, pixels
         return self._last[1]
+
+    def colour_frame(self, position: int) -> Frame:
+        pixels = self._read(position, colour=True)
+        return pixels if pixels.ndim == 3 else _as_colour(self.frame(position))
 
 
 class _VideoClip(Clip):
@@ -176,6 +194,12 @@ class _VideoClip(Clip):
         self.capture = None
 
     def frame(self, position: int) -> Frame:
+        return cv2.cvtColor(self._decode(position), cv2.COLOR_BGR2GRAY)
+
+    def colour_frame(self, position: int) -> Frame:
+        return cv2.cvtColor(self._decode(position), cv2.COLOR_BGR2RGB)
+
+    def _decode(self, position: int) -> Frame:
         if self.capture is None or position < self._grabbed - 1:
             self.close()
             self.capture = self._open(cv2.CAP_PROP_N_THREADS, 1)  # clips are decoded side by side
@@ -187,7 +211,7 @@ class _VideoClip(Clip):
             self.numbers = range(min(self._grabbed, position))
             self.close()
             raise EndedEarlyError(f"the video cannot be decoded from frame {len(self)} on")
-        return cv2.cvtColor(pixels, cv2.COLOR_BGR2GRAY)
+        return pixels
 
 
 @contextlib.contextmanager

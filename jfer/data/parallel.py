@@ -12,10 +12,12 @@ _SAMPLES_PER_CORE = 24  # in one chunk
 Result = TypeVar("Result")
 
 
-def in_chunks(work: Callable[[int], Result], count: int) -> Iterator[dict[int, Result]]:
+def in_chunks(
+    work: Callable[[int], Result], count: int, per_core: int = _SAMPLES_PER_CORE
+) -> Iterator[dict[int, Result]]:
     """Results by row, a chunk at a time. Threads work on the next chunk meanwhile."""
     cores = joblib.cpu_count()
-    size = _SAMPLES_PER_CORE * cores
+    size = per_core * cores
     pool = ThreadPoolExecutor(cores)
 
     def submit(start: int) -> dict[int, Future[Result]]:

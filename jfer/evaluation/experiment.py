@@ -18,11 +18,10 @@ from jfer.evaluation.protocols import Plan, plan_folds
 from jfer.evaluation.report import write_report
 from jfer.evaluation.result import Result, write_result
 from jfer.evaluation.run_folder import Outcome
-from jfer.methods.contract import Fold, Method, Samples, Workspace
-from jfer.methods.extraction import extract_features, sample_digests
+from jfer.methods.contract import Fold, Method, Samples, Workspace, known_columns
+from jfer.methods.extraction import Pipeline, extract_features, sample_digests
 from jfer.methods.presets import ConfigLike, load_config
 from jfer.runtime import configure
-from jfer.training.mapping import map_samples
 from jfer.types import Progress, no_progress
 
 _NOT_LEAK_FREE = (
@@ -31,10 +30,10 @@ _NOT_LEAK_FREE = (
 )
 
 
-def as_samples(dataset: Dataset, features: np.ndarray) -> Samples:
+def as_samples(dataset: Dataset, features: Any) -> Samples:
     classes = tuple(natsorted(set(dataset.labels.tolist())))
     labels = np.array([classes.index(label) for label in dataset.labels.tolist()])
-    return Samples(features, labels, classes, dataset.ids, dataset.groups)
+    return Samples(features, labels, classes, dataset.ids, dataset.groups, dataset.columns)
 
 
 def _run_folds(
@@ -49,18 +48,22 @@ def _run_folds(
         progress("Scoring folds", len(outcomes), len(folds))
         for fold, state in zip(pending, states, strict=True):
             test_features = samples.features[fold.test]
-            scores = map_samples(method.predict, test_features, shared=(state,))
+            scores = method.score(state, test_features, known_columns(samples.columns, fold.test))
             if not np.isfinite(scores).all():
                 raise JferError(f"The method gave NaN or infinite scores in fold '{fold.name}'.")
             details = {k: np.asarray(v) for k, v in method.details(state, test_features).items()}
+            annotations = method.annotate(state, test_features)
             finished = time.monotonic()
-            outcomes[fold], started = Outcome(scores, details, finished - started), finished
+            outcomes[fold], started = (
+                Outcome(scores, details, annotations, finished - started),
+                finished,
+            )
             run_folder.save_outcome(paths[fold], outcomes[fold])
             progress("Scoring folds", len(outcomes), len(folds))
     return [outcomes[fold] for fold in folds]
 
 
-def _pool(folds: Sequence[Fold], per_fold: Sequence[np.ndarray]) -> np.ndarray:
+def pool(folds: Sequence[Fold], per_fold: Sequence[np.ndarray]) -> np.ndarray:
     """What each fold has for its test rows, joined in dataset order."""
     rows = np.concatenate([np.flatnonzero(fold.test) for fold in folds])
     return np.concatenate(per_fold)[np.argsort(rows)]
@@ -72,7 +75,7 @@ def _summarise(
     """The metrics and the predictions."""
     tested = np.any([fold.test for fold in plan.folds], axis=0)
     columns = {name: cells[tested] for name, cells in dataset.columns.items()}
-    scores = _pool(plan.folds, [outcome.scores for outcome in outcomes])
+    scores = pool(plan.folds, [outcome.scores for outcome in outcomes])
     labels, predicted, groups = samples.labels[tested], scores.argmax(1), samples.groups[tested]
     leak_free = method.protocol.fit_on == "train"
 
@@ -118,6 +121,10 @@ def _summarise(
         "label": columns["label"],
         "predicted": np.array(samples.classes)[predicted],
         **{f"score_{name}": scores[:, index] for index, name in enumerate(samples.classes)},
+        **{
+            name: pool(plan.folds, [outcome.annotations[name] for outcome in outcomes])
+            for name in outcomes[0].annotations
+        },
         **({} if leak_free else {"leak_free": np.full(len(labels), "false")}),
     }
     return metrics, predictions
@@ -157,14 +164,15 @@ def run_experiment(
 ) -> Result:
     """Run in the folder `out`, or else in one under `home` that is named for the experiment."""
     configure()
-    dataset = load_dataset(data, method.data)
+    dataset = method.prepare(load_dataset(data, method.data))
     digests = sample_digests(dataset)
     plan_folds(dataset, method.protocol, method.seed, digests)  # to refuse before any long work
-    identity = run_folder.describe_data(method, dataset, digests)
+    pipeline = Pipeline.of(method, dataset)
+    identity = run_folder.describe_data(pipeline, dataset, digests)
     folder = out or home / run_folder.folder_name(method, dataset, identity)
     run_folder.check(folder, method, identity)
 
-    dataset, features = extract_features(method, dataset, digests, progress)
+    dataset, features = extract_features(method, dataset, digests, progress, pipeline=pipeline)
     try:
         plan = plan_folds(dataset, method.protocol, method.seed, digests)
     except JferError as error:
@@ -180,7 +188,7 @@ def run_experiment(
         result = Result(
             *_summarise(method, dataset, samples, plan, outcomes),
             folder=folder,
-            folds=_pool(plan.folds, [np.full(fold.test.sum(), fold.name) for fold in plan.folds]),
+            folds=pool(plan.folds, [np.full(fold.test.sum(), fold.name) for fold in plan.folds]),
             seconds=sum(outcome.seconds for outcome in outcomes),
         )
         write_result(result)

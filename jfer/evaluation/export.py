@@ -9,6 +9,7 @@ import numpy as np
 import scipy.io
 
 from jfer.data.loading import DataLike, load_dataset
+from jfer.data.stacks import Sequences
 from jfer.errors import JferError
 from jfer.methods.extraction import extract_features, sample_digests
 from jfer.methods.presets import ConfigLike, load_config
@@ -33,11 +34,14 @@ def extract(
     """
     configure()
     method = load_config(config, overrides)
-    dataset = load_dataset(data, method.data)
+    dataset = method.prepare(load_dataset(data, method.data))
     dataset, features = extract_features(method, dataset, sample_digests(dataset), progress)
     stage = "features" if dataset.stage == "features" else method.extractor().yields
+    arrays: dict[str, np.ndarray] = {stage: features}
+    if isinstance(features, Sequences):
+        arrays = {"frame_features": features.frames, "frame_counts": features.lengths}
     return {
-        stage: features,
+        **arrays,
         **dataset.columns,
         "excluded": np.array(dataset.excluded, str).reshape(-1, 2),
         "notes": np.array(dataset.notes, str),

@@ -1,6 +1,7 @@
 """Drawing the report's figures as PNG, without touching matplotlib's global state."""
 
 import io
+import math
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -12,7 +13,7 @@ from matplotlib.patches import Ellipse
 from matplotlib.ticker import LogLocator
 
 from jfer.data.alignment import EYES
-from jfer.methods.panels import Curves, FaceMaps, Gallery, Panel, Scores
+from jfer.methods.panels import Curves, FaceMaps, Gallery, Panel, Scores, Timelines
 
 _STYLE: Any = {
     "text.parse_math": False,  # a class named $x$ stays text
@@ -55,17 +56,41 @@ def _curves(panel: Curves) -> Figure:
 def _gallery(panel: Gallery) -> Figure:
     """One mosaic on one axes, which draws far faster than a grid of axes."""
     images = np.stack(list(panel.rows.values())).astype(float)
-    gap = max(1, images.shape[-1] // 14)
-    images = np.pad(images, ((0, 0), (0, 0), (0, gap), (0, gap)), constant_values=np.nan)
-    rows, columns, height, width = images.shape
-    figure = Figure(figsize=(1 + 0.8 * columns, 0.4 + 0.8 * rows), layout="constrained")
+    if images.ndim == 4:
+        images = mpl.colormaps[panel.colours](images)[..., :3]
+    gap = max(1, images.shape[3] // 14)
+    below = images.shape[2] // 4 if panel.notes else gap
+    images = np.pad(
+        images.clip(0, 1), ((0, 0), (0, 0), (0, below), (0, gap), (0, 0)), constant_values=1
+    )
+    rows, columns, height, width, _ = images.shape
+    size = (1 + 0.8 * columns, 0.4 + 0.8 * rows * height / width)
+    figure = Figure(figsize=size, layout="constrained")
     axes = figure.subplots()
-    mosaic = images.transpose(0, 2, 1, 3).reshape(rows * height, columns * width)
-    axes.imshow(mosaic, cmap="coolwarm", vmin=0, vmax=1, interpolation="nearest")
+    mosaic = images.transpose(0, 2, 1, 3, 4).reshape(rows * height, columns * width, 3)
+    axes.imshow(mosaic, interpolation="nearest")
+    for row, name in enumerate(panel.rows):
+        for column, note in enumerate(panel.notes.get(name, ())):
+            x, y = (column + 0.5) * width - gap / 2, (row + 1) * height - below / 2 - 0.5
+            axes.text(x, y, note, ha="center", va="center", fontsize=8)
     axes.set_xticks((np.arange(columns) + 0.5) * width - gap, [name[:14] for name in panel.columns])
     axes.set_yticks((np.arange(rows) + 0.5) * height - gap, list(panel.rows))
     axes.tick_params(length=0, labeltop=True, labelbottom=False, labelsize=8)
     axes.set_frame_on(False)
+    return figure
+
+
+def _timelines(panel: Timelines) -> Figure:
+    columns = min(3, len(panel.clips))
+    rows = math.ceil(len(panel.clips) / columns)
+    figure = Figure(figsize=(8.5, 1.2 + 2 * rows), layout="constrained")
+    for index, (name, (x, probabilities)) in enumerate(panel.clips.items()):
+        axes = figure.add_subplot(rows, columns, index + 1, ylim=(-0.03, 1.03))
+        lines = axes.plot(x, probabilities, marker="." if len(x) < 40 else None)
+        axes.set_title(name, fontsize=8)
+    figure.supxlabel(panel.x_label, fontsize=9)
+    figure.supylabel("Probability", fontsize=9)
+    figure.legend(lines, panel.classes, loc="outside upper center", ncols=7)
     return figure
 
 
@@ -117,6 +142,7 @@ _DRAWERS: dict[type, Callable[[Any], Figure]] = {
     Curves: _curves,
     Gallery: _gallery,
     FaceMaps: _face_maps,
+    Timelines: _timelines,
     Scores: _scores,
 }
 

@@ -100,8 +100,7 @@ def plan_folds(
         tests = _by_subject(dataset, settings.folds if kind == "kfold" else None, seed)
 
     # Equal pixels are one recording listed twice. Equal features may well be chance.
-    has_pixels = dataset.stage not in ("flow", "features")
-    identities = [digests[name] for name in dataset.ids] if has_pixels else dataset.ids
+    identities = [digests[name] for name in dataset.ids] if dataset.has_pixels else dataset.ids
     content = np.unique(identities, return_inverse=True)[1]
 
     folds, withheld = [], np.zeros(len(dataset), bool)

@@ -3,12 +3,14 @@
 import base64
 import json
 from collections.abc import Sequence
+from typing import Any
 
 import jinja2
+import numpy as np
 
 from jfer.evaluation.figures import draw
 from jfer.evaluation.result import PROTOCOL_NAMES, SCORE_NAMES, Result
-from jfer.methods.panels import Panel
+from jfer.methods.panels import Panel, Table
 from jfer.storage import write_atomically
 
 _TEMPLATES = jinja2.Environment(
@@ -20,12 +22,25 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
+def _cell(value: Any) -> str:
+    if isinstance(value, float | np.floating):
+        return "–" if np.isnan(value) else f"{value:.3f}"
+    return str(value)
+
+
+def _content(panel: Panel) -> str | list[list[str]]:
+    """A picture in base64, or a table's rows."""
+    if isinstance(panel, Table):
+        return [list(map(_cell, row)) for row in zip(*panel.columns.values(), strict=True)]
+    return base64.b64encode(draw(panel)).decode()
+
+
 def write_report(result: Result, panels: Sequence[Panel]) -> None:
     page = _TEMPLATES.get_template("report.html.jinja").render(
         metrics=result.metrics,
         score_names=SCORE_NAMES,
         protocol=PROTOCOL_NAMES[result.metrics["protocol"]],
-        figures=[(panel, base64.b64encode(draw(panel)).decode()) for panel in panels],
+        figures=[(panel, _content(panel)) for panel in panels],
         config=(result.folder / "config.toml").read_text(encoding="utf-8"),
         run=json.loads((result.folder / "run.json").read_bytes()),
     )

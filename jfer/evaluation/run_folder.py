@@ -18,7 +18,8 @@ from jaxtyping import Float
 from jfer.data import detectors
 from jfer.data.dataset import Dataset
 from jfer.errors import JferError
-from jfer.methods.contract import Details, Fold, Method
+from jfer.methods.contract import Columns, Details, Fold, Method
+from jfer.methods.extraction import Pipeline
 from jfer.methods.presets import flatten
 from jfer.storage import digest, load_arrays, save_arrays, write_atomically
 
@@ -36,7 +37,7 @@ _LIBRARIES = (
     "scikit-learn",
     "opencv-contrib-python-headless",
 )
-_DETAIL = "detail/"
+_DETAIL, _COLUMN = "detail/", "column/"
 
 
 class Outcome(NamedTuple):
@@ -44,6 +45,7 @@ class Outcome(NamedTuple):
 
     scores: Float[np.ndarray, "test C"]
     details: Details
+    annotations: Columns
     seconds: float
 
 
@@ -52,12 +54,19 @@ def _settings(method: Method) -> dict[str, Any]:
     return flatten(method.model_dump(mode="json", exclude={"compute"}))
 
 
-def describe_data(method: Method, dataset: Dataset, digests: Mapping[str, str]) -> dict[str, Any]:
+def describe_data(
+    pipeline: Pipeline, dataset: Dataset, digests: Mapping[str, str]
+) -> dict[str, Any]:
     """Hashes by which a change to the data can be both noticed and named."""
-    columns = {f"{name} column": digest(cells.tolist()) for name, cells in dataset.columns.items()}
+    columns = {
+        f"{name} column": digest(cells.tolist())
+        for name, cells in dataset.columns.items()
+        if name != "landmarks"  # where they are used, they are the content
+    }
     content = digest([digests[name] for name in dataset.ids])
-    model = detectors.identity(detectors.prepare(method.face))["yunet_file"]
-    return {"number of samples": len(dataset), **columns, "content": content, "face model": model}
+    model = detectors.identity(pipeline.face)["yunet_file"]
+    data = {"number of samples": len(dataset), **columns, "content": content, "face model": model}
+    return data | {"pretrained network": pipeline.weights_digest} if pipeline.constants else data
 
 
 def folder_name(method: Method, dataset: Dataset, data: Mapping[str, Any]) -> str:
@@ -143,13 +152,16 @@ def outcome_path(folder: Path, fold: Fold, ids: np.ndarray) -> Path:
 
 
 def save_outcome(path: Path, outcome: Outcome) -> None:
-    details = {_DETAIL + name: np.asarray(value) for name, value in outcome.details.items()}
-    save_arrays(path, {"scores": outcome.scores, "seconds": outcome.seconds, **details})
+    details = {_DETAIL + name: value for name, value in outcome.details.items()}
+    columns = {_COLUMN + name: np.array(text, str) for name, text in outcome.annotations.items()}
+    save_arrays(path, {"scores": outcome.scores, "seconds": outcome.seconds, **details, **columns})
 
 
 def load_outcome(path: Path) -> Outcome | None:
     if (stored := load_arrays(path)) is None:
         return None
-    scores, seconds = stored.pop("scores"), float(stored.pop("seconds"))
-    details = {name.removeprefix(_DETAIL): value for name, value in stored.items()}
-    return Outcome(scores, details, seconds)
+    details, columns = (
+        {name.removeprefix(kind): value for name, value in stored.items() if name.startswith(kind)}
+        for kind in (_DETAIL, _COLUMN)
+    )
+    return Outcome(stored["scores"], details, columns, float(stored["seconds"]))

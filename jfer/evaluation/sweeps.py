@@ -18,7 +18,7 @@ from jfer.evaluation.metrics import score_predictions
 from jfer.evaluation.result import Result
 from jfer.evaluation.sweep_report import Cell, Sweep, write_sweep
 from jfer.methods.contract import Method
-from jfer.methods.extraction import sample_digests
+from jfer.methods.extraction import Pipeline, sample_digests
 from jfer.methods.presets import ConfigLike, flatten, load_config, split_sweep
 from jfer.storage import digest, write_atomically
 from jfer.types import Progress, no_progress
@@ -80,8 +80,10 @@ def _nested_choice(cells: Sequence[Cell], seed: int) -> tuple[dict[str, Any] | N
 
 
 def _default_folder(methods: Sequence[Method], data: DataLike) -> Path:
-    dataset = load_dataset(data, methods[0].data)
-    identity = run_folder.describe_data(methods[0], dataset, sample_digests(dataset))
+    dataset = methods[0].prepare(load_dataset(data, methods[0].data))
+    identity = run_folder.describe_data(
+        Pipeline.of(methods[0], dataset), dataset, sample_digests(dataset)
+    )
     names = [run_folder.folder_name(method, dataset, identity) for method in methods]
     return run_folder.DEFAULT_HOME / f"sweep-{names[0].rpartition('-')[0]}-{digest(names)[:8]}"
 

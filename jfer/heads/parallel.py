@@ -5,17 +5,17 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import joblib
-import psutil
 import threadpoolctl
 
 from jfer.errors import JferError
+from jfer.runtime import host_memory
 
 Result = TypeVar("Result")
 
 
 def workers_for(bytes_each: int) -> int:
     """One worker per core, or as many as fit in three quarters of the machine's memory."""
-    memory = psutil.virtual_memory().total
+    memory = host_memory()
     if bytes_each > memory:
         raise JferError(
             f"Fitting one fold needs about {bytes_each / 1e9:.0f} GB, and this machine has "

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
@@ -12,10 +12,11 @@ from jaxtyping import Bool, Float, Int, Real, UInt8
 from pydantic import Field
 
 from jfer.config import ComputeSettings, DataSettings, FaceSettings, ProtocolSettings, Settings
-from jfer.data.dataset import Stage
+from jfer.data.dataset import Dataset, Stage
 from jfer.data.faces import Span
 from jfer.errors import JferError
 from jfer.methods.panels import Panel
+from jfer.training.mapping import map_samples
 from jfer.training.splits import subject_parts
 from jfer.types import Array, Progress, Tree, no_progress
 
@@ -24,6 +25,9 @@ class Extractor(Settings, abc.ABC):
     """Step one. It sees one sample and no label, so its results are cached under its fields."""
 
     yields: ClassVar[Stage] = "features"  # the stage at which its results can enter again
+    colour: ClassVar[bool] = False  # whether faces are RGB, with a last axis of three
+    per_frame: ClassVar[bool] = False  # if so it is called on each face, and gives `Sequences`
+    group_size: ClassVar[int] = 0  # as `map_samples` takes it
 
     @abc.abstractmethod
     def pick(self, span: Span) -> Sequence[int]:
@@ -33,9 +37,13 @@ class Extractor(Settings, abc.ABC):
         """Bring those frames' aligned faces to one shape, where clips differ in their number."""
         return faces
 
+    def constants(self) -> tuple[Tree, ...]:
+        """Frozen weights, read once. They are hashed into the cache and saved with a model."""
+        return ()
+
     @abc.abstractmethod
-    def __call__(self, faces: Real[Array, "T H W"]) -> jax.Array:
-        """The features of the gathered faces, as a pure function."""
+    def __call__(self, faces: Real[Array, "T H W"], *args: Any, **kwargs: Any) -> jax.Array:
+        """The features of the gathered faces, given the `constants`, as a pure function."""
 
     def from_arrays(self, stage: Stage, arrays: np.ndarray) -> np.ndarray:
         """The features of a dataset that enters past the pixels."""
@@ -48,11 +56,12 @@ class Extractor(Settings, abc.ABC):
 class Samples:
     """All rows of an experiment. A fit may read only those that its fold marks."""
 
-    features: np.ndarray
+    features: Any  # an array, or `Sequences` if the extractor works per frame
     labels: Int[np.ndarray, " N"]  # indices into `classes`
     classes: tuple[str, ...]
     ids: np.ndarray
     groups: np.ndarray  # subjects, or ids where there are none
+    columns: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)  # as text
 
     def rows(self, mask: Bool[np.ndarray, " N"]) -> Int[np.ndarray, " n"]:
         """The marked rows in the order of their ids, so that dataset order changes no fit."""
@@ -62,6 +71,16 @@ class Samples:
         """Subject-wise parts of `rows` for tuning; sample-wise if they are all one subject's."""
         groups = self.groups[rows]
         return subject_parts(groups if len(set(groups)) > 1 else self.ids[rows], parts, seed)
+
+    def validation(
+        self, mask: Bool[np.ndarray, " N"], share: float, seed: int
+    ) -> Bool[np.ndarray, " N"]:
+        """Whole subjects with about that share, at most half, of the marked rows."""
+        rows, held_out = self.rows(mask), np.zeros(len(mask), bool)
+        if share:
+            parts = self.inner_parts(rows, max(2, round(1 / share)), seed)
+            held_out[rows] = parts == parts.max()
+        return held_out
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -77,13 +96,20 @@ class Fold:
 
 @dataclasses.dataclass(frozen=True)
 class Workspace:
-    """Where a long fit saves and shows its progress."""
+    """Where a long fit saves and shows its progress, and the saved state that it starts from."""
 
     checkpoints: Path | None = None
     progress: Progress = no_progress
+    start: Tree = None  # of the model that `train.init_from` names
 
 
 Details = Mapping[str, Array]
+Columns = Mapping[str, np.ndarray]
+
+
+def known_columns(columns: Columns, rows: np.ndarray | slice) -> Columns:
+    """What a method may know of samples that it scores: their attributes, if the data has any."""
+    return {name: columns[name][rows] for name in ("gender", "age") if name in columns}
 
 
 class Method(Settings, abc.ABC):
@@ -95,6 +121,10 @@ class Method(Settings, abc.ABC):
     protocol: ProtocolSettings = ProtocolSettings()
     face: FaceSettings = FaceSettings()
     compute: ComputeSettings = ComputeSettings()
+
+    def prepare(self, dataset: Dataset) -> Dataset:
+        """The samples to work on. It may refuse the dataset, or leave rows out with reasons."""
+        return dataset
 
     @abc.abstractmethod
     def extractor(self) -> Extractor: ...
@@ -110,7 +140,15 @@ class Method(Settings, abc.ABC):
     def predict(self, features: Array, state: Tree) -> Float[jax.Array, " C"]:
         """One sample's score for each class, as a pure function. The largest wins."""
 
-    def details(self, state: Tree, test_features: np.ndarray) -> Details:
+    def score(self, state: Tree, features: Any, known: Columns) -> Float[np.ndarray, "N C"]:
+        """`predict` for many samples, given their `known_columns`."""
+        return map_samples(self.predict, features, shared=(state,))
+
+    def annotate(self, state: Tree, features: Any) -> Columns:
+        """Columns of text to put beside those samples' predictions."""
+        return {}
+
+    def details(self, state: Tree, test_features: Any) -> Details:
         """Small arrays to keep of a fold for `panels`. Scalars also go in the table of folds.
 
         A sweep reads two of those: `features`, how many the classifier sees, and `inner_uf1`, the

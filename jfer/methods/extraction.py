@@ -1,69 +1,148 @@
 """Running a method's first step over a dataset: cache, decode on all cores, map on all devices."""
 
-from typing import NamedTuple
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
 
+import jax
 import numpy as np
+from jaxtyping import UInt8
 
-from jfer.data import detectors
+from jfer.config import FaceSettings
+from jfer.data import detectors, stacks
 from jfer.data.cache import Extracted, FeatureCache
 from jfer.data.dataset import Dataset
-from jfer.data.digests import sample_digests
+from jfer.data.digests import content_digest, sample_digests
 from jfer.data.faces import Faces, read_faces
 from jfer.data.parallel import in_chunks
+from jfer.data.stacks import Sequences
 from jfer.errors import JferError, UnusableSampleError
-from jfer.methods.contract import Method
+from jfer.methods.contract import Extractor, Method
 from jfer.runtime import cache_folder
+from jfer.storage import digest
 from jfer.training.mapping import map_samples
-from jfer.types import Progress, no_progress
+from jfer.types import Progress, Tree, no_progress
 
-__all__ = ["Extraction", "extract_features", "sample_digests"]
+__all__ = ["Alteration", "Extraction", "Pipeline", "extract_features", "sample_digests"]
+
+_CLIPS_PER_CORE = 2  # in one chunk, where all of a clip's frames are kept
+
+
+class Alteration(Protocol):
+    """Settings that change a sample's aligned faces, given also the sample's digest as a seed."""
+
+    def model_dump(self) -> dict[str, Any]: ...
+
+    def __call__(self, faces: UInt8[np.ndarray, "T H W ..."], sample: str, /) -> np.ndarray: ...
 
 
 class Extraction(NamedTuple):
     dataset: Dataset  # with the unusable samples excluded
-    features: np.ndarray
+    features: Any  # an array, or `Sequences` if the extractor works per frame
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pipeline:
+    """An extractor with all that it needs from outside: a working detector, and its weights."""
+
+    extractor: Extractor
+    face: FaceSettings
+    constants: tuple[Tree, ...]
+
+    @classmethod
+    def of(cls, method: Method, dataset: Dataset) -> "Pipeline":
+        extractor = method.extractor()
+        constants = extractor.constants() if dataset.has_pixels else ()
+        return cls(extractor, detectors.prepare(method.face), constants)
+
+    @functools.cached_property
+    def weights_digest(self) -> str:
+        leaves = [content_digest(np.asarray(leaf)) for leaf in jax.tree.leaves(self.constants)]
+        return digest(leaves) if leaves else ""
+
+    def _cache(self, alter: Alteration | None) -> FeatureCache:
+        extractor, face = self.extractor, detectors.identity(self.face)
+        extras = filter(None, [self.weights_digest, alter and alter.model_dump()])
+        settings = [type(extractor).__qualname__, extractor.model_dump(), face, *extras]
+        return FeatureCache.for_settings(cache_folder(), settings)
+
+    def read(self, dataset: Dataset, row: int) -> Faces:
+        """The aligned faces that the extractor picks of one sample."""
+        source, keys, hints = dataset.source(row), dataset.key_frames(row), dataset.hints(row)
+        return read_faces(
+            source, keys, self.extractor.pick, self.face, hints, self.extractor.colour
+        )
+
+    def compute(self, gathered: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        """The features of some samples' gathered faces."""
+        extractor = self.extractor
+        pixels = (np.concatenate if extractor.per_frame else np.stack)(gathered)
+        features = map_samples(
+            extractor, pixels, shared=self.constants, group_size=extractor.group_size
+        )
+        if extractor.per_frame:
+            return list(Sequences.of(features, np.array([len(faces) for faces in gathered])))
+        return features
+
+    def each(
+        self, dataset: Dataset, digests: Mapping[str, str], alter: Alteration | None = None
+    ) -> Iterator[Extracted | UnusableSampleError]:
+        """Each sample's features in turn, or why it has none."""
+        cache, names = self._cache(alter), [digests[name] for name in dataset.ids]
+
+        def load_or_decode(row: int) -> Any:
+            if cached := cache.load(names[row]):
+                return cached
+            try:
+                pixels, notes = self.read(dataset, row)
+                pixels = alter(pixels, names[row]) if alter else pixels
+                return Faces(self.extractor.gather(pixels), notes)
+            except UnusableSampleError as error:
+                return error.with_traceback(None)  # whose frames would keep pixels alive
+
+        size = (_CLIPS_PER_CORE,) if self.extractor.per_frame else ()
+        for chunk in in_chunks(load_or_decode, len(dataset), *size):
+            if decoded := {row: got for row, got in chunk.items() if isinstance(got, Faces)}:
+                computed = self.compute([got.pixels for got in decoded.values()])
+                for (row, faces), features in zip(decoded.items(), computed, strict=True):
+                    chunk[row] = Extracted(features, faces.notes)
+                    cache.save(names[row], chunk[row])
+            yield from chunk.values()
 
 
 def extract_features(
-    method: Method, dataset: Dataset, digests: dict[str, str], progress: Progress = no_progress
+    method: Method,
+    dataset: Dataset,
+    digests: Mapping[str, str],
+    progress: Progress = no_progress,
+    *,
+    alter: Alteration | None = None,
+    pipeline: Pipeline | None = None,
 ) -> Extraction:
     """Every usable sample's features, given the dataset's `sample_digests`."""
     extractor = method.extractor()
-    if dataset.stage in ("flow", "features"):
+    if not dataset.has_pixels:
         return Extraction(dataset, extractor.from_arrays(dataset.stage, dataset.inputs))
-    face = detectors.prepare(method.face)
-    settings = [type(extractor).__qualname__, extractor.model_dump(), detectors.identity(face)]
-    cache = FeatureCache.for_settings(cache_folder(), settings)
+    results = (pipeline or Pipeline.of(method, dataset)).each(dataset, digests, alter)
+    reasons, notes, lengths = {}, list[str](), []
 
-    def load_or_decode(row: int) -> Extracted | Faces | UnusableSampleError:
-        if cached := cache.load(digests[dataset.ids[row]]):
-            return cached
-        try:
-            source, keys = dataset.source(row), dataset.key_frames(row)
-            faces = read_faces(source, keys, extractor.pick, face, dataset.hints(row))
-            return faces._replace(pixels=extractor.gather(faces.pixels))
-        except UnusableSampleError as error:
-            return error.with_traceback(None)  # whose frames would keep pixels alive
+    def usable() -> Iterator[np.ndarray]:
+        progress("Extracting features", 0, len(dataset))
+        for row, got in enumerate(results):
+            progress("Extracting features", row + 1, len(dataset))
+            if isinstance(got, UnusableSampleError):
+                reasons[row] = str(got)
+                continue
+            notes.extend(f"{dataset.ids[row]}: {note}." for note in got.notes)
+            lengths.append(len(got.features))
+            yield got.features if extractor.per_frame else got.features[None]
+        if not lengths:
+            raise JferError(
+                f"None of the {len(dataset)} samples can be used. The first, {dataset.ids[0]}: "
+                f"{reasons[0]}."
+            )
 
-    extracted: dict[int, Extracted] = {}
-    reasons: dict[int, str] = {}
-    progress("Extracting features", 0, len(dataset))
-    for chunk in in_chunks(load_or_decode, len(dataset)):
-        reasons |= {row: str(got) for row, got in chunk.items() if isinstance(got, Exception)}
-        extracted |= {row: got for row, got in chunk.items() if isinstance(got, Extracted)}
-        if decoded := {row: got for row, got in chunk.items() if isinstance(got, Faces)}:
-            computed = map_samples(extractor, np.stack([got.pixels for got in decoded.values()]))
-            for (row, faces), features in zip(decoded.items(), computed, strict=True):
-                extracted[row] = Extracted(features, faces.notes)
-                cache.save(digests[dataset.ids[row]], extracted[row])
-        progress("Extracting features", max(chunk) + 1, len(dataset))
-
-    if not extracted:
-        raise JferError(
-            f"None of the {len(dataset)} samples can be used. The first, {dataset.ids[0]}: "
-            f"{reasons[0]}."
-        )
-    rows = sorted(extracted)
-    notes = [f"{dataset.ids[row]}: {note}." for row in rows for note in extracted[row].notes]
-    features = np.stack([extracted[row].features for row in rows])
+    joined = stacks.concatenate(usable())
+    features = Sequences.of(joined, np.array(lengths)) if extractor.per_frame else joined
     return Extraction(dataset.without(reasons).noting(*notes), features)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from jaxtyping import Float, Real
@@ -24,12 +24,38 @@ class Curves:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Gallery:
-    """A grid of images in [0, 1]: one named row per kind of image, one column per sample."""
+    """A grid of images in [0, 1]: one named row per kind of image, one column per sample.
+
+    `colours` is a matplotlib colour map, which RGB images ignore. `notes` has, for some rows, a
+    short text to put under each image.
+    """
 
     title: str
     caption: str
     columns: Sequence[str]
-    rows: Mapping[str, Float[np.ndarray, "columns H W"]]
+    rows: Mapping[str, Float[np.ndarray, "columns H W ..."]]
+    colours: str = "coolwarm"
+    notes: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Timelines:
+    """For each named clip, where its windows lie and each class's probability in them."""
+
+    title: str
+    caption: str
+    x_label: str
+    classes: Sequence[str]
+    clips: Mapping[str, tuple[Real[np.ndarray, " windows"], Float[np.ndarray, "windows C"]]]
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Table:
+    """Named columns of text or numbers. Floats get three decimals, and NaN a dash."""
+
+    title: str
+    caption: str
+    columns: Mapping[str, Sequence[Any] | np.ndarray]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -56,4 +82,4 @@ class Scores:
     reference: tuple[str, float] | None = None
 
 
-Panel: TypeAlias = Curves | Gallery | FaceMaps
+Panel: TypeAlias = Curves | Gallery | FaceMaps | Timelines | Table

@@ -1,6 +1,6 @@
 """Orbax checkpoints of many models at once, looked up by job and never by device."""
 
-import shutil
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -25,30 +25,32 @@ def _checkpointer(folder: Path) -> Any:
     )
 
 
-def save(folder: Path, step: int, jobs: np.ndarray, state: Tree) -> None:
+def save(folder: Path, jobs: np.ndarray, state: Tree) -> None:
     """Store `state`, whose leaves have one row per row of `jobs`, in place of the last one."""
     leaves = {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(state)}
     with _checkpointer(folder) as checkpointer:
-        checkpointer.save(step, {"jobs": jobs, "state": leaves}, force=True)
+        number = checkpointer.latest.step + 1 if checkpointer.latest else 0
+        checkpointer.save(number, {"jobs": jobs, "state": leaves}, force=True)
 
 
-def restore(folder: Path, jobs: np.ndarray, fresh: Tree) -> tuple[int, Tree]:
-    """The latest step and the state of `jobs` at it; step 0 and `fresh` if they were not saved."""
+def restore(folder: Path, jobs: np.ndarray, like: Tree) -> Tree | None:
+    """The state, shaped `like` that, of as many leading `jobs` as were saved; None for none."""
     if not folder.exists():
-        return 0, fresh
+        return None
     try:
         with _checkpointer(folder) as checkpointer:
             if checkpointer.latest is None:
-                return 0, fresh
-            step, stored = checkpointer.latest.step, checkpointer.load()
+                return None
+            number, stored = checkpointer.latest.step, checkpointer.load()
+        # The first checkpoints were numbered by the steps that all their jobs had taken.
+        leaves = {"steps": np.full(len(stored["jobs"]), number)} | stored["state"]
+        row_of = {job.tobytes(): row for row, job in enumerate(stored["jobs"])}
+        names = itertools.takewhile(row_of.__contains__, (job.tobytes() for job in jobs))
+        if not (rows := [row_of[name] for name in names]):
+            return None
+        del stored  # so that a large state is let go of leaf by leaf
+        return jax.tree.map_with_path(lambda path, _: leaves.pop(_name(path))[rows], like)
     except Exception as error:  # Orbax and TensorStore raise many kinds
         raise JferError(
             f"The checkpoint in {folder} cannot be read. Delete that folder to train again."
         ) from error
-
-    row_of = {job.tobytes(): row for row, job in enumerate(stored["jobs"])}
-    rows = [row_of.get(job.tobytes()) for job in jobs]
-    if None in rows:
-        shutil.rmtree(folder)
-        return 0, fresh
-    return step, jax.tree.map_with_path(lambda path, _: stored["state"][_name(path)][rows], fresh)

@@ -3,158 +3,232 @@
 import dataclasses
 import functools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-import optax
-from flax import nnx
-from jaxtyping import Float, Int, UInt32
+from jaxtyping import Float, Int
 
 from jfer.config import ComputeSettings, TrainSettings
 from jfer.errors import JferError
 from jfer.training import checkpoints
 from jfer.training.batches import Job
-from jfer.training.mapping import map_folds
+from jfer.training.feeding import Feeder, take
+from jfer.training.mapping import Layout, abstract, tree_bytes
+from jfer.training.memory import models_at_once
+from jfer.training.steps import Initializer, Judge, Network, Trainer, bind, keep_best, variables
 from jfer.types import Progress, Tree, no_progress
 
-_MOST_STEPS_PER_CALL = 256
+__all__ = ["Network", "Trained", "best_epoch", "bind", "stream_models", "train_models"]
+
 _SECONDS_PER_CALL = 2.0  # between progress updates
 
 
-class Network(Protocol):
-    """What the loop trains. It must be hashable, so that equal networks share compiled code."""
-
-    def __hash__(self) -> int: ...
-
-    def build(self, rngs: nnx.Rngs) -> nnx.Module: ...
-
-    def loss(self, model: Any, batch: Tree, key: jax.Array) -> Float[jax.Array, ""]: ...
-
-
 class Trained(NamedTuple):
-    """One model's parameters, as nested dicts, and its mean loss in each epoch."""
+    """One model's arrays, as nested dicts, and its mean loss in each epoch.
+
+    If its job held rows out, `validation` has their loss and score, and `params` the best epoch's.
+    """
 
     params: Tree
     losses: Float[np.ndarray, " epochs"]
+    validation: Float[np.ndarray, "epochs 2"] | None = None
 
 
-@functools.lru_cache(maxsize=64)
-def _structure(network: Network) -> nnx.GraphDef:
-    return nnx.graphdef(nnx.eval_shape(lambda: network.build(nnx.Rngs(0))))
+def best_epoch(validation: Float[np.ndarray, "epochs 2"]) -> int:
+    """The index with the highest score, and of those the lowest loss. With no rows, the last."""
+    if np.isnan(validation).all():
+        return len(validation) - 1
+    return int(np.lexsort((validation[:, 0], -validation[:, 1]))[0])
 
 
-def bind(network: Network, params: Tree) -> Any:
-    """The network's module, holding `params`."""
-    return nnx.merge(_structure(network), params)
+def _trainer(network: Network, settings: TrainSettings) -> Trainer:
+    mixed = {"auto": jax.default_backend() != "cpu", "bfloat16": True, "float32": False}
+    dtype = "bfloat16" if mixed[settings.precision] else "float32"
+    return Trainer(network, settings.weight_decay, dtype)
 
 
-def _keys(job_key: UInt32[jax.Array, "2"]) -> jax.Array:
-    """One key for the initial weights and one for the steps."""
-    return jax.random.split(jax.random.wrap_key_data(job_key, impl="threefry2x32"))
+def _rates(settings: TrainSettings, done: Float[np.ndarray, "..."]) -> Float[np.ndarray, "..."]:
+    """The learning rate when those shares of the steps are done."""
+    factor = (1 + np.cos(np.pi * done)) / 2 if settings.schedule == "cosine" else np.ones_like(done)
+    return (settings.learning_rate * factor).astype(np.float32)
 
 
-@dataclasses.dataclass(frozen=True)
-class _Trainer:
-    """Calling it advances one model; as a value, it lets the mapper reuse compiled code."""
-
-    network: Network
-    learning_rate: float
-
-    def __call__(
-        self,
-        state: Tree,
-        job_key: UInt32[jax.Array, "2"],
-        batches: Int[jax.Array, "slots batch"],
-        steps: Int[jax.Array, ""],
-        first_step: Int[jax.Array, ""],
-        data: Tree,
-    ) -> tuple[Tree, Float[jax.Array, " slots"]]:
-        optimizer, key = optax.adam(self.learning_rate), _keys(job_key)[1]
-
-        def step(slot: jax.Array, carry: tuple[Tree, jax.Array]) -> tuple[Tree, jax.Array]:
-            state, losses = carry
-            batch = jax.tree.map(lambda leaf: leaf[batches[slot]], data)
-            step_key = jax.random.fold_in(key, first_step + slot)
-            loss, gradient = jax.value_and_grad(
-                lambda params: self.network.loss(bind(self.network, params), batch, step_key)
-            )(state["params"])
-            updates, moments = optimizer.update(gradient, state["adam"])
-            state = {"params": optax.apply_updates(state["params"], updates), "adam": moments}
-            return state, losses.at[slot].set(loss)
-
-        return jax.lax.fori_loop(0, steps, step, (state, jnp.zeros(len(batches))))
+@functools.partial(jax.jit, static_argnums=0)
+def _held_by_a_step(trainer: Trainer, state: Tree, batch: Tree) -> Tree:
+    """What the backward pass needs, and arrays like the gradient. Only their shapes are used."""
+    params, rest = state["params"], (state, batch, jax.random.key(0))
+    return jax.vjp(lambda params: trainer.loss(params, *rest)[0], params)[1], params
 
 
-@dataclasses.dataclass(frozen=True)
-class _Initializer:
-    network: Network
+@dataclasses.dataclass
+class _Group:
+    """Jobs that are trained at once. Their `state` stays on the devices, and `log` on the host."""
 
-    def __call__(self, job_key: UInt32[jax.Array, "2"]) -> Tree:
-        params = nnx.to_pure_dict(nnx.state(self.network.build(nnx.Rngs(_keys(job_key)[0]))))
-        return {"params": params, "adam": optax.adam(0.0).init(params)}
+    jobs: Sequence[Job]
+    settings: TrainSettings
+    trainer: Trainer
+    feeder: Feeder
+    state: Tree
+    log: dict[str, np.ndarray]
+
+    def __post_init__(self) -> None:
+        self.layout, self.keys = self.feeder.layout, np.array([job.key for job in self.jobs])
+        self.per_epoch = np.array(
+            [job.steps_per_epoch(self.settings.batch_size) for job in self.jobs]
+        )
+        self.last_steps = self.per_epoch * self.settings.epochs
+        self.log["steps"] = np.minimum(self.log["steps"], self.last_steps)
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(
+            np.all(
+                self.log.get("judged", self.log["steps"] // self.per_epoch) == self.settings.epochs
+            )
+        )
+
+    def _feed(self, batches: Iterable[np.ndarray]) -> tuple[Tree, Int[np.ndarray, " jobs"]]:
+        rows = np.zeros((len(self.jobs), self.feeder.slots, self.settings.batch_size), np.int32)
+        counts = np.zeros(len(self.jobs), np.int32)
+        for index, some in enumerate(batches):
+            rows[index, : len(some)], counts[index] = some, len(some)
+        return self.feeder(rows), counts
+
+    def advance(self, stride: int) -> int:
+        """Take up to `stride` steps, and say how many. Jobs wait for each other to be judged."""
+        done, size = self.log["steps"], self.settings.batch_size
+        stops = (
+            (self.log["judged"] + 1) * self.per_epoch if "judged" in self.log else self.last_steps
+        )
+        feed, counts = self._feed(
+            job.batches(start, min(start + stride, stop), size)
+            for job, start, stop in zip(self.jobs, done.tolist(), stops.tolist(), strict=True)
+        )
+        steps = done[:, None] + np.arange(self.feeder.slots)
+        rates = _rates(self.settings, steps / self.last_steps[:, None])
+        keys, rates, *numbers = self.layout.deal((self.keys, rates, counts, done))
+        arguments = self.state, keys, feed, rates, *numbers
+        self.state, losses = self.layout.run(
+            self.trainer, *arguments, shared=(self.feeder.resident,), consume=1
+        )
+        if not np.isfinite(losses := self.layout.collect(losses)).all():
+            raise JferError("The training loss is no longer finite. Lower train.learning_rate.")
+        job, slot = np.nonzero(np.arange(self.feeder.slots) < counts[:, None])
+        epoch = steps[job, slot] // self.per_epoch[job]
+        np.add.at(self.log["losses"], (job, epoch), losses[job, slot] / self.per_epoch[job])
+        self.log["steps"] = done + counts
+        if "judged" in self.log and np.all(self.log["steps"] == stops):
+            self._judge()
+        return int(counts.max())
+
+    def _judge(self) -> None:
+        """Score the held-out rows, and keep the weights of those jobs that are at their best."""
+        size, slots = self.settings.batch_size, self.feeder.slots
+        held = [job.rows[:0] if job.held_out is None else job.held_out for job in self.jobs]
+        batches = [np.resize(rows, (-(len(rows) // -size), size)) for rows in held]
+        judge, parts = Judge(self.trainer.network, self.trainer.dtype), []
+        for start in range(0, max(1, *map(len, batches)), slots):
+            feed, counts = self._feed(some[start : start + slots] for some in batches)
+            arguments = self.state, feed, self.layout.deal(counts)
+            parts.append(self.layout.run(judge, *arguments, shared=(self.feeder.resident,)))
+        results = np.concatenate(self.layout.collect(parts), 1).reshape(len(held), -1, 2)
+
+        epoch, history = self.log["judged"][0], self.log["validation"]
+        for rows, result, epochs in zip(held, results, history, strict=True):
+            epochs[epoch] = result[: len(rows)].mean(0) if len(rows) else np.nan
+        is_best = np.array([best_epoch(epochs[: epoch + 1]) == epoch for epochs in history])
+        self.state = self.layout.run(keep_best, self.state, self.layout.deal(is_best), consume=1)
+        self.log["judged"] += 1
+
+    def train(self, folder: Path | None, seconds: float, report: Callable[[int], None]) -> None:
+        stride, saved_at = 1, time.monotonic()
+        report(int(self.log["steps"].sum()))
+        while not self.is_finished:
+            started = time.monotonic()
+            taken, now = self.advance(stride), time.monotonic()
+            affordable = int(taken * _SECONDS_PER_CALL / max(now - started, 1e-6))
+            stride = int(np.clip(affordable, 1, self.feeder.slots))
+            if folder and (self.is_finished or now - saved_at >= seconds):
+                checkpoints.save(folder, self.keys, self.layout.collect(self.state) | self.log)
+                saved_at = time.monotonic()
+            report(int(self.log["steps"].sum()))
+
+    def results(self) -> list[Trained]:
+        params = self.layout.collect(variables(self.state | self.state.get("best", {})))
+        together = Trained(params, self.log["losses"], self.log.get("validation"))
+        return [take(together, index) for index in range(len(self.jobs))]
 
 
-def train_models(
+def _blank_log(count: int, epochs: int, *, validates: bool) -> dict[str, np.ndarray]:
+    log = {"steps": np.zeros(count, int), "losses": np.zeros((count, epochs))}
+    judging = {"judged": np.zeros(count, int), "validation": np.zeros((count, epochs, 2))}
+    return log | judging if validates else log
+
+
+def stream_models(
     network: Network,
     jobs: Sequence[Job],
     data: Tree,
     settings: TrainSettings,
     *,
+    start: Tree | Callable[[Sequence[Job]], Iterable[Tree]] = None,
     compute: ComputeSettings = ComputeSettings(),
     folder: Path | None = None,
     progress: Progress = no_progress,
-) -> list[Trained]:
-    """Train one model per job on that job's rows of `data`, all at once.
+) -> Iterator[Trained]:
+    """Train one model per job on that job's rows of `data`, as many at once as memory holds.
 
-    With a `folder`, progress is saved there and picked up from there. How the steps fall into
+    `start` has some or all of the arrays to begin with, or gives them for each of some jobs. With
+    a `folder`, the group at work is saved there and picked up from there. How the steps fall into
     calls depends on the clock, but no result does.
     """
-    # Jobs with one key are one model, as when every fold is fitted on all samples.
-    keys, firsts, job_rows = np.unique(
-        [job.key for job in jobs], axis=0, return_index=True, return_inverse=True
+    validates = any(job.held_out is not None for job in jobs)
+    trainer, initializer = _trainer(network, settings), Initializer(network, validates)
+    like = jax.eval_shape(initializer, jobs[0].key, {})
+    batch = abstract(take(data, np.zeros(settings.batch_size, int)))
+    most = models_at_once(
+        tree_bytes(like), tree_bytes(_held_by_a_step.eval_shape(trainer, like, batch))
     )
-    distinct = [jobs[first] for first in firsts.tolist()]
-    per_epoch = np.array([job.steps_per_epoch(settings.batch_size) for job in distinct])
-    last_steps = per_epoch * settings.epochs
-    total = int(last_steps.max())
-    mapped = functools.partial(map_folds, group_size=compute.group_size)
 
-    state = mapped(_Initializer(network), keys)
-    state["losses"] = np.zeros((len(keys), settings.epochs))
-    step, state = checkpoints.restore(folder, keys, state) if folder else (0, state)
-    losses = state.pop("losses")
-    progress("Training", step, total)
+    def open_group(candidates: Sequence[Job]) -> _Group:
+        keys = np.array([job.key for job in candidates])
+        log = _blank_log(len(keys), settings.epochs, validates=validates)
+        saved = checkpoints.restore(folder, keys, like | log) if folder else None
+        layout = Layout.of_folds(len(saved["steps"] if saved else keys), compute.group_size)
+        if saved:
+            log = {name: saved.pop(name) for name in log}
+            state = layout.deal(saved)
+        else:
+            starts = start(candidates) if callable(start) else [start or {}] * len(keys)
+            stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *starts)
+            state = layout.run(initializer, *layout.deal((keys, stacked)))
+        feeder = Feeder.of(layout, data, settings.batch_size)
+        return _Group(candidates[: layout.count], settings, trainer, feeder, state, log)
 
-    trainer, stride, saved_at = _Trainer(network, settings.learning_rate), 1, time.monotonic()
-    while step < total:
-        started = time.monotonic()
-        counts = np.clip(last_steps - step, 0, stride)
-        batches = np.zeros((len(keys), _MOST_STEPS_PER_CALL, settings.batch_size), np.int32)
-        for job, slots, count in zip(distinct, batches, counts.tolist(), strict=True):
-            if count:
-                slots[:count] = job.batches(step, step + count, settings.batch_size)
+    def steps_of(some: Iterable[Job]) -> int:
+        return settings.epochs * sum(job.steps_per_epoch(settings.batch_size) for job in some)
 
-        state, step_losses = mapped(trainer, state, keys, batches, counts, shared=(step, data))
-        if not np.isfinite(step_losses).all():
-            raise JferError("The training loss is no longer finite. Lower train.learning_rate.")
-        row, slot = np.nonzero(np.arange(_MOST_STEPS_PER_CALL) < counts[:, None])
-        epoch = (step + slot) // per_epoch[row]
-        np.add.at(losses, (row, epoch), step_losses[row, slot] / per_epoch[row])
-        step = min(step + stride, total)
+    # Jobs with one key are one model, as when every fold is fitted on all samples.
+    waiting = list({job.name: job for job in jobs}.values())
+    last_use, total = {job.name: index for index, job in enumerate(jobs)}, steps_of(waiting)
+    ready: dict[bytes, Trained] = {}
+    for index, job in enumerate(jobs):
+        if job.name not in ready:
+            group, before = open_group(waiting[:most]), total - steps_of(waiting)
+            group.train(
+                folder,
+                compute.checkpoint_seconds,
+                lambda done, before=before: progress("Training", before + done, total),  # type: ignore[misc]
+            )
+            ready |= zip((one.name for one in group.jobs), group.results(), strict=True)
+            waiting = waiting[len(group.jobs) :]
+            del group
+        yield ready.pop(job.name) if last_use[job.name] == index else ready[job.name]
 
-        now = time.monotonic()
-        affordable = int(stride * _SECONDS_PER_CALL / max(now - started, 1e-6))
-        stride = int(np.clip(affordable, 1, _MOST_STEPS_PER_CALL))
-        if folder and (step == total or now - saved_at >= compute.checkpoint_seconds):
-            checkpoints.save(folder, step, keys, {**state, "losses": losses})
-            saved_at = time.monotonic()
-        progress("Training", step, total)
 
-    return [
-        Trained(jax.tree.map(lambda leaf, row=row: leaf[row], state["params"]), losses[row])
-        for row in job_rows
-    ]
+def train_models(*arguments: Any, **options: Any) -> list[Trained]:
+    """`stream_models`, for models that are small enough to hold all at once."""
+    return list(stream_models(*arguments, **options))

@@ -1,5 +1,6 @@
 """One way to spread work: `pmap` across devices, a loop over groups on each, `vmap` in a group."""
 
+import dataclasses
 import functools
 import math
 import operator
@@ -35,7 +36,7 @@ def _compiler_options() -> dict[str, Any]:
     return options
 
 
-def _abstract(tree: Tree, *, skip_axes: int = 0) -> Tree:
+def abstract(tree: Tree, *, skip_axes: int = 0) -> Tree:
     def describe(leaf: np.ndarray) -> jax.ShapeDtypeStruct:
         dtype = jax.dtypes.canonicalize_dtype(leaf.dtype)
         return jax.ShapeDtypeStruct(leaf.shape[skip_axes:], dtype)
@@ -43,8 +44,8 @@ def _abstract(tree: Tree, *, skip_axes: int = 0) -> Tree:
     return jax.tree.map(describe, tree)
 
 
-def _bytes(abstract: Tree) -> int:
-    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(abstract))
+def tree_bytes(tree: Tree) -> int:
+    return sum(leaf.size * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
 @functools.lru_cache(maxsize=64)
@@ -67,10 +68,11 @@ def _jitted(fn: Callable[..., Tree]) -> Any:
 
 @functools.lru_cache(maxsize=64)
 def _across_devices(fn: Callable[..., Tree], group_size: int) -> Callable[..., Tree]:
-    """Map `fn` over arguments laid out as (devices, slots, ...)."""
+    """Map `fn` over arguments laid out as (devices, slots, ...), reusing the first ones' memory."""
 
-    def on_device(arguments: tuple[jax.Array, Tree, Tree]) -> Tree:
-        used, slots, shared = arguments
+    def on_device(consumed: Tree, arguments: tuple[jax.Array, Tree, Tree]) -> Tree:
+        used, kept, shared = arguments
+        slots = (*consumed, *kept)
 
         def apply(entry: Tree) -> Tree:
             return _jitted(fn)(*entry, *shared)
@@ -88,46 +90,85 @@ def _across_devices(fn: Callable[..., Tree], group_size: int) -> Callable[..., T
             return jax.lax.cond(first_slot < used, run_group, lambda _: blank, group)
 
         count = len(jax.tree.leaves(slots)[0])
+        if consumed and count == group_size:  # a loop would copy a large model's state
+            return run_group(slots)
         groups = jax.tree.map(
             lambda leaf: leaf.reshape(count // group_size, group_size, *leaf.shape[1:]), slots
         )
         results = jax.lax.map(run_unless_padding, (jnp.arange(0, count, group_size), groups))
         return jax.tree.map(lambda leaf: leaf.reshape(count, *leaf.shape[2:]), results)
 
-    # One tuple: pmap mistakes flat `in_axes` for one axis per leaf when the counts happen to agree.
-    mapped = jax.pmap(on_device, in_axes=((0, 0, None),))
+    # Nested: pmap mistakes flat `in_axes` for one axis per leaf when the counts happen to agree.
+    mapped = jax.pmap(on_device, in_axes=(0, (0, 0, None)), donate_argnums=0)
     executables = {}  # pmap takes compiler options only when compiled ahead of time
 
     def call(*arguments: Tree) -> Tree:
-        leaves, structure = jax.tree.flatten(_abstract(arguments))
+        leaves, structure = jax.tree.flatten(abstract(arguments))
         signature = (structure, *leaves)
         if signature not in executables:
-            executables[signature] = mapped.lower(arguments).compile(_compiler_options())
-        return executables[signature](arguments)
+            lowered = mapped.lower(*abstract(arguments))
+            executables[signature] = lowered.compile(_compiler_options())
+        return executables[signature](*arguments)
 
     return call
 
 
-def _launch(
-    fn: Callable[..., Tree], arrays: Tree, shared: Tree, devices: int, slots: int, group_size: int
-) -> Callable[[], Tree]:
-    """Start up to `devices × slots` entries; the function returned waits for their results."""
-    count = len(jax.tree.leaves(arrays)[0])
-    share = math.ceil(count / devices)
-    device, slot = np.divmod(np.arange(count), share)
-    used = np.bincount(device, minlength=devices).astype(np.int32)
+@dataclasses.dataclass(frozen=True)
+class Layout:
+    """Where `count` entries lie. Dealt arrays are (devices, slots, ...), and may stay there."""
 
-    def deal(leaf: np.ndarray) -> np.ndarray:
-        if count == devices * slots:
-            return leaf.reshape(devices, slots, *leaf.shape[1:])
-        dealt = np.zeros((devices, slots, *leaf.shape[1:]), leaf.dtype)
-        dealt[device, slot] = leaf
-        for index, end in enumerate(used):  # a device's last group runs whole, so needs valid input
-            dealt[index, end : math.ceil(end / group_size) * group_size] = leaf[0]
-        return dealt
+    count: int
+    devices: int
+    slots: int
+    group_size: int
 
-    results = _across_devices(_by_value(fn), group_size)(used, jax.tree.map(deal, arrays), shared)
-    return lambda: jax.tree.map(lambda leaf: np.asarray(leaf)[device, slot], results)
+    @classmethod
+    def of_folds(cls, count: int, group_size: int = 0) -> "Layout":
+        per_device = math.ceil(count / jax.local_device_count())
+        groups = math.ceil(per_device / _group_size(group_size, per_device))
+        group_size = math.ceil(per_device / groups)  # even groups need the least padding
+        return cls(count, math.ceil(count / per_device), groups * group_size, group_size)
+
+    @functools.cached_property
+    def _places(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each entry's device and slot."""
+        return np.divmod(np.arange(self.count), math.ceil(self.count / self.devices))
+
+    @functools.cached_property
+    def _used(self) -> np.ndarray:
+        return np.bincount(self._places[0], minlength=self.devices).astype(np.int32)
+
+    @property
+    def _is_full(self) -> bool:
+        return self.count == self.devices * self.slots
+
+    def deal(self, tree: Tree) -> Tree:
+        def deal(leaf: np.ndarray) -> np.ndarray:
+            if self._is_full:
+                return leaf.reshape(self.devices, self.slots, *leaf.shape[1:])
+            dealt = np.zeros((self.devices, self.slots, *leaf.shape[1:]), leaf.dtype)
+            dealt[self._places] = leaf
+            for device, end in enumerate(self._used):  # the last group runs whole, padding too
+                dealt[device, end : end - end % -self.group_size] = leaf[0]
+            return dealt
+
+        return jax.tree.map(deal, tree)
+
+    def collect(self, dealt: Tree) -> Tree:
+        """Undo `deal`, into new NumPy arrays."""
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[self._places], dealt)
+
+    def share(self, tree: Tree) -> Tree:
+        """Send to every device, once, what many calls will see whole."""
+        mesh = jax.sharding.Mesh(jax.local_devices()[: self.devices], "devices")
+        return jax.device_put(tree, jax.NamedSharding(mesh, jax.P()))
+
+    def run(
+        self, fn: Callable[..., Tree], *dealt: Tree, shared: Tree = (), consume: int = 0
+    ) -> Tree:
+        """Start `fn` on each entry. The first `consume` arguments give their memory to results."""
+        call = _across_devices(_by_value(fn), self.group_size)
+        return call(dealt[:consume], (self._used, dealt[consume:], _as_arrays(shared)))
 
 
 def _entries(arrays: tuple[Tree, ...]) -> tuple[Tree, int]:
@@ -166,11 +207,8 @@ def map_folds(
     [0.5, 1.5]
     """
     arrays, count = _entries(arrays)
-    devices = min(jax.local_device_count(), count)
-    per_device = math.ceil(count / devices)
-    groups = math.ceil(per_device / _group_size(group_size, per_device))
-    group_size = math.ceil(per_device / groups)  # even groups need the least padding
-    return _launch(fn, arrays, _as_arrays(shared), devices, groups * group_size, group_size)()
+    layout = Layout.of_folds(count, group_size)
+    return layout.collect(layout.run(fn, *layout.deal(arrays), shared=shared))
 
 
 def stream_samples(
@@ -183,22 +221,26 @@ def stream_samples(
     """`map_samples` a chunk at a time, for results that are too large to hold all at once."""
     arrays, count = _entries(arrays)
     shared = _as_arrays(shared)
-    sample = _abstract(arrays, skip_axes=1)
-    sample_bytes = _bytes((sample, _jitted(_by_value(fn)).eval_shape(*sample, *_abstract(shared))))
+    sample = abstract(arrays, skip_axes=1)
+    sample_bytes = tree_bytes(
+        (sample, _jitted(_by_value(fn)).eval_shape(*sample, *abstract(shared)))
+    )
     budget = (4 if _on_cpu() else 64) * _MIB
     slots = int(np.clip(budget // max(sample_bytes, 1), 1, _MOST_SLOTS))
     group_size = _group_size(group_size, slots)
     slots -= slots % group_size
     devices = min(jax.local_device_count(), most_devices)
+    shared = Layout(count, devices, slots, group_size).share(shared)
 
     pending = None
     for start in range(0, count, devices * slots):
         chunk = jax.tree.map(operator.itemgetter(slice(start, start + devices * slots)), arrays)
-        launched = _launch(fn, chunk, shared, devices, slots, group_size)
+        layout = Layout(min(count - start, devices * slots), devices, slots, group_size)
+        results = layout.run(fn, *layout.deal(chunk), shared=shared)
         if pending:  # fetched one chunk late, so that the devices never wait for the host
             yield pending()
-        pending = launched
-    yield launched()
+        pending = functools.partial(layout.collect, results)
+    yield layout.collect(results)
 
 
 def map_samples(
