@@ -1,0 +1,111 @@
+"""Entropy forests, grown by scikit-learn and kept as tables of nodes."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int
+from pydantic import Field
+from sklearn.ensemble import RandomForestClassifier
+
+from jfer.config import Settings
+from jfer.types import Array
+
+_PADDED_UP_TO = 2**20
+
+
+class ForestSettings(Settings):
+    trees: int = Field(100, ge=1, le=10_000)
+    depth: int = Field(20, ge=1, le=200)
+    min_group: int = Field(50, ge=2)
+
+
+class Forest(NamedTuple):
+    """A link of zero or more is a split's row, and a negative link `n` is leaf `~n`."""
+
+    roots: Int[Array, "*forests trees"]  # links
+    feature: Int[Array, " splits"]
+    threshold: Float[Array, " splits"]  # a value above it takes the second child
+    children: Int[Array, "splits 2"]  # links
+    leaves: Float[Array, "leaves C"]
+
+
+def _table(tree: Any, present: Int[np.ndarray, " c"], classes: int) -> Forest:
+    is_leaf = tree.children_left < 0
+    links = np.where(is_leaf, -np.cumsum(is_leaf), np.cumsum(~is_leaf) - 1).astype(np.int32)
+    exact = tree.threshold[~is_leaf]
+    # Rounded down, a threshold divides float32 values exactly as scikit-learn's float64 one does.
+    rounded = exact.astype(np.float32)
+    leaves = np.zeros((is_leaf.sum(), classes), np.float32)
+    leaves[:, present] = tree.value[is_leaf, 0]
+    return Forest(
+        roots=links[0],
+        feature=tree.feature[~is_leaf].astype(np.int32),
+        threshold=np.where(rounded > exact, np.nextafter(rounded, np.float32(-np.inf)), rounded),
+        children=links[np.stack([tree.children_left, tree.children_right], 1)[~is_leaf]],
+        leaves=leaves,
+    )
+
+
+def stack(forests: Sequence[Forest]) -> Forest:
+    """One table for all, whose `roots` gain a leading axis."""
+    splits = leaves = 0
+    moved = []
+    for forest in forests:
+        roots, children = (
+            (links + np.where(links < 0, -leaves, splits)).astype(np.int32)
+            for links in (forest.roots, forest.children)
+        )
+        moved.append(forest._replace(roots=roots[None], children=children))
+        splits, leaves = splits + len(forest.feature), leaves + len(forest.leaves)
+    return Forest(*map(np.concatenate, zip(*moved, strict=True)))
+
+
+def padded(forest: Forest) -> Forest:
+    """Small tables filled up to a power of two, so that folds share compiled code."""
+    rows = 1 << (len(forest.leaves) - 1).bit_length()
+    if rows > _PADDED_UP_TO and len(forest.feature):
+        return forest
+    tables = (np.pad(a, [(0, rows - len(a))] + [(0, 0)] * (a.ndim - 1)) for a in forest[1:])
+    return Forest(forest.roots, *tables)
+
+
+def from_estimator(estimator: RandomForestClassifier, classes: int) -> Forest:
+    """The tables of a forest that was fitted on some of the labels 0 to `classes` − 1."""
+    return stack([_table(one.tree_, estimator.classes_, classes) for one in estimator.estimators_])
+
+
+def fit_forest(
+    features: Float[np.ndarray, "N D"],
+    labels: Int[np.ndarray, " N"],
+    classes: int,
+    settings: ForestSettings,
+    seed: int,
+) -> Forest:
+    """The trees grow on all cores; their number plays no part in the result."""
+    estimator = RandomForestClassifier(
+        settings.trees,
+        criterion="entropy",
+        max_depth=settings.depth,
+        random_state=seed % 2**32,
+        n_jobs=-1 if features.size > 2**14 else 1,  # starting threads takes longer than tiny trees
+    )
+    return from_estimator(estimator.fit(features.astype(np.float32, copy=False), labels), classes)
+
+
+def forest_probabilities(
+    forest: Forest, features: Float[Array, " D"], depth: int
+) -> Float[jax.Array, "*forests C"]:
+    """The mean of the leaves that one sample reaches, in trees of at most `depth` levels."""
+    roots, feature, threshold, children, leaves = map(jnp.asarray, forest)
+    values = jnp.asarray(features, jnp.float32)
+
+    def descend(_: jax.Array, links: jax.Array) -> jax.Array:
+        split = jnp.maximum(links, 0)
+        side = (values[feature[split]] > threshold[split]).astype(jnp.int32)
+        return jnp.where(links < 0, links, children[split, side])
+
+    reached = jax.lax.fori_loop(0, depth, descend, roots) if len(feature) else roots
+    return leaves[~reached].mean(-2)

@@ -1,0 +1,66 @@
+"""One forest per group of people, backed by a forest of all of them (Liao and Xu)."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jfer.heads.forest import (
+    Forest,
+    ForestSettings,
+    fit_forest,
+    forest_probabilities,
+    padded,
+    stack,
+)
+from jfer.types import Array
+
+_FLOOR = 1e-6  # under every group's share, since the known one may have got no vote
+
+
+class ConditionalForest(NamedTuple):
+    forests: Forest  # one per group, then the pooled one
+    seen: Bool[Array, "G C"]  # the classes that a group's own forest knows; none if it has none
+
+
+def fit_conditional_forest(
+    features: Float[np.ndarray, "N D"],
+    labels: Int[np.ndarray, " N"],
+    group_of: Int[np.ndarray, " N"],
+    classes: int,
+    groups: int,
+    settings: ForestSettings,
+    seed: int,
+) -> ConditionalForest:
+    """A group has no forest of its own if it is everyone, or under `settings.min_group`."""
+    forests = [fit_forest(features, labels, classes, settings, seed)]
+    chosen, seen = np.zeros(groups + 1, int), np.zeros((groups, classes), bool)
+    for group in range(groups):
+        rows = group_of == group
+        if settings.min_group <= rows.sum() < len(rows):
+            chosen[group], seen[group, labels[rows]] = len(forests), True
+            forests.append(fit_forest(features[rows], labels[rows], classes, settings, seed))
+    table = padded(stack(forests))
+    return ConditionalForest(table._replace(roots=table.roots[chosen]), seen)
+
+
+def probabilities_by_group(
+    head: ConditionalForest, features: Float[Array, " D"], depth: int
+) -> tuple[Float[jax.Array, "G C"], Float[jax.Array, " C"]]:
+    """p(class | group, sample) for each group, and the pooled forest's p(class | sample).
+
+    The classes that a group's forest never saw keep their pooled probability, and that forest
+    shares out the rest.
+    """
+    answers = forest_probabilities(head.forests, features, depth)
+    own, pooled = answers[:-1], answers[-1:]
+    rest = jnp.sum(pooled * head.seen, axis=1, keepdims=True)
+    return jnp.where(head.seen, own * rest, pooled), pooled[0]
+
+
+def restrict(shares: Float[Array, "*N G"], possible: Bool[Array, "*N G"]) -> Float[Array, "*N G"]:
+    """p(group | sample), given that the sample is in one of the `possible` groups."""
+    kept = (shares + _FLOOR) * possible
+    return kept / kept.sum(-1, keepdims=True)

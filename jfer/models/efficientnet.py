@@ -1,0 +1,164 @@
+"""EfficientNet B0 to B3 (Tan and Le, 2019, arXiv:1905.11946), whole or as a run of its stages.
+
+The stages are numbered as in that paper's table: 1 is the stem, 2 to 8 are inverted residual
+blocks, and 9 is the last 1×1 convolution. Images are (batch, H, W, 3) RGB, or grey with one
+channel, from 0 to 255. Padding and normalisation are those of timm's `efficientnet_b*`.
+"""
+
+import math
+from typing import Literal, NamedTuple
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Float, Real
+
+from jfer.models.efficientnet_depthwise import Maps, depthwise, windows
+from jfer.types import Array
+
+Variant = Literal["b0", "b1", "b2", "b3"]
+STAGES = 9
+
+_WIDTH_AND_DEPTH = {"b0": (1.0, 1.0), "b1": (1.0, 1.1), "b2": (1.1, 1.2), "b3": (1.2, 1.4)}
+_MEAN = 255 * np.array([0.485, 0.456, 0.406], np.float32)
+_DEVIATION = 255 * np.array([0.229, 0.224, 0.225], np.float32)
+_MOMENTUM, _EPSILON = 0.9, 1e-5
+
+
+class Stage(NamedTuple):
+    channels: int
+    repeats: int = 1
+    size: int = 1
+    stride: int = 1
+    expansion: int = 6
+
+
+_B0 = (
+    Stage(32, size=3, stride=2),
+    Stage(16, 1, 3, 1, expansion=1),
+    Stage(24, 2, 3, 2),
+    Stage(40, 2, 5, 2),
+    Stage(80, 3, 3, 2),
+    Stage(112, 3, 5, 1),
+    Stage(192, 4, 5, 2),
+    Stage(320, 1, 3, 1),
+    Stage(1280),
+)
+
+
+def stage(variant: Variant, number: int) -> Stage:
+    """A stage of B0, widened to a multiple of eight channels and deepened."""
+    base, (width, depth) = _B0[number - 1], _WIDTH_AND_DEPTH[variant]
+    channels = int(base.channels * width + 4) // 8 * 8
+    channels += 8 * (channels < 0.9 * base.channels * width)
+    repeats = math.ceil(base.repeats * depth) if 1 < number < STAGES else 1
+    return base._replace(channels=channels, repeats=repeats)
+
+
+def _silu(x: jax.Array) -> jax.Array:
+    half = 0.5 * x  # XLA's tanh is faster than its exponential and division
+    return half + half * jnp.tanh(half)
+
+
+def _wide(vector: Float[jax.Array, " C"]) -> Float[jax.Array, "1 1 1 C"]:
+    return vector[None, None, None]
+
+
+class _Convolution(nnx.Module):
+    """A kernel, and the batch norm that follows it."""
+
+    def __init__(self, shape: tuple[int, ...], rngs: nnx.Rngs) -> None:
+        deviation = math.sqrt(2 / math.prod(shape[:-1]))
+        self.kernel = nnx.Param(deviation * jax.random.normal(rngs(), shape))
+        self.scale = nnx.Param(jnp.ones(shape[-1]))
+        self.bias = nnx.Param(jnp.zeros(shape[-1]))
+        self.mean = nnx.BatchStat(jnp.zeros(shape[-1]))
+        self.variance = nnx.BatchStat(jnp.ones(shape[-1]))
+
+    def normalise(self, maps: Maps, training: bool) -> Maps:
+        mean, variance = self.mean[...], self.variance[...]
+        if training:
+            exact = maps.astype(jnp.float32)
+            batch_mean = exact.mean((0, 1, 2))
+            batch_variance = jnp.square(exact - _wide(batch_mean)).mean((0, 1, 2))
+            self.mean[...] = _MOMENTUM * mean + (1 - _MOMENTUM) * batch_mean
+            self.variance[...] = _MOMENTUM * variance + (1 - _MOMENTUM) * batch_variance
+            mean, variance = batch_mean, batch_variance
+        scale = self.scale[...] * jax.lax.rsqrt(variance + _EPSILON)
+        shift = self.bias[...] - mean * scale
+        return (maps * _wide(scale) + _wide(shift)).astype(maps.dtype)
+
+    def __call__(self, maps: Maps, training: bool) -> Maps:
+        """As a 1×1 convolution."""
+        kernel = self.kernel[...].reshape(maps.shape[-1], -1)
+        product = maps.reshape(-1, len(kernel)).astype(kernel.dtype) @ kernel
+        return self.normalise(product.reshape(*maps.shape[:3], -1), training)
+
+
+class _Stem(_Convolution):
+    def __call__(self, images: Maps, training: bool) -> Maps:
+        standard = (images - _MEAN[None, None, None]) / _DEVIATION[None, None, None]
+        patches = jnp.concatenate(windows(standard, 3, 2), axis=-1)
+        return _silu(super().__call__(patches, training))
+
+
+class _Top(_Convolution):
+    def __call__(self, maps: Maps, training: bool) -> Maps:
+        return _silu(super().__call__(maps, training))
+
+
+class _Block(nnx.Module):
+    """Expand, filter each channel, gate the channels by their means, and project."""
+
+    def __init__(self, inputs: int, shape: Stage, stride: int, rngs: nnx.Rngs) -> None:
+        inner, squeezed = inputs * shape.expansion, inputs // 4
+        self.stride = stride
+        self.expand = _Convolution((inputs, inner), rngs) if inner > inputs else None
+        self.filter = _Convolution((shape.size, shape.size, inner), rngs)
+        self.squeeze = nnx.Linear(inner, squeezed, rngs=rngs)
+        self.excite = nnx.Linear(squeezed, inner, rngs=rngs)
+        self.project = _Convolution((inner, shape.channels), rngs)
+
+    def __call__(self, maps: Maps, training: bool) -> Maps:
+        kernel = self.filter.kernel[...]
+        inner = _silu(self.expand(maps, training)) if self.expand else maps.astype(kernel.dtype)
+        inner = _silu(self.filter.normalise(depthwise(inner, kernel, self.stride), training))
+        gate = jax.nn.sigmoid(self.excite(_silu(self.squeeze(inner.mean((1, 2))))))
+        result = self.project(inner * gate[:, None, None], training)
+        return result + maps.astype(result.dtype) if result.shape == maps.shape else result
+
+
+class EfficientNet(nnx.Module):
+    """The stages from `first` to `last`, without the classifier.
+
+    >>> model = nnx.eval_shape(lambda: EfficientNet("b3", rngs=nnx.Rngs(0)))
+    >>> nnx.eval_shape(lambda model: model(jnp.zeros((2, 64, 64, 3))), model).shape
+    (2, 2, 2, 1536)
+    """
+
+    def __init__(
+        self, variant: Variant = "b0", *, first: int = 1, last: int = STAGES, rngs: nnx.Rngs
+    ) -> None:
+        layers: dict[str, nnx.Module] = {}
+        for number in range(first, last + 1):
+            shape = stage(variant, number)
+            inputs = stage(variant, number - 1).channels if number > 1 else 3
+            if number == 1:
+                layers["1_0"] = _Stem((3, 3, inputs, shape.channels), rngs)
+            elif number == STAGES:
+                layers["9_0"] = _Top((inputs, shape.channels), rngs)
+            else:
+                layers[f"{number}_0"] = _Block(inputs, shape, shape.stride, rngs)
+                for repeat in range(1, shape.repeats):
+                    layers[f"{number}_{repeat}"] = _Block(shape.channels, shape, 1, rngs)
+        self.layers = nnx.Dict({f"stage{name}": layer for name, layer in layers.items()})
+
+    def __call__(self, maps: Real[Array, "B H W C"], *, training: bool = False) -> Maps:
+        """The last stage's maps. `training` uses the batch's statistics, and updates its own."""
+        chex.assert_rank(maps, 4)
+        result = jnp.asarray(maps)
+        for name in sorted(self.layers):
+            result = self.layers[name](result, training)
+        return result

@@ -1,0 +1,69 @@
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from jfer import JferError
+from jfer.models import EfficientNet
+from jfer.models.efficientnet_depthwise import grouped_convolution, shifted_products
+from jfer.models.efficientnet_weights import efficientnet_state
+
+
+@settings(max_examples=6)
+@given(st.sampled_from([3, 5]), st.sampled_from([1, 2]), st.integers(1, 7), st.integers(1, 7))
+def test_the_cpu_form_of_depthwise_and_its_gradients_equal_xlas(size, stride, height, width):
+    rng = np.random.default_rng(0)
+    maps, kernel = (
+        rng.normal(size=shape).astype(np.float32)
+        for shape in [(2, height, width, 3), (size, size, 3)]
+    )
+
+    @jax.jit
+    def both(maps, kernel):
+        results = []
+        for form in (shifted_products, grouped_convolution):
+            value, pull = jax.vjp(lambda *pair, form=form: form(*pair, stride), maps, kernel)
+            results.append((value, *pull(jax.numpy.sin(value))))
+        return results
+
+    for ours, theirs in zip(*both(maps, kernel)):
+        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+
+
+# timm's published counts, less the classifier's.
+@pytest.mark.parametrize("variant, count", [("b0", 4_007_548), ("b2", 7_700_994)])
+def test_the_variants_have_their_known_sizes(variant, count):
+    model = nnx.eval_shape(lambda: EfficientNet(variant, rngs=nnx.Rngs(0)))
+    assert sum(leaf.size for leaf in jax.tree.leaves(nnx.state(model, nnx.Param))) == count
+
+
+def timm_stem(rng, channels=32):
+    norm = {key: rng.uniform(0.5, 1.5, channels) for key in ("weight", "bias", "running_mean")}
+    return {
+        "conv_stem.weight": rng.normal(size=(channels, 3, 3, 3)),
+        "bn1.running_var": np.full(channels, 4.0),
+        **{f"bn1.{key}": value for key, value in norm.items()},
+    }
+
+
+def test_converted_weights_give_the_plain_convolution(rng):
+    arrays, images = timm_stem(rng), rng.integers(0, 256, (2, 9, 8, 3), np.uint8)
+    model = EfficientNet("b0", last=1, rngs=nnx.Rngs(0))
+    nnx.update(model, efficientnet_state(arrays, "b0", last=1))
+
+    standard = (images / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    plain = jax.lax.conv_with_general_padding(
+        standard.transpose(0, 3, 1, 2), arrays["conv_stem.weight"], (2, 2), [(1, 1)] * 2, None, None
+    ).transpose(0, 2, 3, 1)
+    plain = (np.array(plain) - arrays["bn1.running_mean"]) / 2 * arrays["bn1.weight"]
+    expected = jax.nn.silu(plain + arrays["bn1.bias"])
+    np.testing.assert_allclose(nnx.jit(EfficientNet.__call__)(model, images), expected, atol=1e-4)
+
+
+def test_weights_of_another_network_are_refused_by_name(rng):
+    with pytest.raises(JferError, match=r"efficientnet_b3: 'bn1.bias'.*has the shape \(32,\)"):
+        efficientnet_state(timm_stem(rng), "b3", last=1)
+    with pytest.raises(JferError, match="'blocks.0.0.*is missing"):
+        efficientnet_state(timm_stem(rng), "b0", last=2)
