@@ -9,6 +9,7 @@ from pydantic import PositiveFloat
 from sklearn.metrics.pairwise import euclidean_distances
 
 from jfer.features.kernels import rbf_kernel
+from jfer.heads.scaling import mean_and_scale
 from jfer.heads.svm import (
     Grid,
     Svm,
@@ -20,8 +21,6 @@ from jfer.heads.svm import (
     svm_scores,
 )
 from jfer.types import Array
-
-_VARIANCE_FLOOR = 0.01  # of the mean variance, so that nearly dead features are not blown up
 
 
 class RbfSettings(SvmSettings):
@@ -51,8 +50,7 @@ def fit_rbf_svm(
     settings: RbfSettings,
 ) -> RbfSvm:
     """Take the grid point with the best UF1 over the inner `parts`; of equals, the first listed."""
-    mean, variance = features.mean(0, dtype=float), features.var(0, dtype=float)
-    scale = np.sqrt(variance + _VARIANCE_FLOOR * (variance.mean() or 1))
+    mean, scale = mean_and_scale(features)
     standard = (features - mean) / scale
     distances = euclidean_distances(standard, squared=True) / features.shape[1]
 
