@@ -38,7 +38,9 @@ def _curves(panel: Curves) -> Figure:
         colour = f"C{index}"
         axes.plot(panel.x, lines.T, color=colour, alpha=0.2, linewidth=0.6)
         marker = "o" if len(panel.x) < 15 else None
-        axes.plot(panel.x, np.median(lines, 0), color=colour, marker=marker, label=name, zorder=3)
+        axes.plot(
+            panel.x, np.nanmedian(lines, 0), color=colour, marker=marker, label=name, zorder=3
+        )
     axes.set(xlabel=panel.x_label, ylabel=panel.y_label)
     if panel.log_x:
         axes.set_xscale("log")

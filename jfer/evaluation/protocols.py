@@ -113,7 +113,8 @@ def plan_folds(
                 f"With '{name}' {without}held out, fewer than two classes are left to train on. "
                 "Add subjects that show the other classes."
             )
-        folds.append(Fold(name, train, test, train if settings.fit_on == "train" else train | True))
+        learn = train if settings.fit_on == "train" else train | True
+        folds.append(Fold(name, train, test, learn, seed))
 
     notes = []
     if withheld.any():

@@ -16,6 +16,7 @@ from jfer.data.dataset import Dataset, Stage
 from jfer.data.faces import Span
 from jfer.errors import JferError
 from jfer.methods.panels import Panel
+from jfer.training.batches import Job
 from jfer.training.mapping import map_samples
 from jfer.training.splits import subject_parts
 from jfer.types import Array, Progress, Tree, no_progress
@@ -26,7 +27,7 @@ class Extractor(Settings, abc.ABC):
 
     yields: ClassVar[Stage] = "features"  # the stage at which its results can enter again
     colour: ClassVar[bool] = False  # whether faces are RGB, with a last axis of three
-    per_frame: ClassVar[bool] = False  # if so it is called on each face, and gives `Sequences`
+    per_frame: ClassVar[bool] = False  # if so it treats each face alone, and gives `Sequences`
     group_size: ClassVar[int] = 0  # as `map_samples` takes it
 
     @abc.abstractmethod
@@ -82,6 +83,11 @@ class Samples:
             held_out[rows] = parts == parts.max()
         return held_out
 
+    def job(self, fold: "Fold", part: str = "", *, validation: float = 0) -> Job:
+        """A network's job on a fold's training rows, of which that share chooses the epoch."""
+        held_out = self.validation(fold.train, validation, fold.seed)
+        return Job.of(fold.seed, self.ids, fold.train, part, held_out)
+
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Fold:
@@ -92,6 +98,8 @@ class Fold:
     test: Bool[np.ndarray, " N"]
     learn: Bool[np.ndarray, " N"]
     """Where features are learned or selected: `train`, unless `protocol.fit_on` is `"all"`."""
+    seed: int = 0
+    """For everything random in the fit. With `seeds`, a fold comes once for each."""
 
 
 @dataclasses.dataclass(frozen=True)

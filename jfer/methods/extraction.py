@@ -21,12 +21,13 @@ from jfer.errors import JferError, UnusableSampleError
 from jfer.methods.contract import Extractor, Method
 from jfer.runtime import cache_folder
 from jfer.storage import digest
-from jfer.training.mapping import map_samples
+from jfer.training.mapping import in_groups, map_samples
 from jfer.types import Progress, Tree, no_progress
 
 __all__ = ["Alteration", "Extraction", "Pipeline", "extract_features", "sample_digests"]
 
-_CLIPS_PER_CORE = 2  # in one chunk, where all of a clip's frames are kept
+_FRAMES_AT_ONCE = 16
+_CLIPS_PER_CORE = 4  # in one chunk, where all of a clip's frames are kept
 
 
 class Alteration(Protocol):
@@ -77,13 +78,14 @@ class Pipeline:
     def compute(self, gathered: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
         """The features of some samples' gathered faces."""
         extractor = self.extractor
-        pixels = (np.concatenate if extractor.per_frame else np.stack)(gathered)
-        features = map_samples(
-            extractor, pixels, shared=self.constants, group_size=extractor.group_size
+        mapped = functools.partial(
+            map_samples, extractor, shared=self.constants, group_size=extractor.group_size
         )
-        if extractor.per_frame:
-            return list(Sequences.of(features, np.array([len(faces) for faces in gathered])))
-        return features
+        if not extractor.per_frame:
+            return mapped(np.stack(gathered))
+        features = mapped(in_groups(np.concatenate(gathered), _FRAMES_AT_ONCE))
+        lengths = np.array([len(faces) for faces in gathered])
+        return list(Sequences.of(np.concatenate(features), lengths))
 
     def each(
         self, dataset: Dataset, digests: Mapping[str, str], alter: Alteration | None = None

@@ -100,7 +100,7 @@ class FisherTop(Method):
         problems = [
             Problem(
                 rows,
-                samples.inner_parts(rows, self.svm.inner_folds, self.seed),
+                samples.inner_parts(rows, self.svm.inner_folds, fold.seed),
                 fold.learn & ~fold.train,
             )
             for fold in folds

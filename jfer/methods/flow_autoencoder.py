@@ -28,7 +28,7 @@ from jfer.methods.panels import Curves, Gallery, Panel
 from jfer.models import Autoencoder
 from jfer.training.batches import Job
 from jfer.training.loop import Trained, bind, train_models
-from jfer.training.mapping import map_samples
+from jfer.training.mapping import in_groups, map_samples
 from jfer.types import Array, Tree
 
 _COMPONENTS = ("u", "v")
@@ -107,7 +107,7 @@ class FlowAutoencoder(Method):
             codes = images[rows]
             if autoencoders:
                 codes = _encode_in_groups(self.autoencoder, autoencoders, codes)
-            parts = samples.inner_parts(rows, self.svm.inner_folds, self.seed)
+            parts = samples.inner_parts(rows, self.svm.inner_folds, fold.seed)
             head = fit_rbf_svm(codes, samples.labels[rows], parts, len(samples.classes), self.svm)
             return State(autoencoders, head)
 
@@ -123,7 +123,7 @@ class FlowAutoencoder(Method):
         jobs = []
         for fold in folds:
             for index, component in enumerate(_COMPONENTS):
-                job = Job.of(self.seed, samples.ids, fold.learn, component)
+                job = Job.of(fold.seed, samples.ids, fold.learn, component)
                 jobs.append(dataclasses.replace(job, rows=2 * job.rows + index))
         trained = train_models(
             self.autoencoder,
@@ -199,12 +199,8 @@ def _encode(
 def _encode_in_groups(
     network: AutoencoderSettings, autoencoders: Sequence[Trained], images: np.ndarray
 ) -> Float[np.ndarray, "N code"]:
-    """Groups of one size, so that folds of any size share compiled code."""
-    filled = np.resize(images, (len(images) - len(images) % -_ENCODING_GROUP, *images.shape[1:]))
-    groups = filled.reshape(-1, _ENCODING_GROUP, *images.shape[1:])
-    return np.concatenate([_encode(network, autoencoders, group) for group in groups])[
-        : len(images)
-    ]
+    codes = [_encode(network, autoencoders, group) for group in in_groups(images, _ENCODING_GROUP)]
+    return np.concatenate(codes)[: len(images)]
 
 
 @functools.partial(jax.jit, static_argnums=0)

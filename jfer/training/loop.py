@@ -16,7 +16,7 @@ from jfer.errors import JferError
 from jfer.training import checkpoints
 from jfer.training.batches import Job
 from jfer.training.feeding import Feeder, take
-from jfer.training.mapping import Layout, abstract, tree_bytes
+from jfer.training.mapping import Layout, abstract, in_groups, tree_bytes
 from jfer.training.memory import models_at_once
 from jfer.training.steps import Initializer, Judge, Network, Trainer, bind, keep_best, variables
 from jfer.types import Progress, Tree, no_progress
@@ -128,7 +128,7 @@ class _Group:
         """Score the held-out rows, and keep the weights of those jobs that are at their best."""
         size, slots = self.settings.batch_size, self.feeder.slots
         held = [job.rows[:0] if job.held_out is None else job.held_out for job in self.jobs]
-        batches = [np.resize(rows, (-(len(rows) // -size), size)) for rows in held]
+        batches = [in_groups(rows, size) for rows in held]
         judge, parts = Judge(self.trainer.network, self.trainer.dtype), []
         for start in range(0, max(1, *map(len, batches)), slots):
             feed, counts = self._feed(some[start : start + slots] for some in batches)

@@ -191,6 +191,11 @@ def _group_size(requested: int, most: int) -> int:
     return min(requested or (1 if _on_cpu() else _ACCELERATOR_GROUP), most)
 
 
+def in_groups(array: np.ndarray, size: int) -> np.ndarray:
+    """Rows in groups of one size, which share compiled code. The first rows fill up the last."""
+    return np.resize(array, (math.ceil(len(array) / size), size, *array.shape[1:]))
+
+
 def map_folds(
     fn: Callable[..., Tree], *arrays: Tree, shared: tuple[Tree, ...] = (), group_size: int = 0
 ) -> Tree:
