@@ -15,7 +15,7 @@ from jfer.config import ComputeSettings, DataSettings, FaceSettings, ProtocolSet
 from jfer.data.dataset import Dataset, Stage
 from jfer.data.faces import Span
 from jfer.errors import JferError
-from jfer.methods.panels import Panel
+from jfer.methods.panels import Panel, spread
 from jfer.training.batches import Job
 from jfer.training.mapping import map_samples
 from jfer.training.splits import subject_parts
@@ -87,6 +87,22 @@ class Samples:
         """A network's job on a fold's training rows, of which that share chooses the epoch."""
         held_out = self.validation(fold.train, validation, fold.seed)
         return Job.of(fold.seed, self.ids, fold.train, part, held_out)
+
+    def examples(
+        self, folds: Sequence["Fold"], kept: int, count: int
+    ) -> list[tuple[int, int, int]]:
+        """Up to `count` test samples of varied classes, of which each fold kept a `spread`.
+
+        Each is its row, its fold and its place among those that the fold kept.
+        """
+        by_class: dict[int, dict[int, tuple[int, int, int]]] = {}
+        for index, fold in enumerate(folds):
+            rows = np.flatnonzero(fold.test)
+            for place, row in enumerate(rows[spread(len(rows), kept)]):
+                by_class.setdefault(self.labels[row], {})[row] = row, index, place
+        each = max(1, count // len(by_class))
+        classes = [list(by_class[label].values()) for label in sorted(by_class)]
+        return [one[i] for one in classes for i in np.unique(spread(len(one), each))][:count]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -24,7 +24,7 @@ from jfer.features.tvl1 import tvl1_flow
 from jfer.heads.parallel import map_heads, workers_for
 from jfer.heads.rbf import RbfSettings, RbfSvm, fit_rbf_svm, rbf_bytes, rbf_svm_scores
 from jfer.methods.contract import Details, Extractor, Fold, Method, Samples, Workspace
-from jfer.methods.panels import Curves, Gallery, Panel
+from jfer.methods.panels import Curves, Gallery, Panel, spread
 from jfer.models import Autoencoder
 from jfer.training.batches import Job
 from jfer.training.loop import Trained, bind, train_models
@@ -151,7 +151,7 @@ class FlowAutoencoder(Method):
         }
         if not state.autoencoders:
             return chosen
-        flows = test_features[_spread(len(test_features), _KEPT_PER_FOLD)]
+        flows = test_features[spread(len(test_features), _KEPT_PER_FOLD)]
         images, rebuilt = _reconstruct(self, state.autoencoders, flows)
         losses = np.stack([autoencoder.losses for autoencoder in state.autoencoders])
         return {**chosen, "losses": losses, "images": images, "rebuilt": rebuilt}
@@ -162,7 +162,7 @@ class FlowAutoencoder(Method):
         if "losses" not in details[0]:
             return ()
         losses = np.stack([fold["losses"] for fold in details])
-        shown = _varied_examples(samples, folds)
+        shown = samples.examples(folds, _KEPT_PER_FOLD, _GALLERY_COLUMNS)
         curves = Curves(
             title="Autoencoder loss",
             caption="Mean squared error on the training flows: each fold, and their median.",
@@ -176,7 +176,7 @@ class FlowAutoencoder(Method):
             title="Flows and reconstructions",
             caption="Test samples, and what their folds' autoencoders make of them. "
             "Red is further to the right in u, and further down in v.",
-            columns=[samples.classes[label] for label, _, _ in shown],
+            columns=[samples.classes[samples.labels[row]] for row, _, _ in shown],
             rows={
                 f"{name}{suffix}": np.stack(
                     [details[fold][key][kept, i] for _, fold, kept in shown]
@@ -208,22 +208,3 @@ def _reconstruct(method: FlowAutoencoder, autoencoders: Sequence[Trained], flows
     images = jax.vmap(method.flow)(flows)
     models = [bind(method.autoencoder, one.params) for one in autoencoders]
     return images, jnp.stack([model(images[:, i]) for i, model in enumerate(models)], axis=1)
-
-
-def _spread(length: int, count: int) -> np.ndarray:
-    return np.linspace(0, length - 1, count).round().astype(int)
-
-
-def _varied_examples(samples: Samples, folds: Sequence[Fold]) -> list[tuple[int, int, int]]:
-    """Some kept test samples of each class, as (label, fold, place among the fold's kept ones)."""
-    by_class: dict[int, dict[int, tuple[int, int, int]]] = {}
-    for index, fold in enumerate(folds):
-        rows = np.flatnonzero(fold.test)
-        for place, row in enumerate(rows[_spread(len(rows), _KEPT_PER_FOLD)]):
-            label = samples.labels[row]
-            by_class.setdefault(label, {})[row] = label, index, place
-    each = max(1, _GALLERY_COLUMNS // len(by_class))
-    classes = [list(by_class[label].values()) for label in sorted(by_class)]
-    return [one[i] for one in classes for i in np.unique(_spread(len(one), each))][
-        :_GALLERY_COLUMNS
-    ]

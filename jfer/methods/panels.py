@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from jaxtyping import Float, Real
+from jaxtyping import Float, Int, Real
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -83,3 +83,8 @@ class Scores:
 
 
 Panel: TypeAlias = Curves | Gallery | FaceMaps | Timelines | Table
+
+
+def spread(length: int, count: int) -> Int[np.ndarray, " count"]:
+    """Evenly spaced indices, which repeat if there are too few."""
+    return np.linspace(0, length - 1, count).round().astype(int)

@@ -19,6 +19,7 @@ ConfigLike: TypeAlias = Method | Mapping[str, Any] | str | os.PathLike[str]
 _METHODS = {
     "flow-autoencoder": "jfer.methods.flow_autoencoder:FlowAutoencoder",
     "fisher-top": "jfer.methods.fisher_top:FisherTop",
+    "cnn-lstm": "jfer.methods.cnn_lstm:CnnLstm",
     "au-bayes": "jfer.methods.au_bayes:AuBayes",
 }
 _LARGEST_CONFIG_BYTES = 2**20

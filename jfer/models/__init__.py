@@ -3,5 +3,17 @@
 from jfer.models.autoencoder import Autoencoder
 from jfer.models.efficientnet import EfficientNet
 from jfer.models.instance_attention import InstanceAttention
+from jfer.models.lstm import Lstm, SkipLstm
+from jfer.models.vgg import VggConvolutions, VggDense
+from jfer.models.video import VideoNet
 
-__all__ = ["Autoencoder", "EfficientNet", "InstanceAttention"]
+__all__ = [
+    "Autoencoder",
+    "EfficientNet",
+    "InstanceAttention",
+    "Lstm",
+    "SkipLstm",
+    "VggConvolutions",
+    "VggDense",
+    "VideoNet",
+]

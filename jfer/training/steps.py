@@ -36,12 +36,12 @@ class Network(Protocol):
 
 
 @functools.lru_cache(maxsize=64)
-def _structure(network: Network) -> nnx.GraphDef:
+def _structure(network: Any) -> nnx.GraphDef:
     return nnx.graphdef(nnx.eval_shape(lambda: network.build(nnx.Rngs(0))))
 
 
-def bind(network: Network, params: Tree) -> Any:
-    """The network's module, holding `params`."""
+def bind(network: Any, params: Tree) -> Any:
+    """The module that a hashable `network` builds, holding `params`."""
     return nnx.merge(_structure(network), params)
 
 

@@ -1,0 +1,263 @@
+"""VGG-16 on each frame and stacked LSTMs with skip features, over windows of a clip.
+
+Chen, Tong, Chen and Cao, "Video expression recognition with an end-to-end feature-enhanced neural
+network".
+"""
+
+import dataclasses
+import functools
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Float
+from pydantic import Field, PositiveInt, model_validator
+
+from jfer.config import ComputeSettings, FaceSettings, Settings, TrainSettings
+from jfer.data.stacks import Sequences
+from jfer.data.weights import load_weights
+from jfer.methods.classifier import loss_and_hits, training_curves, training_details
+from jfer.methods.contract import Columns, Details, Fold, Method, Samples, Workspace
+from jfer.methods.panels import Panel, Timelines, spread
+from jfer.methods.vgg_frames import VggFrames
+from jfer.methods.windows import Batch, WindowSettings
+from jfer.models.vgg import feature_count
+from jfer.models.vgg_weights import Preprocessing, dense_params
+from jfer.models.video import VideoNet
+from jfer.scores import confusion_matrix, overall_scores
+from jfer.training.batches import Job
+from jfer.training.loop import Trained, bind, stream_models
+from jfer.training.mapping import map_samples
+from jfer.types import Array, Tree
+
+_SCORED_BYTES = 2**28  # of windows at once
+_SCORED_GROUP = 16
+_FRAME_NORM = 16  # whatever the number of features, so that one learning rate suits all layers
+_KEPT_PER_FOLD, _TIMELINES = 6, 6
+
+
+class CnnSettings(Settings):
+    weights: str = "timm/vgg16.tv_in1k"
+    preprocessing: Preprocessing | Literal["auto"] = "auto"
+    blocks: int = Field(5, ge=1, le=5)
+    frame_stride: int = Field(1, ge=1)
+    mirror: bool = False
+    dense: int = Field(4096, ge=1, le=2**16)
+    pretrained_dense: bool = True
+
+
+class LstmSettings(Settings):
+    variant: Literal["separate", "end-to-end", "skip"] = "skip"
+    widths: tuple[PositiveInt, ...] = Field((2048, 2048), min_length=1, max_length=8)
+
+
+class Training(TrainSettings):
+    epochs: int = Field(20, ge=1, le=100_000)
+    learning_rate: float = Field(1e-5, gt=0)
+    precision: Literal["float32", "bfloat16", "auto"] = "auto"
+    dropout: float = Field(0.5, ge=0, lt=1)
+    validation: float = Field(0.2, ge=0, le=0.5)
+
+
+class _Faces(FaceSettings):
+    size: int = Field(224, ge=16, le=1024)
+
+
+class _Compute(ComputeSettings):
+    checkpoint_seconds: float = Field(300, ge=0)  # a checkpoint is 4 GB per fold
+
+
+@dataclasses.dataclass(frozen=True)
+class _Network:
+    inputs: int
+    classes: int
+    dense: int
+    widths: tuple[int, ...]  # none to classify frame by frame
+    variant: str
+    dropout: float
+
+    @property
+    def trainable(self) -> nnx.filterlib.Filter:
+        frozen = self.variant == "separate" and self.widths
+        return nnx.Not(nnx.PathContains("dense")) if frozen else True
+
+    def build(self, rngs: nnx.Rngs) -> VideoNet:
+        sizes: Any = {"dense": self.dense, "widths": self.widths, "skip": self.variant == "skip"}
+        return VideoNet(self.inputs, self.classes, **sizes, dropout=self.dropout, rngs=rngs)
+
+    def _logits(self, model: VideoNet, batch: Batch, key: jax.Array | None) -> Tree:
+        """Logits at each step, and each step's share in its window's result."""
+        step = jnp.arange(batch.steps.shape[1])[:, None]
+        counted = step == batch.lengths - 1 if self.widths else step < batch.lengths
+        return model(jnp.swapaxes(batch.steps, 0, 1), key), counted / counted.sum(0)
+
+    def judge(self, model: VideoNet, batch: Batch, key: jax.Array | None = None) -> Tree:
+        logits, shares = self._logits(model, batch, key)
+        results = loss_and_hits(logits, jnp.broadcast_to(batch.labels, shares.shape))
+        return tuple((values * shares).sum(0) for values in results)
+
+    def loss(self, model: VideoNet, batch: Batch, key: jax.Array) -> jax.Array:
+        return self.judge(model, batch, key)[0].mean()
+
+    def __call__(self, window: Batch, params: Tree) -> Float[jax.Array, " C"]:
+        """One window's class probabilities."""
+        batch = jax.tree.map(lambda leaf: leaf[None], window)
+        logits, shares = self._logits(bind(self, params), batch, None)
+        return shares[:, 0] @ jax.nn.softmax(logits[:, 0])
+
+
+class State(NamedTuple):
+    network: Trained
+    inner_uf1: Float[np.ndarray, ""] | None  # of the validation clips
+
+
+def _standardisation(clips: Sequences) -> Tree:
+    """The frames' mean, and one scale for all features, since many of them are rarely active."""
+    total, squares = np.zeros(clips.frames.shape[-1]), 0.0
+    for frames in clips:
+        values = frames.reshape(-1, len(total)).astype(np.float32)
+        total, squares = total + values.sum(0), squares + float(np.vdot(values, values))
+    count = clips.lengths.sum() * clips.frames.shape[1]
+    mean = total / count
+    return {"mean": mean, "scale": np.sqrt(max(squares / count - mean @ mean, 1e-12)) / _FRAME_NORM}
+
+
+class CnnLstm(Method):
+    face: _Faces = _Faces()
+    compute: _Compute = _Compute()
+    cnn: CnnSettings = CnnSettings()
+    windows: WindowSettings = WindowSettings()
+    lstm: LstmSettings = LstmSettings()
+    train: Training = Training()
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        cnn = self.cnn
+        if cnn.preprocessing == "auto" and not cnn.weights.startswith("timm/"):
+            raise ValueError(
+                "with weights of your own, set cnn.preprocessing to imagenet, vgg-face or "
+                "vgg-face-bgr, as they were trained"
+            )
+        if not feature_count(self.face.size, cnn.blocks):
+            raise ValueError(f"{cnn.blocks} cnn.blocks need a face.size of {2**cnn.blocks} or more")
+        if cnn.pretrained_dense and (self.face.size // 32, cnn.blocks, cnn.dense) != (7, 5, 4096):
+            raise ValueError(
+                "the pretrained dense layers need face.size=224, cnn.blocks=5 and cnn.dense=4096. "
+                "For other sizes, set cnn.pretrained_dense=false"
+            )
+        return self
+
+    def extractor(self) -> VggFrames:
+        cnn = self.cnn
+        return VggFrames(
+            weights=cnn.weights,
+            preprocessing="imagenet" if cnn.preprocessing == "auto" else cnn.preprocessing,
+            blocks=cnn.blocks,
+            stride=cnn.frame_stride,
+            mirror=cnn.mirror,
+        )
+
+    def _network(self, inputs: int, classes: int) -> _Network:
+        lstm = self.lstm
+        return _Network(
+            inputs, classes, self.cnn.dense, lstm.widths, lstm.variant, self.train.dropout
+        )
+
+    def _network_of(self, params: Tree) -> _Network:
+        return self._network(len(params["mean"]), len(params["classifier"]["bias"]))
+
+    def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[State]:
+        clips: Sequences = samples.features
+        windows, of_clip = self.windows.cut(clips, samples.labels)
+        network = self._network(clips.frames.shape[-1], len(samples.classes))
+        clip_jobs = [samples.job(fold, validation=self.train.validation) for fold in folds]
+        jobs = [job.over(lambda rows: np.concatenate([*of_clip[rows]])) for job in clip_jobs]
+        fold_of = {job.name: fold for job, fold in zip(jobs, folds, strict=True)}
+
+        def train(
+            network: _Network, jobs: Sequence[Job], start: Any, name: str
+        ) -> Iterator[Trained]:
+            options: Any = {"compute": self.compute, "progress": workspace.progress, "start": start}
+            folder = workspace.checkpoints and workspace.checkpoints / name
+            return stream_models(network, jobs, windows, self.train, folder=folder, **options)
+
+        def first_weights(some: Sequence[Job]) -> Iterable[Tree]:
+            if self.cnn.pretrained_dense:
+                return [{"dense": dense_params(load_weights(self.cnn.weights))}] * len(some)
+            return (_standardisation(clips[samples.rows(fold_of[job.name].learn)]) for job in some)
+
+        def trained_per_frame(some: Sequence[Job]) -> Iterable[Tree]:
+            models = train(dataclasses.replace(network, widths=()), some, first_weights, "frames")
+            return (_without_classifier(model.params) for model in models)
+
+        start: Any = trained_per_frame if self.lstm.variant == "separate" else first_weights
+        if workspace.start:
+            start = _without_classifier(workspace.start.network.params)
+        models = train(network, jobs, start, "windows")
+        return map(functools.partial(self._state, samples), clip_jobs, models)
+
+    def _state(self, samples: Samples, job: Job, trained: Trained) -> State:
+        if job.held_out is None:
+            return State(trained, None)
+        predicted = self.score(State(trained, None), samples.features[job.held_out], {}).argmax(1)
+        confusion = confusion_matrix(samples.labels[job.held_out], predicted, len(samples.classes))
+        return State(trained, np.asarray(overall_scores(confusion)["uf1"]))
+
+    def predict(self, features: Float[Array, "T views D"], state: State) -> Float[jax.Array, " C"]:
+        windows, _ = self.windows.cut(Sequences.of(features, np.array([len(features)])))  # type: ignore[arg-type]
+        params = state.network.params
+        return jax.vmap(self._network_of(params), (0, None))(
+            windows.batch(slice(None)), params
+        ).mean(0)
+
+    def _by_window(self, state: State, clips: Sequences) -> Sequences:
+        """Each clip's probabilities, window by window. Unlike `predict`, it has one shape."""
+        (windows, of_clip), params = self.windows.cut(clips), state.network.params
+        size = max(1, _SCORED_BYTES // windows.batch(slice(1)).steps.nbytes)
+        chunks = [
+            map_samples(
+                self._network_of(params),
+                windows.batch(slice(start, start + size)),
+                shared=(params,),
+                group_size=_SCORED_GROUP,
+            )
+            for start in range(0, len(windows.lengths), size)
+        ]
+        return Sequences.of(np.concatenate(chunks), of_clip.lengths)
+
+    def score(self, state: State, features: Sequences, known: Columns) -> Float[np.ndarray, "N C"]:
+        return np.stack([windows.mean(0) for windows in self._by_window(state, features)])
+
+    def details(self, state: State, test_features: Sequences) -> Details:
+        views, kept = test_features.frames.shape[1], spread(len(test_features), _KEPT_PER_FOLD)
+        timelines = {
+            f"timeline {place}": windows.reshape(-1, views, windows.shape[1]).mean(1)
+            for place, windows in enumerate(self._by_window(state, test_features[kept]))
+        }
+        inner = {} if state.inner_uf1 is None else {"inner_uf1": state.inner_uf1}
+        return {**training_details(state.network), **inner, **timelines}
+
+    def panels(
+        self, samples: Samples, folds: Sequence[Fold], details: Sequence[Details]
+    ) -> Sequence[Panel]:
+        clips = {}
+        for row, fold, place in samples.examples(folds, _KEPT_PER_FOLD, _TIMELINES):
+            length = samples.features.lengths[row]
+            middles = self.windows.starts(length) + (min(length, self.windows.length) - 1) / 2
+            name = f"{samples.ids[row][-32:]}: {samples.classes[samples.labels[row]]}"
+            clips[name] = self.cnn.frame_stride * middles, details[fold][f"timeline {place}"]
+        timelines = Timelines(
+            "Class probabilities over time",
+            "Some test clips with their true classes. A clip's scores are its windows' mean.",
+            "The middle of the window, in frames from the onset",
+            samples.classes,
+            clips,  # type: ignore[arg-type]
+        )
+        return *training_curves(details), timelines
+
+
+def _without_classifier(params: Tree) -> Tree:
+    return {name: part for name, part in params.items() if name != "classifier"}

@@ -1,0 +1,84 @@
+"""VGG-16 (Simonyan and Zisserman, 2015), as its convolutions and its two dense layers."""
+
+import functools
+import itertools
+from collections.abc import Sequence
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Float
+
+from jfer.models.winograd import winograd_conv
+from jfer.types import Array
+
+BLOCKS = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512), (512, 512, 512))
+
+_WINOGRAD_CHANNELS = 256
+_TILES_AT_ONCE = 200  # enough to reuse the weights, and few enough to stay in the cache
+
+
+def feature_count(side: int, blocks: int) -> int:
+    return (side >> blocks) ** 2 * BLOCKS[blocks - 1][-1]
+
+
+def _block(layers: Sequence[nnx.Conv], winograd: bool, images: jax.Array) -> jax.Array:
+    for layer in layers:
+        if winograd and layer.in_features >= _WINOGRAD_CHANNELS:
+            images = nnx.relu(winograd_conv(images, layer.kernel[...]) + layer.bias[...])  # type: ignore[index]
+        else:
+            images = nnx.relu(layer(images))
+    even = images[:, : images.shape[1] // 2 * 2, : images.shape[2] // 2 * 2]
+    return functools.reduce(jnp.maximum, [even[:, y::2, x::2] for y in (0, 1) for x in (0, 1)])
+
+
+def _block_on_cpu(layers: Sequence[nnx.Conv], images: jax.Array) -> jax.Array:
+    count, height, width, _ = images.shape
+    most = max(1, 16 * _TILES_AT_ONCE // (height * width))
+    size = max(size for size in range(1, most + 1) if count % size == 0)
+    groups = images.reshape(-1, size, *images.shape[1:])
+    results = jax.lax.map(functools.partial(_block, layers, True), groups)
+    return results.reshape(count, *results.shape[2:])
+
+
+class VggConvolutions(nnx.Module):
+    """The first `blocks` blocks, from preprocessed images to the last pooling, channels last."""
+
+    def __init__(self, blocks: int = 5, *, rngs: nnx.Rngs) -> None:
+        self.blocks = BLOCKS[:blocks]
+        widths = itertools.pairwise(itertools.chain([3], *self.blocks))
+        self.layers = nnx.List([nnx.Conv(*pair, (3, 3), rngs=rngs) for pair in widths])
+
+    def __call__(self, images: Float[Array, "B H W 3"]) -> Float[jax.Array, "B h w C"]:
+        maps, remaining = jnp.asarray(images), iter(self.layers)
+        for widths in self.blocks:
+            layers = [next(remaining) for _ in widths]
+            maps = jax.lax.platform_dependent(
+                maps,
+                cpu=functools.partial(_block_on_cpu, layers),
+                default=functools.partial(_block, layers, False),
+            )
+        return maps
+
+
+def dropout(values: jax.Array, rate: float, key: jax.Array | None) -> jax.Array:
+    """Off where there is no key."""
+    return nnx.Dropout(rate, deterministic=key is None)(values, rngs=key)
+
+
+class VggDense(nnx.Module):
+    """fc6 and fc7, on flattened maps. Dropout follows each, if there is a key."""
+
+    def __init__(
+        self, inputs: int = 25_088, width: int = 4096, dropout: float = 0.5, *, rngs: nnx.Rngs
+    ) -> None:
+        self.rate = dropout
+        self.fc6, self.fc7 = (nnx.Linear(size, width, rngs=rngs) for size in (inputs, width))
+
+    def __call__(
+        self, features: Float[jax.Array, "... D"], key: jax.Array | None = None
+    ) -> Float[jax.Array, "... width"]:
+        keys = (None, None) if key is None else jax.random.split(key)
+        for layer, layer_key in zip((self.fc6, self.fc7), keys, strict=True):
+            features = dropout(nnx.relu(layer(features)), self.rate, layer_key)
+        return features
