@@ -14,6 +14,12 @@ PROGRAM = [sys.executable, str(ROOT / "run.py")]
 # Small faces and few epochs. Tests that use the same values share compiled code.
 QUICK = {"face.size": 32, "train.epochs": 3, "svm.c": [1, 4], "svm.gamma": [0.5, 1]}
 QUICK_FISHER = {"face.size": 32, "descriptor.blocks": [4, 4, 2], "select.keep": [20, 200]}
+QUICK_LSTM = {
+    "face.size": 16,
+    **{"cnn.blocks": 2, "cnn.frame_stride": 1, "cnn.dense": 16, "cnn.preprocessing": "imagenet"},
+    **{"windows.length": 4, "windows.stride": 2, "lstm.widths": [16, 16]},
+    **{"train.epochs": 2, "train.batch_size": 16},
+}
 QUICK_FLAGS = [f"--set={key}={value}" for key, value in QUICK.items()]
 
 

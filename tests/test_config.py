@@ -5,7 +5,7 @@ import jfer
 from jfer.methods.presets import presets, split_sweep
 
 
-@pytest.mark.parametrize("name", ["flow-autoencoder", "fisher-top"])
+@pytest.mark.parametrize("name", ["flow-autoencoder", "fisher-top", "cnn-lstm"])
 def test_a_preset_spells_out_its_methods_defaults(name):
     assert jfer.load_config(name) == jfer.load_config({"method": name})
 

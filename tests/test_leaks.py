@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from helpers import QUICK, QUICK_FISHER
+from helpers import QUICK, QUICK_FISHER, QUICK_LSTM
 
 import jfer
 from jfer.evaluation.experiment import as_samples
@@ -18,8 +18,10 @@ METHODS = {"flow-autoencoder": QUICK, "fisher-top": QUICK_FISHER}
 TESTED = "s01"
 
 
-@pytest.fixture(params=METHODS)
-def method(request):
+@pytest.fixture(params=[*METHODS, "cnn-lstm-small"])
+def method(request, vgg_file):
+    if request.param == "cnn-lstm-small":
+        return jfer.load_config(request.param, QUICK_LSTM | {"cnn.weights": str(vgg_file)})
     return jfer.load_config(request.param, METHODS[request.param])
 
 
@@ -31,7 +33,7 @@ def first_fold(method, arrays):
     folds = plan_folds(dataset, method.protocol, method.seed, digests).folds
     assert folds[0].name == TESTED
     state, *_ = method.fit(samples, folds, Workspace())
-    return state, jfer.map_samples(method.predict, samples.features[folds[0].test], shared=(state,))
+    return state, method.score(state, samples.features[folds[0].test], {})
 
 
 def same(first, second):
@@ -64,7 +66,9 @@ def test_fitting_features_on_all_samples_is_caught(method, clips):
     assert pixels_leak(jfer.load_config(method, {"protocol.fit_on": "all"}), clips)
 
 
-def test_a_head_planted_with_test_rows_is_caught(method, clips, monkeypatch):
+@pytest.mark.parametrize("name", METHODS)
+def test_a_head_planted_with_test_rows_is_caught(name, clips, monkeypatch):
+    method = jfer.load_config(name, METHODS[name])
     monkeypatch.setattr(Samples, "rows", lambda self, mask: np.arange(len(mask)))
     assert labels_leak(method, clips)
 
