@@ -7,7 +7,7 @@ import tempfile
 
 from benchmarks.timing import in_new_process
 
-BENCHMARKS = ("tvl1", "autoencoder", "descriptors", "gabor", "selection")
+BENCHMARKS = ("tvl1", "autoencoder", "descriptors", "gabor", "selection", "efficientnet")
 
 
 def measure(name, case):

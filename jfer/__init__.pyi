@@ -5,6 +5,8 @@ from .errors import JferError as JferError
 from .evaluation.experiment import evaluate as evaluate
 from .evaluation.export import extract as extract
 from .evaluation.result import Result as Result
+from .evaluation.robustness import Robustness as Robustness
+from .evaluation.robustness import robustness as robustness
 from .evaluation.sweep_report import Sweep as Sweep
 from .evaluation.sweeps import sweep as sweep
 from .features.fisher import fisher_score as fisher_score

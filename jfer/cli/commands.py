@@ -12,6 +12,7 @@ import click
 import jfer
 from jfer.cli.check import check
 from jfer.cli.options import data_option, key_values, out_option, set_option
+from jfer.cli.robustness import robustness
 from jfer.errors import JferError
 
 _USER_ERROR = 2
@@ -40,6 +41,7 @@ def main() -> None:
 
 
 main.add_command(check)
+main.add_command(robustness)
 
 
 def _evaluate(config: str, data: Any, out: Path | None, overrides: dict[str, Any]) -> None:

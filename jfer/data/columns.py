@@ -16,7 +16,7 @@ COLUMNS = (
     *("id", "label", "subject", "split", "dataset"),
     *KeyFrames._fields,
     *Hints._fields,
-    *("aus", "gender", "age"),
+    *("aus", "gender", "age", "landmarks"),
 )
 MOST_SAMPLES = 2_000_000
 MOST_CLASSES = 256
@@ -119,6 +119,13 @@ def _four_numbers(cell: str, extent: Callable[..., float]) -> str:
     return " ".join(f"{number:g}" for number in numbers)
 
 
+def _points(cell: str) -> str:
+    numbers = list(map(float, re.split(r"[\s,;]+", re.sub(r"[][()]", " ", cell).strip(" ,;"))))
+    if len(numbers) < 6 or len(numbers) % 2 or not all(abs(number) < 1e5 for number in numbers):
+        raise ValueError
+    return " ".join(f"{number:.4g}" for number in numbers)
+
+
 def _action_units(cell: str) -> str:
     """The numbers alone, without side or intensity: `R12B+4` is `4 12`."""
     units = set(map(int, re.findall(r"[0-9]+", re.sub(r"\.0\b", "", cell))))
@@ -147,6 +154,7 @@ _PARSERS: dict[str, tuple[Callable[[str], str], str]] = {
         functools.partial(_four_numbers, extent=lambda left, top, *sides: min(sides)),
         "left, top, width and height",
     ),
+    "landmarks": (_points, "x and y of three or more points"),
     "aus": (_action_units, "a list of action units"),
     "age": (_age, "years or a band such as 20-29 or 70+"),
 }
@@ -188,8 +196,8 @@ def build_dataset(
     columns.setdefault("label", [""] * len(inputs))
     for key, column in columns.items():
         longest = column.index(max(column, key=len))
-        if len(column[longest]) > LONGEST_CELL:
-            raise JferError(f"{locate(longest)}: the {key} is over {LONGEST_CELL} characters long.")
+        if len(column[longest]) > (most := LONGEST_CELL * (4 if key == "landmarks" else 1)):
+            raise JferError(f"{locate(longest)}: the {key} is over {most} characters long.")
 
     notes = []
     for key, column in columns.items():

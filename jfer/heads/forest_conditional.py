@@ -60,7 +60,18 @@ def probabilities_by_group(
     return jnp.where(head.seen, own * rest, pooled), pooled[0]
 
 
-def restrict(shares: Float[Array, "*N G"], possible: Bool[Array, "*N G"]) -> Float[Array, "*N G"]:
+def restrict(
+    shares: Float[Array, "*N G"], possible: Bool[Array, "*N G"] | bool
+) -> Float[Array, "*N G"]:
     """p(group | sample), given that the sample is in one of the `possible` groups."""
     kept = (shares + _FLOOR) * possible
     return kept / kept.sum(-1, keepdims=True)
+
+
+def marginalise(
+    by_group: Float[Array, "*N G C"],
+    shares: Float[Array, "*N G"],
+    possible: Bool[Array, "*N G"] | bool,
+) -> Float[Array, "*N C"]:
+    """Σ p(class | group, sample) p(group | sample). With one possible group, that one's."""
+    return (restrict(shares, possible)[..., None] * by_group).sum(-2)

@@ -21,6 +21,7 @@ _METHODS = {
     "fisher-top": "jfer.methods.fisher_top:FisherTop",
     "cnn-lstm": "jfer.methods.cnn_lstm:CnnLstm",
     "au-bayes": "jfer.methods.au_bayes:AuBayes",
+    "attribute-forest": "jfer.methods.attribute_forest:AttributeForest",
 }
 _LARGEST_CONFIG_BYTES = 2**20
 

@@ -5,6 +5,7 @@ blocks, and 9 is the last 1×1 convolution. Images are (batch, H, W, 3) RGB, or 
 channel, from 0 to 255. Padding and normalisation are those of timm's `efficientnet_b*`.
 """
 
+import functools
 import math
 from typing import Literal, NamedTuple
 
@@ -19,6 +20,7 @@ from jfer.models.efficientnet_depthwise import Maps, depthwise, windows
 from jfer.types import Array
 
 Variant = Literal["b0", "b1", "b2", "b3"]
+Vector = Float[jax.Array, " C"]
 STAGES = 9
 
 _WIDTH_AND_DEPTH = {"b0": (1.0, 1.0), "b1": (1.0, 1.1), "b2": (1.1, 1.2), "b3": (1.2, 1.4)}
@@ -62,14 +64,34 @@ def _silu(x: jax.Array) -> jax.Array:
     return half + half * jnp.tanh(half)
 
 
-def _wide(vector: Float[jax.Array, " C"]) -> Float[jax.Array, "1 1 1 C"]:
+def _wide(vector: Vector) -> Float[jax.Array, "1 1 1 C"]:
     return vector[None, None, None]
 
 
-class _Convolution(nnx.Module):
-    """A kernel, and the batch norm that follows it."""
+def _normalised(
+    maps: Maps, scale: Vector, bias: Vector, mean: Vector, variance: Vector, activates: bool
+) -> Maps:
+    factor = scale * jax.lax.rsqrt(variance + _EPSILON)
+    result = maps * _wide(factor) + _wide(bias - mean * factor)
+    return (_silu(result) if activates else result).astype(maps.dtype)
 
-    def __init__(self, shape: tuple[int, ...], rngs: nnx.Rngs) -> None:
+
+# May be computed again in the backward pass, so that only its input need be held.
+@functools.partial(jax.checkpoint, static_argnums=3)
+def _by_the_batch(
+    maps: Maps, scale: Vector, bias: Vector, activates: bool
+) -> tuple[Maps, tuple[Vector, Vector]]:
+    exact = maps.astype(jnp.float32)
+    mean = exact.mean((0, 1, 2))
+    variance = jnp.square(exact - _wide(mean)).mean((0, 1, 2))
+    return _normalised(maps, scale, bias, mean, variance, activates), (mean, variance)
+
+
+class _Convolution(nnx.Module):
+    """A kernel, the batch norm that follows it, and mostly SiLU."""
+
+    def __init__(self, shape: tuple[int, ...], rngs: nnx.Rngs, *, activates: bool = True) -> None:
+        self.activates = activates
         deviation = math.sqrt(2 / math.prod(shape[:-1]))
         self.kernel = nnx.Param(deviation * jax.random.normal(rngs(), shape))
         self.scale = nnx.Param(jnp.ones(shape[-1]))
@@ -78,17 +100,15 @@ class _Convolution(nnx.Module):
         self.variance = nnx.BatchStat(jnp.ones(shape[-1]))
 
     def normalise(self, maps: Maps, training: bool) -> Maps:
-        mean, variance = self.mean[...], self.variance[...]
-        if training:
-            exact = maps.astype(jnp.float32)
-            batch_mean = exact.mean((0, 1, 2))
-            batch_variance = jnp.square(exact - _wide(batch_mean)).mean((0, 1, 2))
-            self.mean[...] = _MOMENTUM * mean + (1 - _MOMENTUM) * batch_mean
-            self.variance[...] = _MOMENTUM * variance + (1 - _MOMENTUM) * batch_variance
-            mean, variance = batch_mean, batch_variance
-        scale = self.scale[...] * jax.lax.rsqrt(variance + _EPSILON)
-        shift = self.bias[...] - mean * scale
-        return (maps * _wide(scale) + _wide(shift)).astype(maps.dtype)
+        scale, bias, mean, variance = (
+            one[...] for one in (self.scale, self.bias, self.mean, self.variance)
+        )
+        if not training:
+            return _normalised(maps, scale, bias, mean, variance, self.activates)
+        maps, (batch_mean, batch_variance) = _by_the_batch(maps, scale, bias, self.activates)
+        self.mean[...] = _MOMENTUM * mean + (1 - _MOMENTUM) * batch_mean
+        self.variance[...] = _MOMENTUM * variance + (1 - _MOMENTUM) * batch_variance
+        return maps
 
     def __call__(self, maps: Maps, training: bool) -> Maps:
         """As a 1×1 convolution."""
@@ -100,13 +120,7 @@ class _Convolution(nnx.Module):
 class _Stem(_Convolution):
     def __call__(self, images: Maps, training: bool) -> Maps:
         standard = (images - _MEAN[None, None, None]) / _DEVIATION[None, None, None]
-        patches = jnp.concatenate(windows(standard, 3, 2), axis=-1)
-        return _silu(super().__call__(patches, training))
-
-
-class _Top(_Convolution):
-    def __call__(self, maps: Maps, training: bool) -> Maps:
-        return _silu(super().__call__(maps, training))
+        return super().__call__(jnp.concatenate(windows(standard, 3, 2), axis=-1), training)
 
 
 class _Block(nnx.Module):
@@ -119,12 +133,12 @@ class _Block(nnx.Module):
         self.filter = _Convolution((shape.size, shape.size, inner), rngs)
         self.squeeze = nnx.Linear(inner, squeezed, rngs=rngs)
         self.excite = nnx.Linear(squeezed, inner, rngs=rngs)
-        self.project = _Convolution((inner, shape.channels), rngs)
+        self.project = _Convolution((inner, shape.channels), rngs, activates=False)
 
     def __call__(self, maps: Maps, training: bool) -> Maps:
         kernel = self.filter.kernel[...]
-        inner = _silu(self.expand(maps, training)) if self.expand else maps.astype(kernel.dtype)
-        inner = _silu(self.filter.normalise(depthwise(inner, kernel, self.stride), training))
+        inner = self.expand(maps, training) if self.expand else maps.astype(kernel.dtype)
+        inner = self.filter.normalise(depthwise(inner, kernel, self.stride), training)
         gate = jax.nn.sigmoid(self.excite(_silu(self.squeeze(inner.mean((1, 2))))))
         result = self.project(inner * gate[:, None, None], training)
         return result + maps.astype(result.dtype) if result.shape == maps.shape else result
@@ -148,7 +162,7 @@ class EfficientNet(nnx.Module):
             if number == 1:
                 layers["1_0"] = _Stem((3, 3, inputs, shape.channels), rngs)
             elif number == STAGES:
-                layers["9_0"] = _Top((inputs, shape.channels), rngs)
+                layers["9_0"] = _Convolution((inputs, shape.channels), rngs)
             else:
                 layers[f"{number}_0"] = _Block(inputs, shape, shape.stride, rngs)
                 for repeat in range(1, shape.repeats):

@@ -24,13 +24,18 @@ _CLASSES = dict(
 _UNUSABLE = {"8": "none", "9": "uncertain", "10": "not a face"}
 
 
-def _eyes(landmarks: str) -> str:
-    """Of the usual 68 landmarks, 36 to 41 outline one eye and 42 to 47 the other."""
+def _points(landmarks: str) -> dict[str, str]:
+    """RAF-DB's five points: the eyes, the nose and the mouth's corners.
+
+    Of the usual 68, 36 to 41 outline one eye and 42 to 47 the other. All 68 would take a gigabyte.
+    """
     try:
-        outlines = np.array(landmarks.split(";")[72:96], float).reshape(2, 6, 2)
+        points = np.array(landmarks.split(";")[:136], float).reshape(68, 2)
     except ValueError:
-        return ""  # the box serves
-    return " ".join(f"{number:.1f}" for number in outlines.mean(1).ravel())
+        return {}  # the box serves
+    five = np.concatenate([points[36:48].reshape(2, 6, 2).mean(1), points[[30, 48, 54]]])
+    numbers = [f"{number:.1f}" for number in five.ravel()]
+    return {"eyes": " ".join(numbers[:4]), "landmarks": " ".join(numbers)}
 
 
 def _entry(images: Path, split: str, where: str, row: dict[str, str]) -> entries.Entry:
@@ -40,7 +45,7 @@ def _entry(images: Path, split: str, where: str, row: dict[str, str]) -> entries
         reason = f"its makers label it '{_UNUSABLE[row['expression']]}'"
     cells = {"id": name, "label": label, "split": split}
     if label:
-        cells |= {"box": " ".join(row[key] for key in _BOX), "eyes": _eyes(row["facial_landmarks"])}
+        cells |= {"box": " ".join(row[key] for key in _BOX), **_points(row["facial_landmarks"])}
     return entries.Entry(images / name, cells, where, reason or entries.missing(images / name))
 
 

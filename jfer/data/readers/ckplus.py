@@ -35,6 +35,14 @@ def _first_numbers(file: Path | None) -> list[str]:
     return [cell_text(line[0]) for line in entries.read_numbers(file)] if file else []
 
 
+def _landmarks(file: Path | None) -> str:
+    try:
+        lines = entries.read_numbers(file) if file else []
+    except UnusableSampleError:  # only one ablation needs them, and it lists what lacks them
+        return ""
+    return " ".join(f"{number:.1f}" for line in lines for number in line)
+
+
 def _entry(name: str, folder: Path, annotations: dict[str, Path]) -> entries.Entry:
     cells = {"id": name, "subject": name.split("/")[0]}
     if not (numbers := frame_numbers(frame_files(folder))):
@@ -49,13 +57,14 @@ def _entry(name: str, folder: Path, annotations: dict[str, Path]) -> entries.Ent
         return entries.Entry(folder, cells)
     label, reason = entries.named_class(emotion[0], _CLASSES, annotations["emotion.txt"].name)
     keys = {"onset": str(numbers[0]), "apex": str(numbers[-1]), "offset": str(numbers[-1])}
+    cells["landmarks"] = _landmarks(annotations.get("landmarks.txt"))
     return entries.Entry(folder, cells | keys | {"label": label}, unusable=reason)
 
 
 def read_ckplus(tree: Tree, images: Path) -> Dataset:
     annotations: dict[str, dict[str, Path]] = collections.defaultdict(dict)
     for name, folder in _sequences(tree):
-        for file in list_folder(folder).files:
+        for file in sorted(list_folder(folder).files):  # of several frames', the last one's stays
             annotations[name][file.rpartition("_")[2].casefold()] = folder / file
     labelled = [found["emotion.txt"] for found in annotations.values() if "emotion.txt" in found]
     entries.required(labelled, "CK+'s Emotion folder", tree.root)

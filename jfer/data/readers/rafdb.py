@@ -37,6 +37,7 @@ def _attributes(file: Path) -> dict[str, str]:
         raise UnusableSampleError(f"{file.name} has fewer than eight lines")
     return {
         "eyes": " ".join(map(str, lines[0] + lines[1])),
+        "landmarks": " ".join(str(number) for line in lines[:5] for number in line),
         "gender": _GENDERS.get(lines[5][0], ""),
         "age": _AGES.get(lines[7][0], ""),
     }

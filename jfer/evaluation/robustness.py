@@ -1,0 +1,284 @@
+"""Scores of one fit on clean faces, when the test faces are damaged in several ways."""
+
+import dataclasses
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pydantic
+
+from jfer.data.corruptions import Corruption
+from jfer.data.dataset import Dataset
+from jfer.data.loading import DataLike, load_dataset
+from jfer.errors import JferError
+from jfer.evaluation import run_folder
+from jfer.evaluation.experiment import as_samples, pool
+from jfer.evaluation.figures import draw
+from jfer.evaluation.metrics import score_predictions
+from jfer.evaluation.protocols import plan_folds
+from jfer.evaluation.result import SCORE_NAMES
+from jfer.evaluation.run_folder import Outcome
+from jfer.evaluation.tables import csv_text, latex_text, markdown_text
+from jfer.methods.contract import Fold, Method, Samples, Workspace, known_columns
+from jfer.methods.extraction import Pipeline, extract_features, sample_digests
+from jfer.methods.panels import Gallery, Scores
+from jfer.methods.presets import ConfigLike, load_config
+from jfer.runtime import configure
+from jfer.storage import write_atomically
+from jfer.types import Progress, no_progress
+
+
+class _Kind(NamedTuple):
+    levels: tuple[float, ...]  # Liao and Xu's
+    axis: str
+    clean: float = 0
+
+
+_KINDS = {
+    "occlusion": _Kind((0.2, 0.4, 0.6, 0.8), "Share of the face under a black square"),
+    "gaussian": _Kind((0.05, 0.1, 0.15, 0.2), "Gaussian noise: deviation over the grey range"),
+    "salt-and-pepper": _Kind((0.05, 0.1, 0.15, 0.2), "Share of pixels turned black or white"),
+    "resolution": _Kind((0.5, 0.25), "Share of the aligned face's width that is kept", clean=1),
+}
+_SCORES = ("accuracy", "uf1", "uar")
+_CLEAN = "none"
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Robustness:
+    """A finished test of robustness.
+
+    Attributes:
+        rows: the `damage` and its `level`, with scores as in `metrics.json`. The first has none.
+        notes: what a reader of the scores should know.
+        folder: where the tables and plots lie.
+    """
+
+    rows: Sequence[Mapping[str, Any]]
+    notes: Sequence[str]
+    folder: Path
+
+    def table(self) -> dict[str, list[str]]:
+        """Scores rounded, with their 95% intervals in brackets."""
+
+        def shown(row: Mapping[str, Any], key: str) -> str:
+            interval = "–".join(f"{end:.2f}" for end in row["intervals"][key] or ())
+            return f"{row[key]:.3f} ({interval})" if interval else f"{row[key]:.3f}"
+
+        return {
+            "Damage": [row["damage"] for row in self.rows],
+            "Level": [f"{row['level']:g}" if row["level"] else "" for row in self.rows],
+            **{SCORE_NAMES[key]: [shown(row, key) for row in self.rows] for key in _SCORES},
+        }
+
+
+def _corruptions(
+    levels: Mapping[str, Sequence[float] | float] | None, seed: int
+) -> list[Corruption]:
+    corruptions = []
+    for kind, values in (levels or {name: one.levels for name, one in _KINDS.items()}).items():
+        if kind not in _KINDS:
+            raise JferError(f"'{kind}' is no kind of damage. The kinds are: {', '.join(_KINDS)}.")
+        try:
+            corruptions += [
+                Corruption.model_validate({"kind": kind, "level": level, "seed": seed})
+                for level in (values if isinstance(values, list | tuple) and values else [values])
+            ]
+        except pydantic.ValidationError as error:
+            raise JferError(
+                f"The levels of {kind} must be numbers above 0 and up to 1, not {values!r}."
+            ) from error
+    return list(dict.fromkeys(corruptions))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Clean:
+    """An experiment on undamaged faces, ready to be fitted."""
+
+    method: Method
+    dataset: Dataset
+    digests: Mapping[str, str]
+    pipeline: Pipeline
+    samples: Samples
+    folds: Sequence[Fold]
+    folder: Path
+    identity: Mapping[str, Any]
+    notes: Sequence[str]
+
+    def test_features(self, fold: Fold, damage: Corruption | None) -> Any:
+        if damage is None:
+            return self.samples.features[fold.test]
+        tested = self.dataset.without(dict.fromkeys(np.flatnonzero(~fold.test).tolist(), ""))
+        return extract_features(
+            self.method, tested, self.digests, alter=damage, pipeline=self.pipeline
+        ).features
+
+
+def _clean(method: Method, data: DataLike, out: Path | None, progress: Progress) -> _Clean:
+    dataset = method.prepare(load_dataset(data, method.data))
+    if not dataset.has_pixels:
+        raise JferError(
+            f"{dataset.name} enters the method as {dataset.stage}, and damage is done to pixels. "
+            "Give pictures or clips, and a method that starts from them."
+        )
+    digests = sample_digests(dataset)
+    plan_folds(dataset, method.protocol, method.seed, digests)  # to refuse before any long work
+    pipeline = Pipeline.of(method, dataset)
+    identity = run_folder.describe_data(pipeline, dataset, digests)
+    folder = out or run_folder.DEFAULT_HOME / run_folder.folder_name(method, dataset, identity)
+    run_folder.check(folder, method, identity)
+    dataset, features = extract_features(method, dataset, digests, progress, pipeline=pipeline)
+    plan = plan_folds(dataset, method.protocol, method.seed, digests)
+    notes = [*dataset.notes, *plan.notes]
+    if dataset.excluded:
+        name, reason = dataset.excluded[0]
+        notes.insert(0, f"{len(dataset.excluded)} samples were left out, such as {name}: {reason}.")
+    if method.protocol.fit_on == "all":
+        notes.insert(0, "NOT LEAK-FREE: features were learned or selected on the test samples too.")
+    samples = as_samples(dataset, features)
+    return _Clean(method, dataset, digests, pipeline, samples, plan.folds, folder, identity, notes)
+
+
+def _predictions(
+    clean: _Clean, damages: Sequence[Corruption | None], progress: Progress
+) -> Iterator[np.ndarray]:
+    """The pooled predictions under each damage. A fold is fitted only if it lacks some."""
+    method, samples = clean.method, clean.samples
+
+    def path(fold: Fold, damage: Corruption | None) -> Path:
+        name = f"{damage.kind}-{damage.level}" if damage else _CLEAN
+        return run_folder.outcome_path(
+            clean.folder / "robustness" / "scores" / name, fold, samples.ids
+        )
+
+    found = {(f, d): run_folder.load_outcome(path(f, d)) for f in clean.folds for d in damages}
+    scores = {case: outcome.scores for case, outcome in found.items() if outcome}
+    if pending := [f for f in clean.folds if any((f, d) not in scores for d in damages)]:
+        states = method.fit(samples, pending, Workspace(clean.folder / "checkpoints", progress))
+        for fold, state in zip(pending, states, strict=True):
+            known = known_columns(samples.columns, fold.test)
+            for damage in (one for one in damages if (fold, one) not in scores):
+                progress("Scoring damaged faces", len(scores), len(found))
+                answer = method.score(state, clean.test_features(fold, damage), known)
+                if not np.isfinite(answer).all():
+                    raise JferError(
+                        f"The method gave NaN or infinite scores in fold '{fold.name}'."
+                    )
+                run_folder.save_outcome(path(fold, damage), Outcome(answer, {}, {}, 0))
+                scores[fold, damage] = answer
+        progress("Scoring damaged faces", len(scores), len(found))
+    for damage in damages:
+        yield pool(clean.folds, [scores[fold, damage] for fold in clean.folds]).argmax(1)
+
+
+def _ends(row: Mapping[str, Any], key: str) -> tuple[float, float, float]:
+    low, high = row["intervals"][key] or (np.nan, np.nan)
+    return row[key], low, high
+
+
+def _curve(result: Robustness, kind: str) -> Scores:
+    at = {row["level"]: row for row in result.rows if row["damage"] == kind}
+    at = dict(sorted(({_KINDS[kind].clean: result.rows[0]} | at).items()))
+    return Scores(
+        position_label=_KINDS[kind].axis,
+        score_label="Test score, 95% interval"
+        + (not result.rows[0]["leak_free"]) * " (NOT leak-free)",
+        positions=list(at),
+        series={
+            SCORE_NAMES[key]: np.array([_ends(row, key) for row in at.values()])
+            for key in _SCORES[:2]
+        },
+        reference=("Accuracy of the majority class", result.rows[0]["majority"]["accuracy"]),
+    )
+
+
+def _examples(clean: _Clean, corruptions: Sequence[Corruption]) -> Gallery:
+    """One test face under every damage, as the method was given it."""
+    row = int(np.argmax(clean.folds[0].test))
+    faces, name = (
+        clean.pipeline.read(clean.dataset, row).pixels,
+        clean.digests[clean.dataset.ids[row]],
+    )
+    by_kind: dict[str, list[tuple[np.ndarray, str]]] = {}
+    for damage in corruptions:
+        shown = by_kind.setdefault(damage.kind, [(faces[0], "clean")])
+        shown.append((damage(faces, name)[0], f"{damage.level:g}"))
+    width, blank = max(map(len, by_kind.values())), (np.full_like(faces[0], 255), "")
+    cells = {kind: shown + [blank] * (width - len(shown)) for kind, shown in by_kind.items()}
+    return Gallery(
+        title="",
+        caption="",
+        columns=[""] * width,
+        rows={kind: np.stack([face for face, _ in shown]) / 255 for kind, shown in cells.items()},
+        colours="gray",
+        notes={kind: [note for _, note in shown] for kind, shown in cells.items()},
+    )
+
+
+def _write(result: Robustness, examples: Gallery) -> None:
+    exact = {key: [row[key] for row in result.rows] for key in ("damage", "level", "leak_free")}
+    for key in _SCORES:
+        ends = zip(*(_ends(row, key) for row in result.rows), strict=True)
+        exact |= {key + end: list(v) for end, v in zip(("", "_low", "_high"), ends, strict=True)}
+    record = {
+        "format_version": run_folder.FORMAT_VERSION,
+        "rows": result.rows,
+        "notes": result.notes,
+    }
+    files: dict[str, str | bytes] = {
+        "table.csv": csv_text(exact),
+        "table.md": markdown_text(result.table(), result.notes),
+        "table.tex": latex_text(result.table(), result.notes),
+        "metrics.json": json.dumps(record, indent=2, ensure_ascii=False),
+        "examples.png": draw(examples),
+        **{f"{kind}.png": draw(_curve(result, kind)) for kind in examples.rows},
+    }
+    for name, content in files.items():
+        write_atomically(result.folder / name, content)
+
+
+def robustness(
+    config: ConfigLike,
+    data: DataLike,
+    *,
+    levels: Mapping[str, Sequence[float] | float] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    overrides: Mapping[str, Any] | None = None,
+    progress: Progress = no_progress,
+) -> Robustness:
+    """Fit on clean faces and score on damaged ones, as `jfer robustness` does. It resumes.
+
+    `levels` maps some of `occlusion`, `gaussian`, `salt-and-pepper` and `resolution` to their
+    levels; by default all four, at those of Liao and Xu. The other arguments are those of
+    `evaluate`, and the results go to `robustness/` in the run's folder.
+    """
+    configure()
+    method = load_config(config, overrides)
+    corruptions = _corruptions(levels, method.seed)
+    clean = _clean(method, data, Path(out).expanduser() if out else None, progress)
+    samples, damages = clean.samples, [None, *corruptions]
+    tested = np.any([fold.test for fold in clean.folds], axis=0)
+    with run_folder.claim(clean.folder, method, clean.identity):
+        rows = [
+            {
+                "damage": damage.kind if damage else _CLEAN,
+                "level": damage.level if damage else None,
+                "leak_free": method.protocol.fit_on == "train",
+                **score_predictions(
+                    samples.labels[tested],
+                    predicted,
+                    samples.groups[tested],
+                    samples.classes,
+                    method.seed,
+                ),
+            }
+            for damage, predicted in zip(
+                damages, _predictions(clean, damages, progress), strict=True
+            )
+        ]
+        result = Robustness(rows, clean.notes, clean.folder / "robustness")
+        _write(result, _examples(clean, corruptions))
+    return result

@@ -1,0 +1,159 @@
+"""Groups of people by gender and age: reading them, estimating them, and sampling over them.
+
+A *cell* is one gender in one age band. What is known of a face is the set of cells that it may be
+in, so a blank and an age that spans two bands need no case of their own. A *group* joins the cells
+that a fit does not tell apart.
+"""
+
+import itertools
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+from pydantic import Field, PositiveInt, field_validator
+
+from jfer.config import Settings
+from jfer.heads.forest import Forest
+from jfer.heads.forest_conditional import restrict
+from jfer.storage import digest
+from jfer.types import Array
+
+ATTRIBUTES = ("gender", "age", "both")
+GENDERS = ("female", "male")
+
+_SPELLINGS = {"female": 0, "f": 0, "woman": 0, "male": 1, "m": 1, "man": 1}
+
+Possible = Bool[np.ndarray, "N cells"]
+Members = Bool[np.ndarray, "groups cells"]
+
+
+class Estimator(NamedTuple):
+    forest: Forest  # gives p(group | face)
+    members: Bool[Array, "groups cells"]
+    checked: Float[Array, "3 3"]  # `tally` on the attribute data's held-back photos
+
+
+def unread_genders(columns: Mapping[str, np.ndarray]) -> list[str]:
+    written = set(columns["gender"].tolist()) if "gender" in columns else set()
+    return sorted(cell for cell in written if cell and cell.casefold() not in _SPELLINGS)
+
+
+def only_group(possible: Possible, members: Members) -> Int[np.ndarray, " N"]:
+    """Each face's group, or −1 if it may be in several."""
+    candidates = possible @ members.T
+    return np.where(candidates.sum(1) == 1, candidates.argmax(1), -1)
+
+
+def likeliest_group(
+    shares: Float[np.ndarray, "N groups"], possible: Possible, members: Members
+) -> Int[np.ndarray, " N"]:
+    return np.argmax(restrict(shares, possible @ members.T), axis=1)
+
+
+class AttributeSettings(Settings):
+    condition: Literal["none", "gender", "age", "both"] = "both"
+    age_bands: tuple[PositiveInt, ...] = Field((20, 40, 70), min_length=1, max_length=15)
+    data: str = ""
+    features: Literal["fused", "face"] = "fused"
+    use_known: bool = True
+
+    @field_validator("age_bands")
+    @classmethod
+    def _rising(cls, edges: tuple[int, ...]) -> tuple[int, ...]:
+        if list(edges) != sorted(set(edges)):
+            raise ValueError("the ages at which bands start must rise")
+        return edges
+
+    def names(self, attribute: str) -> list[str]:
+        """The values of `gender`, of `age`, or of `both`, in the order of their `members`."""
+        spans = itertools.pairwise((0, *self.age_bands))
+        bands = [*(f"{low}-{high - 1}" for low, high in spans), f"{self.age_bands[-1]}+"]
+        both = [f"{gender} {band}" for gender in GENDERS for band in bands]
+        return {"gender": list(GENDERS), "age": bands, "both": both}[attribute]
+
+    def members(self, attribute: str) -> Members:
+        cells = np.arange(len(self.names("both")))
+        gender, age = np.divmod(cells, len(self.age_bands) + 1)
+        group = {"gender": gender, "age": age, "both": cells}[attribute]
+        return np.arange(group.max() + 1)[:, None] == group
+
+    def _ages(self, cell: str) -> Bool[np.ndarray, " bands"]:
+        low, _, high = (cell or "0+").replace("+", "-inf").partition("-")
+        ends = sorted(map(float, (low, high or low)))
+        first, last = np.searchsorted(self.age_bands, ends, side="right")
+        return np.isin(np.arange(len(self.age_bands) + 1), range(first, last + 1))
+
+    def possible(self, columns: Mapping[str, np.ndarray], count: int) -> Possible:
+        """The cells that agree with the `gender` and `age` of each of `count` rows."""
+
+        def genders(cell: str) -> list[bool]:
+            return [
+                _SPELLINGS.get(cell.casefold(), index) == index for index in range(len(GENDERS))
+            ]
+
+        possible = np.ones((count, len(self.names("both"))), bool)
+        for name, read in (("gender", genders), ("age", self._ages)):
+            if name in columns and count:
+                written, row_of = np.unique(columns[name], return_inverse=True)
+                possible &= (np.array(list(map(read, written.tolist()))) @ self.members(name))[
+                    row_of
+                ]
+        return possible
+
+    def grouping(self, possible: Possible, least: int) -> Members | None:
+        """The finest groups asked for in which `least` faces are known to be, in two or more."""
+        choices = {"none": (), "both": ("both", "gender", "age")}
+        for members in map(self.members, choices.get(self.condition, (self.condition,))):
+            known = only_group(possible, members)
+            if np.sum(known >= 0) >= least and len(set(known.tolist()) - {-1}) > 1:
+                return members
+        return None
+
+    def estimates(
+        self, shares: Float[np.ndarray, "N groups"], members: Members
+    ) -> dict[str, Int[np.ndarray, " N"]]:
+        """Each attribute's likeliest value, or −1 if the groups do not tell its values apart."""
+        estimates = {}
+        for attribute in ATTRIBUTES:
+            values = members @ self.members(attribute).T
+            likeliest = np.argmax(shares @ values, axis=1)
+            estimates[attribute] = np.where((values.sum(1) == 1).all(), likeliest, -1)
+        return estimates
+
+    def tally(
+        self, estimates: Mapping[str, np.ndarray], possible: Possible
+    ) -> Float[np.ndarray, "3 3"]:
+        """Per attribute: the faces that can be judged, those right, and the commonest value's."""
+        rows = []
+        for attribute in ATTRIBUTES:
+            truth, estimated = only_group(possible, self.members(attribute)), estimates[attribute]
+            judged = (truth >= 0) & (estimated >= 0)
+            commonest = np.bincount(truth[judged]).max(initial=0)
+            rows.append([judged.sum(), np.sum(judged & (truth == estimated)), commonest])
+        return np.array(rows, np.float32)
+
+
+def _turns(kinds: Int[np.ndarray, " N"], order: Int[np.ndarray, " N"]) -> Int[np.ndarray, " N"]:
+    """How many rows of the same kind come before each, when rows are taken in that order."""
+    by_kind = order[np.argsort(kinds[order], kind="stable")]
+    turns = np.empty(len(kinds), int)
+    turns[by_kind] = np.arange(len(kinds)) - np.searchsorted(kinds[by_kind], kinds[by_kind])
+    return turns
+
+
+def balanced_sample(
+    ids: np.ndarray,
+    group_of: Int[np.ndarray, " N"],
+    labels: Int[np.ndarray, " N"],
+    count: int,
+    seed: int,
+) -> Bool[np.ndarray, " N"]:
+    """`count` rows, for which groups take turns, as do the classes in each, until they run out."""
+    shuffled = np.argsort([digest([seed, name]) for name in ids.tolist()])
+
+    def by(turns: np.ndarray) -> np.ndarray:
+        return shuffled[np.argsort(turns[shuffled], kind="stable")]
+
+    in_class = _turns(group_of * (labels.max() + 1) + labels, shuffled)
+    return np.isin(np.arange(len(ids)), by(_turns(group_of, by(in_class)))[:count])

@@ -1,0 +1,92 @@
+"""attribute-forest's config, the state that it fits, and the steps that fit and predict share."""
+
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float, Int
+from pydantic import Field
+
+from jfer.config import Settings, TrainSettings
+from jfer.features.crops import CROPS
+from jfer.heads.forest import Forest, ForestSettings, forest_probabilities
+from jfer.heads.forest_conditional import ConditionalForest
+from jfer.heads.rbf import RbfSettings, RbfSvm
+from jfer.methods.attribute_forest_groups import AttributeSettings, Estimator
+from jfer.methods.attribute_forest_network import (
+    AugmentSettings,
+    BackboneSettings,
+    Embedding,
+    FusionSettings,
+    Network,
+)
+from jfer.methods.contract import Method
+from jfer.training.loop import Trained
+from jfer.types import Array
+
+
+class FeatureSettings(Settings):
+    kind: Literal["attention", "instances", "face", "hog", "sift", "gabor", "geometry"] = (
+        "attention"
+    )
+
+
+class ClassifierSettings(Settings):
+    kind: Literal["conditional", "forest", "svm"] = "conditional"
+
+
+class BalanceSettings(Settings):
+    faces: int = Field(96_000, ge=16)
+
+
+class FineTuning(TrainSettings):
+    epochs: int = Field(17, ge=1, le=100_000)
+    schedule: Literal["constant", "cosine"] = "cosine"
+    precision: Literal["float32", "bfloat16", "auto"] = "auto"
+    validation: float = Field(0.1, ge=0, le=0.5)
+    smoothing: float = Field(0, ge=0, lt=1)
+
+
+class State(NamedTuple):
+    network: Trained | None  # none where the features are ready
+    attributes: Estimator | None  # none where all faces are one group
+    head: ConditionalForest | RbfSvm
+    faces: Int[Array, ""]  # how many the head was fitted on
+    features: Int[Array, ""]  # and how many it sees of each
+
+
+class Recipe(Method):
+    features: FeatureSettings = FeatureSettings()
+    backbone: BackboneSettings = BackboneSettings()
+    fusion: FusionSettings = FusionSettings()
+    augment: AugmentSettings = AugmentSettings()
+    train: FineTuning = FineTuning()
+    balance: BalanceSettings = BalanceSettings()
+    attributes: AttributeSettings = AttributeSettings()
+    classifier: ClassifierSettings = ClassifierSettings()
+    forest: ForestSettings = ForestSettings()
+    svm: RbfSettings = RbfSettings()
+
+    @property
+    def conditions(self) -> bool:
+        return self.classifier.kind == "conditional" and self.attributes.condition != "none"
+
+    def network(self, classes: int = 0) -> Network:
+        return Network(
+            backbone=self.backbone,
+            augment=self.augment,
+            fusion=self.fusion,
+            crops=1 if self.features.kind == "face" else len(CROPS),
+            attention=self.features.kind == "attention",
+            classes=classes,
+            smoothing=self.train.smoothing,
+        )
+
+    def embed(self, features: Array, trained: Trained | None) -> Embedding:
+        if trained is None:
+            return Embedding(features, features, jnp.zeros(0))
+        classes = len(trained.params["classifier"]["bias"])
+        return self.network(classes).embed(features, trained.params)
+
+    def shares(self, features: Array, forest: Forest) -> Float[jax.Array, " groups"]:
+        return forest_probabilities(forest, features, self.forest.depth)
