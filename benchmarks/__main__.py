@@ -7,7 +7,16 @@ import tempfile
 
 from benchmarks.timing import in_new_process
 
-BENCHMARKS = ("tvl1", "autoencoder", "descriptors", "gabor", "selection", "efficientnet")
+BENCHMARKS = (
+    "tvl1",
+    "autoencoder",
+    "descriptors",
+    "gabor",
+    "selection",
+    "vgg",
+    "cnn_lstm",
+    "efficientnet",
+)
 
 
 def measure(name, case):
