@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from trees import picture, text
 
 import jfer
 from jfer import JferError
@@ -218,3 +219,21 @@ def test_geometry_tells_wide_mouths_from_narrow_ones_with_an_svm(rng):
 def test_configs_that_cannot_work_are_refused(overrides, message):
     with pytest.raises(JferError, match=message):
         jfer.load_config("attribute-forest", overrides)
+
+
+def test_ckplus_gives_the_landmarks_of_its_last_frame(tmp_path):
+    for number in (1, 11):
+        stem = f"S005/001/S005_001_{number:08d}"
+        picture(tmp_path / "cohn-kanade-images" / f"{stem}.png")
+        text(tmp_path / "Landmarks" / f"{stem}_landmarks.txt", "1.0e+01 2", "3 4", f"5 {number}")
+    text(tmp_path / "Emotion" / f"{stem}_emotion.txt", "3.0e+00")
+    assert jfer.load_dataset(tmp_path).columns["landmarks"].tolist() == ["10 2 3 4 5 11"]
+
+
+def test_affectnet_gives_the_eyes_the_nose_and_the_mouths_corners(tmp_path):
+    picture(tmp_path / "Manually_Annotated_Images" / "1" / "a.jpg")
+    marks = ";".join(f"{point};0" for point in range(68))
+    text(tmp_path / "training.csv", f"1/a.jpg,1,2,30,40,{marks},1,0,0")
+    text(tmp_path / "validation.csv", "1/b.jpg,1,2,30,40,,1,0,0")
+    landmarks = jfer.load_dataset(tmp_path).columns["landmarks"]
+    assert landmarks.tolist() == ["38.5 0 44.5 0 30 0 48 0 54 0"]

@@ -106,7 +106,12 @@ class AttributeForest(Recipe):
         if not (self.conditions and self.attributes.data):
             return None
         photos = self._attribute_data()
-        return extract_features(self, photos, sample_digests(photos), progress)
+        return extract_features(
+            self,
+            photos,
+            sample_digests(photos),
+            lambda _, *done: progress("Attribute photos", *done),
+        )
 
     def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[State]:
         if self.classifier.kind == "svm":  # to refuse before any long work

@@ -190,7 +190,10 @@ class Model(nnx.Module):
             attention=network.attention,
             rngs=rngs,
         )
-        self.classifier = nnx.Linear(network.fusion.size, network.classes, rngs=rngs)
+        # From zero, or Adam's first steps through three wide linear layers overshoot by far.
+        self.classifier = nnx.Linear(
+            network.fusion.size, network.classes, kernel_init=nnx.initializers.zeros, rngs=rngs
+        )
 
 
 class Embedding(NamedTuple):

@@ -17,7 +17,7 @@ from jfer.methods.panels import Gallery, Table
 from jfer.scores import confusion_matrix, overall_scores
 
 _GALLERY_COLUMNS, _GALLERY_SIDE = 8, 96
-_NAMED = 3  # examples of the photos left out for one reason
+_NAMED = 2  # examples of the photos left out for one reason
 _TITLES = {"gender": "Gender", "age": "Age band", "both": "Gender and age band"}
 
 
@@ -142,10 +142,10 @@ def left_out(photos: Dataset | None) -> Iterator[Table]:
         return
     by_reason = collections.defaultdict(list)
     for name, reason in photos.excluded:
-        by_reason[reason].append(name)
+        by_reason[reason.partition(" (")[0]].append(name)
     rows = [(reason, len(ids), ", ".join(ids[:_NAMED])) for reason, ids in by_reason.items()]
     yield Table(
         title="Photos of attributes.data that were left out",
-        caption=f"{len(photos)} were used. jfer check --all names every photo with no face.",
+        caption=f"{len(photos)} were used. The command jfer check --all names the others, with remedies.",
         columns=_columns(("Reason", "Photos", "Such as"), rows),
     )
