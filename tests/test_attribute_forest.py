@@ -237,3 +237,15 @@ def test_affectnet_gives_the_eyes_the_nose_and_the_mouths_corners(tmp_path):
     text(tmp_path / "validation.csv", "1/b.jpg,1,2,30,40,,1,0,0")
     landmarks = jfer.load_dataset(tmp_path).columns["landmarks"]
     assert landmarks.tolist() == ["38.5 0 44.5 0 30 0 48 0 54 0"]
+
+
+@pytest.mark.parametrize("kind", ["sift", "gabor"])
+def test_descriptors_tell_the_directions_of_stripes_apart(kind, rng):
+    label = np.arange(40) % 2
+    image = rng.normal(128, 20, (40, 32, 32)) + 30 * np.cos(np.indices((32, 32))[label])
+    data = {
+        "image": image.astype(np.uint8),
+        "label": label,
+        "split": np.repeat(["train", "test"], 20),
+    }
+    assert run(data, features__kind=kind, face__size=32).metrics["accuracy"] == 1

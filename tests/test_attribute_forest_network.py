@@ -28,7 +28,8 @@ CACHED = TINY | {"backbone.frozen": 1, "backbone.shared": True, "backbone.colour
 
 @pytest.fixture(scope="module")
 def gendered(clips):
-    return clips | {"gender": np.where(np.isin(clips["subject"], ["s01", "s03"]), "f", "m")}
+    gender = np.where(np.isin(clips["subject"], ["s01", "s03"]), "f", "m")
+    return clips | {"gender": np.where(np.arange(len(gender)) % 6, gender, "")}
 
 
 def test_test_faces_reach_nothing_that_is_fitted(gendered):

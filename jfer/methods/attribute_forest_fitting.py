@@ -155,6 +155,8 @@ def fit_folds(
     workspace: Workspace,
 ) -> Iterator[State]:
     has_network, classes = samples.features.ndim > 2, len(samples.classes)
+    if workspace.start is not None and not has_network:
+        raise JferError("train.init_from starts a network, and these features have none. Drop it.")
     start = _start(recipe, workspace.start, classes) if has_network else None
     fits = [_Fit(recipe, samples, photos, fold.seed) for fold in folds]
     masks, jobs = [], []

@@ -280,4 +280,5 @@ class Network(Settings):
     def embed_face(self, features: Array, backbone: Tree) -> Float[jax.Array, " D"]:
         """`embed(...).face`, which needs only the backbone, and so no training."""
         late = self.backbone.late.holding(backbone)
-        return self._instances(late, jnp.asarray(features)[None])[0, 0]
+        network = self if self.backbone.frozen else self.model_copy(update={"crops": 1})
+        return network._instances(late, jnp.asarray(features)[None])[0, 0]

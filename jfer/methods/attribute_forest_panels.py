@@ -146,6 +146,6 @@ def left_out(photos: Dataset | None) -> Iterator[Table]:
     rows = [(reason, len(ids), ", ".join(ids[:_NAMED])) for reason, ids in by_reason.items()]
     yield Table(
         title="Photos of attributes.data that were left out",
-        caption=f"{len(photos)} were used. The command jfer check --all names the others, with remedies.",
+        caption=f"{len(photos)} were used. To list the others, run jfer check --all.",
         columns=_columns(("Reason", "Photos", "Such as"), rows),
     )
