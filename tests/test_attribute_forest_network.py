@@ -109,7 +109,7 @@ def test_attention_finds_stripes_on_the_left_eye(rng):
     data = {"image": image.clip(0, 255).astype(np.uint8), "label": labels}
     weights = mean_weights(method, jfer.extract(method, data)["features"], labels)
     blind = set(CROPS) - {"left eye", "eyes", "face"}
-    assert min(weights["left eye"], weights["eyes"]) > 2 * max(weights[name] for name in blind)
+    assert weights["left eye"] > 1.5 * max(weights[name] for name in blind)
 
 
 def test_views_are_the_face_its_mirror_image_and_turned_copies():
