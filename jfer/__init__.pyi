@@ -1,7 +1,13 @@
 from . import models as models
+from .config import Settings as Settings
 from .data.dataset import Dataset as Dataset
 from .data.loading import load_dataset as load_dataset
+from .deployment.model import Model as Model
+from .deployment.model import load_model as load_model
+from .deployment.training import train as train
 from .errors import JferError as JferError
+from .evaluation.comparison import Comparison as Comparison
+from .evaluation.comparison import compare as compare
 from .evaluation.experiment import evaluate as evaluate
 from .evaluation.export import extract as extract
 from .evaluation.result import Result as Result
@@ -20,7 +26,13 @@ from .features.lbp import lbp_top as lbp_top
 from .features.temporal import interpolate_time as interpolate_time
 from .features.temporal import magnify_motion as magnify_motion
 from .features.tvl1 import tvl1_flow as tvl1_flow
+from .methods.classifier import Classifier as Classifier
+from .methods.contract import Extractor as Extractor
+from .methods.contract import Method as Method
+from .methods.fisher_top import Descriptor as Descriptor
+from .methods.flow_autoencoder import ApexFlow as ApexFlow
 from .methods.presets import load_config as load_config
+from .methods.scikit import ScikitMethod as ScikitMethod
 from .runtime import configure as configure
 from .training.mapping import map_folds as map_folds
 from .training.mapping import map_samples as map_samples

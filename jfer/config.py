@@ -80,6 +80,7 @@ class TrainSettings(Settings):
     schedule: Literal["constant", "cosine"] = "constant"
     weight_decay: float = Field(0, ge=0)
     precision: Literal["float32", "bfloat16", "auto"] = "float32"
+    init_from: str = ""
 
 
 class ComputeSettings(Settings):

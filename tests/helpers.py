@@ -1,3 +1,4 @@
+import csv
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,16 @@ QUICK_LSTM = {
     **{"windows.length": 4, "windows.stride": 2, "lstm.widths": [16, 16]},
     **{"train.epochs": 2, "train.batch_size": 16},
 }
+QUICK_BAYES = {"face.size": 64, "gabor.scales": 2, "gabor.directions": 4}
+QUICK_FOREST = {
+    "face.size": 32,
+    "backbone": {"variant": "b0", "weights": "random", "size": 8, "last": 2, "grid": 2},
+    **{"backbone.frozen": 1, "backbone.shared": True, "backbone.colour": False},
+    "fusion": {"width": 8, "size": 8},
+    "train": {"epochs": 2, "batch_size": 8, "validation": 0},
+    "forest": {"trees": 3, "min_group": 4},
+    "augment.views": 2,
+}
 QUICK_FLAGS = [f"--set={key}={value}" for key, value in QUICK.items()]
 
 
@@ -32,6 +43,19 @@ def program(*arguments, **options):
     """Run the command line in a new process."""
     line = [*PROGRAM, *map(str, arguments)]
     return subprocess.run(line, capture_output=True, text=True, check=False, **options)
+
+
+def read_rows(file):
+    with Path(file).open(encoding="utf-8", newline="") as text:
+        return list(csv.DictReader(text))
+
+
+def write_rows(file, rows):
+    with Path(file).open("w", encoding="utf-8", newline="") as text:
+        writer = csv.DictWriter(text, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+    return file
 
 
 def write_video(path, frames, codec="FFV1"):

@@ -9,7 +9,7 @@ from trees import picture, text
 import jfer
 from jfer import JferError
 from jfer.data import stacks
-from jfer.evaluation.experiment import as_samples
+from jfer.evaluation.inputs import as_samples
 from jfer.features.crops import CROPS
 from jfer.methods.attribute_forest_network import AugmentSettings
 from jfer.methods.contract import Fold, Samples, Workspace

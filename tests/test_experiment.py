@@ -14,6 +14,7 @@ from sklearn.metrics import f1_score
 
 import jfer
 from jfer.methods.flow_autoencoder import FlowAutoencoder
+from jfer.storage import digest
 from jfer.training.batches import Job
 
 # The synthetic input of the run in tests/stored.
@@ -175,6 +176,14 @@ def test_a_finished_run_of_format_1_opens_without_fitting(monkeypatch):
     Path("run/predictions.csv").unlink()
     result = jfer.evaluate("run/config.toml", STORED_DATA, out="run")
     assert rows_of(result.folder) == before
+
+
+def test_a_run_of_format_1_is_found_in_its_default_folder(monkeypatch):
+    record = json.loads((ROOT / "tests/stored/run-1/run.json").read_text())
+    name = f"checkpoints/flow-autoencoder-arrays-{digest([record['config'], record['data']])[:8]}"
+    shutil.copytree(ROOT / "tests/stored/run-1", name)
+    monkeypatch.setattr(FlowAutoencoder, "fit", None)
+    assert jfer.evaluate(f"{name}/config.toml", STORED_DATA).folder == Path(name)
 
 
 def test_a_checkpoint_of_format_1_is_resumed_without_training(monkeypatch):

@@ -8,7 +8,7 @@ import pytest
 from helpers import QUICK, QUICK_FISHER, QUICK_LSTM
 
 import jfer
-from jfer.evaluation.experiment import as_samples
+from jfer.evaluation.inputs import as_samples
 from jfer.evaluation.protocols import plan_folds
 from jfer.methods.contract import Samples, Workspace
 from jfer.methods.extraction import extract_features, sample_digests

@@ -11,6 +11,7 @@ import click
 
 import jfer
 from jfer.cli.check import check
+from jfer.cli.models import predict, train
 from jfer.cli.options import data_option, key_values, out_option, set_option
 from jfer.cli.robustness import robustness
 from jfer.errors import JferError
@@ -41,6 +42,8 @@ def main() -> None:
 
 
 main.add_command(check)
+main.add_command(predict)
+main.add_command(train)
 main.add_command(robustness)
 
 
@@ -60,17 +63,20 @@ def _evaluate(config: str, data: Any, out: Path | None, overrides: dict[str, Any
 def run(config: str, data: str, out: Path | None, overrides: dict[str, Any]) -> None:
     """Score a method on a dataset. The same command resumes.
 
-    CONFIG is a TOML file or a preset: flow-autoencoder, fisher-top.
+    CONFIG is a TOML file, the Python file of your own method, or a preset: flow-autoencoder,
+    flow-ensemble, fisher-top, au-bayes, cnn-lstm, attribute-forest, and for CPUs cnn-lstm-small and
+    attribute-forest-small.
     """
     _evaluate(config, data, out, overrides)
 
 
 def _sweep(config: str, data: Any, out: Path | None, **options: Any) -> None:
     from jfer.cli import display
+    from jfer.evaluation.sweep_report import readable_table
 
     with display.progress_bars() as progress:
         result = jfer.sweep(config, data, out=out, progress=progress, **options)
-    display.sweep_summary(result)
+    display.table_summary(readable_table(result), result.notes, result.folder)
 
 
 @main.command()
@@ -110,6 +116,28 @@ def extract(config: str, data: str, out: Path, overrides: dict[str, Any], force:
         arrays = jfer.extract(config, data, overrides=overrides, progress=progress)
     export.write_arrays(out, arrays)
     display.export_summary(out, arrays)
+
+
+@main.command()
+@click.argument("runs", nargs=-1, required=True, metavar="RUN...")
+@click.option(
+    "--score",
+    type=click.Choice(["uf1", "uar", "accuracy"]),
+    default="uf1",
+    show_default=True,
+    help="The score whose differences are tested.",
+)
+@out_option
+def compare(runs: tuple[str, ...], score: str, out: Path | None) -> None:
+    """Put runs in one table, and test each against the first.
+
+    RUN is a run's folder, or another tool's table with the columns id and predicted.
+    """
+    from jfer.cli import display
+
+    result = jfer.compare(*runs, score=score, out=out)
+    display.table(result.table(), result.notes)
+    click.echo(f"Table (.csv, .md, .tex) and plot: {result.folder}")
 
 
 @main.command()

@@ -10,9 +10,9 @@ import numpy as np
 import rich.progress
 from rich.console import Console
 from rich.table import Table
+from rich.text import Text
 
 from jfer.evaluation.result import PROTOCOL_NAMES, SCORE_NAMES, Result
-from jfer.evaluation.sweep_report import Sweep, readable_table
 from jfer.types import Progress
 
 _SECONDS_BETWEEN_LINES = 30
@@ -25,7 +25,7 @@ def _console(*, stderr: bool = False) -> Console:
 
 
 @contextlib.contextmanager
-def progress_bars() -> Iterator[Progress]:
+def progress_bars(*, in_logs: bool = True) -> Iterator[Progress]:
     """A bar per stage in a terminal; in a log, a line now and then."""
     console = _console(stderr=True)
     bars = rich.progress.Progress(
@@ -50,7 +50,11 @@ def progress_bars() -> Iterator[Progress]:
         bars.update(tasks[stage], completed=done, total=total)
         now = time.monotonic()
         due = now - logged.get(stage, -_SECONDS_BETWEEN_LINES) >= _SECONDS_BETWEEN_LINES
-        if not console.is_terminal and (due or (done == total and stage not in finished)):
+        if (
+            in_logs
+            and not console.is_terminal
+            and (due or (done == total and stage not in finished))
+        ):
             left = bars.tasks[tasks[stage]].time_remaining
             ending = f", {datetime.timedelta(seconds=left)} left" if left else ""
             console.print(f"{stage}: {done}/{total}{ending}")
@@ -81,25 +85,42 @@ def summary(result: Result) -> None:
         f"{'leak-free' if metrics['leak_free'] else 'NOT leak-free'}",
         style="bold",
     )
-    table = Table("", "Score", "95% interval", "Majority class", box=None, pad_edge=False)
+    scores = Table("", "Score", "95% interval", "Majority class", box=None, pad_edge=False)
     for key, name in SCORE_NAMES.items():
         interval = " to ".join(f"{end:.3f}" for end in metrics["intervals"][key] or ())
-        table.add_row(name, f"{metrics[key]:.3f}", interval, f"{metrics['majority'][key]:.3f}")
-    console.print(table)
+        scores.add_row(name, f"{metrics[key]:.3f}", interval, f"{metrics['majority'][key]:.3f}")
+    console.print(scores)
+    if seeds := metrics.get("per_seed"):
+        spread = ", ".join(
+            f"{SCORE_NAMES[key]} {one['deviation']:.3f}" for key, one in seeds.items()
+        )
+        console.print(f"Means of {len(seeds['uf1']['each'])} seeds. Standard deviations: {spread}")
     _remarks(console, metrics["notes"], (one.values() for one in metrics["excluded"]), "report")
     console.print(f"Report: {result.folder / 'report.html'}")
 
 
-def sweep_summary(sweep: Sweep) -> None:
-    console, columns = _console(), readable_table(sweep)
-    del columns["UAR"]
-    table = Table(*columns, box=None, pad_edge=False)
+def cell(value: object) -> str:
+    if isinstance(value, float | np.floating):
+        return "" if np.isnan(value) else f"{value:.3f}"
+    return str(value)
+
+
+def table(columns: Mapping[str, Iterable], notes: Iterable[str] = (), listed_in: str = "") -> None:
+    console, shown = _console(), Table(box=None, pad_edge=False)
+    for name in columns:
+        shown.add_column(Text(name))
     for row in zip(*columns.values(), strict=True):
-        table.add_row(*map(str, row))
+        shown.add_row(*(Text(str(cell)) for cell in row))
     console.width = _WIDEST_TABLE  # a long line is better than a cut number
-    console.print(table)
-    _remarks(console, sweep.notes, (), "Markdown table")
-    console.print(f"Table (.csv, .md, .tex) and plot.png: {sweep.folder}")
+    console.print(shown)
+    _remarks(console, notes, (), listed_in)
+
+
+def table_summary(columns: Mapping[str, Iterable], notes: Iterable[str], folder: Path) -> None:
+    table(
+        {name: cells for name, cells in columns.items() if name != "UAR"}, notes, "Markdown table"
+    )
+    _console().print(f"Table (.csv, .md, .tex) and plots: {folder}")
 
 
 def export_summary(path: Path, arrays: Mapping[str, np.ndarray]) -> None:

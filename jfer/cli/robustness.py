@@ -32,8 +32,4 @@ def robustness(config: str, data: str, out: Path | None, **options: Any) -> None
 
     with display.progress_bars() as progress:
         result = jfer.robustness(config, data, out=out, progress=progress, **options)
-    rows = [list(result.table()), *zip(*result.table().values(), strict=True)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for line in [*("  ".join(map(str.ljust, row, widths)) for row in rows), *result.notes[:5]]:
-        click.echo(line)
-    click.echo(f"Table (.csv, .md, .tex) and plots: {result.folder}")
+    display.table_summary(result.table(), result.notes, result.folder)

@@ -171,7 +171,7 @@ def _read(
     return Faces(pixels, (*clip.notes, *notes, *apex_notes))
 
 
-def is_cropped(source: Path | np.ndarray, hints: Hints, face: FaceSettings) -> bool:
+def is_cropped(source: Path | np.ndarray | Clip, hints: Hints, face: FaceSettings) -> bool:
     """Whether whole frames are taken as the face. Arrays are, unless a detector is named."""
     placed = hints.eyes or hints.box or face.yunet_file
     assumed = isinstance(source, np.ndarray) and face.detector == "auto" and not placed
@@ -179,7 +179,7 @@ def is_cropped(source: Path | np.ndarray, hints: Hints, face: FaceSettings) -> b
 
 
 def read_faces(
-    source: Path | np.ndarray,
+    source: Path | np.ndarray | Clip,
     keys: KeyFrames,
     pick: Callable[[Span], Sequence[int]],
     face: FaceSettings,

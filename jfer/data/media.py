@@ -92,12 +92,13 @@ def _as_colour(pixels: Frame) -> Frame:
     return cv2.cvtColor(pixels, cv2.COLOR_GRAY2RGB) if pixels.ndim == 2 else pixels
 
 
-class _ArrayClip(Clip):
-    def __init__(self, frames: np.ndarray) -> None:
+class ArrayClip(Clip):
+    def __init__(self, frames: np.ndarray | Sequence[Frame]) -> None:
         self._frames, self.numbers = frames, range(len(frames))
 
     def _read(self, position: int) -> Frame:
-        return np.rint(self._frames[position]).astype(np.uint8)
+        pixels = self._frames[position]
+        return pixels if pixels.dtype == np.uint8 else np.rint(pixels).astype(np.uint8)
 
     def frame(self, position: int) -> Frame:
         pixels = self._read(position)
@@ -215,11 +216,13 @@ class _VideoClip(Clip):
 
 
 @contextlib.contextmanager
-def open_clip(source: Path | np.ndarray) -> Iterator[Clip]:
+def open_clip(source: Path | np.ndarray | Clip) -> Iterator[Clip]:
     """Open a video, an image, a folder of frames, or frames as (T, H, W) or RGB (T, H, W, 3)."""
     try:
-        if isinstance(source, np.ndarray):
-            yield _ArrayClip(source)
+        if isinstance(source, Clip):
+            yield source
+        elif isinstance(source, np.ndarray):
+            yield ArrayClip(source)
         elif source.is_dir():
             yield _ImageClip(frame_files(source))
         elif suffix(source.name) in IMAGE_SUFFIXES:

@@ -1,28 +1,26 @@
 """The experiment runner: dataset, features, folds, predictions, metrics, report."""
 
+import dataclasses
 import os
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from natsort import natsorted
 
-from jfer.data.dataset import Dataset
-from jfer.data.loading import DataLike, load_dataset
+from jfer.data.loading import DataLike
 from jfer.errors import JferError
 from jfer.evaluation import run_folder
+from jfer.evaluation.inputs import Experiment, Inputs
 from jfer.evaluation.metrics import score_predictions
-from jfer.evaluation.protocols import Plan, plan_folds
 from jfer.evaluation.report import write_report
 from jfer.evaluation.result import Result, write_result
 from jfer.evaluation.run_folder import Outcome
-from jfer.methods.contract import Fold, Method, Samples, Workspace, known_columns
-from jfer.methods.extraction import Pipeline, extract_features, sample_digests
+from jfer.methods.contract import Fold, Method, Samples, known_columns
 from jfer.methods.presets import ConfigLike, load_config
-from jfer.runtime import configure
-from jfer.types import Progress, no_progress
+from jfer.types import Progress, Tree, no_progress
 
 _NOT_LEAK_FREE = (
     "NOT LEAK-FREE: protocol.fit_on is 'all', so features were learned or selected on the test "
@@ -30,37 +28,52 @@ _NOT_LEAK_FREE = (
 )
 
 
-def as_samples(dataset: Dataset, features: Any) -> Samples:
-    classes = tuple(natsorted(set(dataset.labels.tolist())))
-    labels = np.array([classes.index(label) for label in dataset.labels.tolist()])
-    return Samples(features, labels, classes, dataset.ids, dataset.groups, dataset.columns)
+def checked_scores(
+    method: Method, state: Tree, samples: Samples, fold: Fold, features: Any
+) -> np.ndarray:
+    """The scores of a fold's test samples, given their features."""
+    scores = method.score(state, features, known_columns(samples.columns, fold.test))
+    if scores.shape != (wanted := (len(features), len(samples.classes))):
+        raise JferError(f"The method gave scores of shape {scores.shape}, not {wanted}.")
+    if not np.isfinite(scores).all():
+        raise JferError(f"The method gave NaN or infinite scores in fold '{fold.name}'.")
+    return scores
+
+
+def _with_seeds(method: Method, folds: Sequence[Fold]) -> list[list[Fold]]:
+    """The same folds for each seed."""
+    if method.seeds == 1:
+        return [list(folds)]
+    return [
+        [dataclasses.replace(fold, name=f"{fold.name}, seed {seed}", seed=seed) for fold in folds]
+        for seed in range(method.seed, method.seed + method.seeds)
+    ]
 
 
 def _run_folds(
-    method: Method, samples: Samples, folds: Sequence[Fold], folder: Path, progress: Progress
-) -> list[Outcome]:
+    experiment: Experiment, folds: Sequence[Fold], progress: Progress
+) -> dict[Fold, Outcome]:
     """Each fold's outcome: read from the folder where it is finished, else fitted and stored."""
-    paths = {fold: run_folder.outcome_path(folder, fold, samples.ids) for fold in folds}
+    inputs, samples, folder = experiment.inputs, experiment.samples, experiment.folder
+    method = inputs.method
+    paths = {
+        fold: run_folder.outcome_path(folder, fold, samples.ids, method.seed) for fold in folds
+    }
     outcomes = {fold: found for fold in folds if (found := run_folder.load_outcome(paths[fold]))}
     if pending := [fold for fold in folds if fold not in outcomes]:
         started = time.monotonic()
-        states = method.fit(samples, pending, Workspace(folder / "checkpoints", progress))
-        progress("Scoring folds", len(outcomes), len(folds))
+        states = method.fit(samples, pending, inputs.workspace(folder, progress))
         for fold, state in zip(pending, states, strict=True):
             test_features = samples.features[fold.test]
-            scores = method.score(state, test_features, known_columns(samples.columns, fold.test))
-            if not np.isfinite(scores).all():
-                raise JferError(f"The method gave NaN or infinite scores in fold '{fold.name}'.")
+            scores = checked_scores(method, state, samples, fold, test_features)
             details = {k: np.asarray(v) for k, v in method.details(state, test_features).items()}
             annotations = method.annotate(state, test_features)
             finished = time.monotonic()
-            outcomes[fold], started = (
-                Outcome(scores, details, annotations, finished - started),
-                finished,
-            )
+            outcomes[fold] = Outcome(scores, details, annotations, finished - started)
             run_folder.save_outcome(paths[fold], outcomes[fold])
             progress("Scoring folds", len(outcomes), len(folds))
-    return [outcomes[fold] for fold in folds]
+            started = finished
+    return {fold: outcomes[fold] for fold in folds}
 
 
 def pool(folds: Sequence[Fold], per_fold: Sequence[np.ndarray]) -> np.ndarray:
@@ -70,23 +83,34 @@ def pool(folds: Sequence[Fold], per_fold: Sequence[np.ndarray]) -> np.ndarray:
 
 
 def _summarise(
-    method: Method, dataset: Dataset, samples: Samples, plan: Plan, outcomes: Sequence[Outcome]
-) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
-    """The metrics and the predictions."""
-    tested = np.any([fold.test for fold in plan.folds], axis=0)
+    experiment: Experiment, by_seed: Sequence[Sequence[Fold]], outcomes: Mapping[Fold, Outcome]
+) -> Result:
+    method, dataset, samples, plan = (
+        experiment.inputs.method,
+        experiment.dataset,
+        experiment.samples,
+        experiment.plan,
+    )
+
+    def pooled(of_fold: Callable[[Fold], np.ndarray]) -> np.ndarray:
+        return np.concatenate([pool(folds, list(map(of_fold, folds))) for folds in by_seed])
+
+    tested, leak_free = plan.tested, method.protocol.fit_on == "train"
     columns = {name: cells[tested] for name, cells in dataset.columns.items()}
-    scores = pool(plan.folds, [outcome.scores for outcome in outcomes])
-    labels, predicted, groups = samples.labels[tested], scores.argmax(1), samples.groups[tested]
-    leak_free = method.protocol.fit_on == "train"
+    scores, labels, groups = (
+        pooled(lambda fold: outcomes[fold].scores),
+        samples.labels[tested],
+        samples.groups[tested],
+    )
+    predicted = scores.argmax(1).reshape(len(by_seed), -1)
 
     def score(rows: np.ndarray | slice) -> dict[str, Any]:
-        parts = labels[rows], predicted[rows], groups[rows]
+        parts = labels[rows], predicted[:, rows], groups[rows]
         return score_predictions(*parts, samples.classes, method.seed)
 
     def distinct(column: str) -> list[str]:
         return natsorted(set(columns[column].tolist()) - {""}) if column in columns else []
 
-    correct = labels == predicted
     metrics = {
         "format_version": run_folder.FORMAT_VERSION,
         "method": method.method,
@@ -99,7 +123,10 @@ def _summarise(
         **score(slice(None)),
         "per_dataset": {name: score(columns["dataset"] == name) for name in distinct("dataset")},
         "per_subject": {
-            name: {"samples": int(rows.sum()), "accuracy": float(correct[rows].mean())}
+            name: {
+                "samples": int(rows.sum()),
+                "accuracy": float((labels == predicted)[:, rows].mean()),
+            }
             for name in distinct("subject")
             for rows in [groups == name]
         },
@@ -107,27 +134,40 @@ def _summarise(
             fold.name: {
                 "train": int(fold.train.sum()),
                 "test": int(fold.test.sum()),
-                "accuracy": float(correct[fold.test[tested]].mean()),
+                "accuracy": float(np.mean(outcome.scores.argmax(1) == samples.labels[fold.test])),
                 **{key: value.item() for key, value in outcome.details.items() if not value.ndim},
             }
-            for fold, outcome in zip(plan.folds, outcomes, strict=True)
+            for fold, outcome in outcomes.items()
         },
         "excluded": [remark._asdict() for remark in dataset.excluded],
         "notes": [*([] if leak_free else [_NOT_LEAK_FREE]), *dataset.notes, *plan.notes],
     }
+    blank = np.full(len(labels), "")
     predictions = {
-        "id": columns["id"],
-        "subject": columns.get("subject", np.full(len(labels), "")),
-        "label": columns["label"],
-        "predicted": np.array(samples.classes)[predicted],
+        **{
+            key: np.tile(columns.get(key, blank), len(by_seed))
+            for key in ("id", "subject", "label")
+        },
+        "predicted": np.array(samples.classes)[predicted.ravel()],
         **{f"score_{name}": scores[:, index] for index, name in enumerate(samples.classes)},
         **{
-            name: pool(plan.folds, [outcome.annotations[name] for outcome in outcomes])
-            for name in outcomes[0].annotations
+            name: pooled(lambda fold: outcomes[fold].annotations[name])  # noqa: B023
+            for name in outcomes[by_seed[0][0]].annotations
         },
-        **({} if leak_free else {"leak_free": np.full(len(labels), "false")}),
+        **(
+            {"seed": pooled(lambda fold: np.full(fold.test.sum(), fold.seed))}
+            if by_seed[1:]
+            else {}
+        ),
+        **({} if leak_free else {"leak_free": np.full(len(scores), "false")}),
     }
-    return metrics, predictions
+    return Result(
+        metrics,
+        predictions,
+        experiment.folder,
+        folds=pooled(lambda fold: np.full(fold.test.sum(), fold.name)),
+        seconds=sum(outcome.seconds for outcome in outcomes.values()),
+    )
 
 
 def evaluate(
@@ -163,35 +203,13 @@ def run_experiment(
     home: Path = run_folder.DEFAULT_HOME,
 ) -> Result:
     """Run in the folder `out`, or else in one under `home` that is named for the experiment."""
-    configure()
-    dataset = method.prepare(load_dataset(data, method.data))
-    digests = sample_digests(dataset)
-    plan_folds(dataset, method.protocol, method.seed, digests)  # to refuse before any long work
-    pipeline = Pipeline.of(method, dataset)
-    identity = run_folder.describe_data(pipeline, dataset, digests)
-    folder = out or home / run_folder.folder_name(method, dataset, identity)
-    run_folder.check(folder, method, identity)
-
-    dataset, features = extract_features(method, dataset, digests, progress, pipeline=pipeline)
-    try:
-        plan = plan_folds(dataset, method.protocol, method.seed, digests)
-    except JferError as error:
-        name, reason = dataset.excluded[-1]
-        count = len(dataset.excluded)
-        raise JferError(
-            f"{error} {count} samples were left out, such as {name}: {reason}."
-        ) from None
-    samples = as_samples(dataset, features)
-
-    with run_folder.claim(folder, method, identity):
-        outcomes = _run_folds(method, samples, plan.folds, folder, progress)
-        result = Result(
-            *_summarise(method, dataset, samples, plan, outcomes),
-            folder=folder,
-            folds=pool(plan.folds, [np.full(fold.test.sum(), fold.name) for fold in plan.folds]),
-            seconds=sum(outcome.seconds for outcome in outcomes),
-        )
+    inputs = Inputs.read(method, data)
+    experiment = Experiment.set_up(inputs, out or home / inputs.folder_name, progress)
+    by_seed = _with_seeds(method, experiment.plan.folds)
+    with run_folder.claim(experiment.folder, method, inputs.identity):
+        outcomes = _run_folds(experiment, [fold for folds in by_seed for fold in folds], progress)
+        result = _summarise(experiment, by_seed, outcomes)
         write_result(result)
-        details = [outcome.details for outcome in outcomes]
-        write_report(result, method.panels(samples, plan.folds, details))
+        details = [outcomes[fold].details for fold in by_seed[0]]
+        write_report(result, method.panels(experiment.samples, by_seed[0], details))
     return result

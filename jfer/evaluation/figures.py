@@ -4,6 +4,7 @@ import io
 import math
 import warnings
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
@@ -149,10 +150,21 @@ _DRAWERS: dict[type, Callable[[Any], Figure]] = {
 }
 
 
-def draw(panel: Panel | Scores) -> bytes:
+def render(make: Callable[..., Figure], *arguments: Any) -> bytes:
+    """The PNG of `make(*arguments)`."""
     buffer = io.BytesIO()
     with mpl.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = _DRAWERS[type(panel)](panel)
-        figure.savefig(buffer, format="png", dpi=_DOTS_PER_INCH)
+        make(*arguments).savefig(
+            buffer, format="png", dpi=_DOTS_PER_INCH, metadata={"Software": "jfer"}
+        )
     return buffer.getvalue()
+
+
+def is_drawn_by_jfer(file: Path) -> bool:
+    with file.open("rb") as stream:
+        return b"tEXtSoftware\0jfer" in stream.read(256)
+
+
+def draw(panel: Panel | Scores) -> bytes:
+    return render(_DRAWERS[type(panel)], panel)

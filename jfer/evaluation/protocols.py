@@ -20,6 +20,10 @@ class Plan(NamedTuple):
     folds: list[Fold]
     notes: list[str]
 
+    @property
+    def tested(self) -> np.ndarray:
+        return np.any([fold.test for fold in self.folds], axis=0)
+
 
 def _has_subjects(dataset: Dataset) -> bool:
     """Of joined datasets, some may have subjects and others none."""
@@ -84,15 +88,19 @@ def _by_subject(dataset: Dataset, parts: int | None, seed: int) -> dict[str, np.
     return {f"fold {part + 1}": part_of == part for part in range(parts)}
 
 
-def plan_folds(
-    dataset: Dataset, settings: ProtocolSettings, seed: int, digests: Mapping[str, str]
-) -> Plan:
-    """The folds of a dataset, given each id's content hash."""
+def check_labels(dataset: Dataset) -> None:
     if len(classes := set(dataset.labels.tolist()) - {""}) < 2:
         found = f"a single class, '{classes.pop()}'" if classes else "no labelled samples"
         raise JferError(f"{dataset.name} has {found}. Recognition needs at least two classes.")
     if (unlabelled := dataset.labels == "").any():
         raise JferError(f"{dataset.ids[unlabelled][0]} has no label. Join only labelled datasets.")
+
+
+def plan_folds(
+    dataset: Dataset, settings: ProtocolSettings, seed: int, digests: Mapping[str, str]
+) -> Plan:
+    """The folds of a dataset, given each id's content hash."""
+    check_labels(dataset)
     kind = protocol_kind(dataset, settings)
     if kind == "split":
         tests = _fixed_split(dataset)

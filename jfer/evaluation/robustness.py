@@ -11,22 +11,20 @@ import numpy as np
 import pydantic
 
 from jfer.data.corruptions import Corruption
-from jfer.data.dataset import Dataset
-from jfer.data.loading import DataLike, load_dataset
+from jfer.data.loading import DataLike
 from jfer.errors import JferError
 from jfer.evaluation import run_folder
-from jfer.evaluation.experiment import as_samples, pool
+from jfer.evaluation.experiment import checked_scores, pool
 from jfer.evaluation.figures import draw
-from jfer.evaluation.metrics import score_predictions
-from jfer.evaluation.protocols import plan_folds
+from jfer.evaluation.inputs import Experiment, Inputs
+from jfer.evaluation.metrics import ends, score_columns, score_predictions, with_interval
 from jfer.evaluation.result import SCORE_NAMES
 from jfer.evaluation.run_folder import Outcome
-from jfer.evaluation.tables import csv_text, latex_text, markdown_text
-from jfer.methods.contract import Fold, Method, Samples, Workspace, known_columns
-from jfer.methods.extraction import Pipeline, extract_features, sample_digests
+from jfer.evaluation.tables import write_tables
+from jfer.methods.contract import Fold, Method
+from jfer.methods.extraction import extract_features
 from jfer.methods.panels import Gallery, Scores
 from jfer.methods.presets import ConfigLike, load_config
-from jfer.runtime import configure
 from jfer.storage import write_atomically
 from jfer.types import Progress, no_progress
 
@@ -63,15 +61,10 @@ class Robustness:
 
     def table(self) -> dict[str, list[str]]:
         """Scores rounded, with their 95% intervals in brackets."""
-
-        def shown(row: Mapping[str, Any], key: str) -> str:
-            interval = "–".join(f"{end:.2f}" for end in row["intervals"][key] or ())
-            return f"{row[key]:.3f} ({interval})" if interval else f"{row[key]:.3f}"
-
         return {
             "Damage": [row["damage"] for row in self.rows],
             "Level": [f"{row['level']:g}" if row["level"] else "" for row in self.rows],
-            **{SCORE_NAMES[key]: [shown(row, key) for row in self.rows] for key in _SCORES},
+            **{SCORE_NAMES[key]: [with_interval(row, key) for row in self.rows] for key in _SCORES},
         }
 
 
@@ -94,89 +87,63 @@ def _corruptions(
     return list(dict.fromkeys(corruptions))
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class _Clean:
-    """An experiment on undamaged faces, ready to be fitted."""
-
-    method: Method
-    dataset: Dataset
-    digests: Mapping[str, str]
-    pipeline: Pipeline
-    samples: Samples
-    folds: Sequence[Fold]
-    folder: Path
-    identity: Mapping[str, Any]
-    notes: Sequence[str]
-
-    def test_features(self, fold: Fold, damage: Corruption | None) -> Any:
-        if damage is None:
-            return self.samples.features[fold.test]
-        tested = self.dataset.without(dict.fromkeys(np.flatnonzero(~fold.test).tolist(), ""))
-        return extract_features(
-            self.method, tested, self.digests, alter=damage, pipeline=self.pipeline
-        ).features
-
-
-def _clean(method: Method, data: DataLike, out: Path | None, progress: Progress) -> _Clean:
-    dataset = method.prepare(load_dataset(data, method.data))
-    if not dataset.has_pixels:
+def _set_up(method: Method, data: DataLike, out: Path | None, progress: Progress) -> Experiment:
+    if method.seeds > 1:
+        raise JferError("Robustness is tested with one seed. Set seeds=1.")
+    inputs = Inputs.read(method, data)
+    if not inputs.dataset.has_pixels:
         raise JferError(
-            f"{dataset.name} enters the method as {dataset.stage}, and damage is done to pixels. "
-            "Give pictures or clips, and a method that starts from them."
+            f"{inputs.dataset.name} enters the method as {inputs.dataset.stage}, and damage is "
+            "done to pixels. Give pictures or clips, and a method that starts from them."
         )
-    digests = sample_digests(dataset)
-    plan_folds(dataset, method.protocol, method.seed, digests)  # to refuse before any long work
-    pipeline = Pipeline.of(method, dataset)
-    identity = run_folder.describe_data(pipeline, dataset, digests)
-    folder = out or run_folder.DEFAULT_HOME / run_folder.folder_name(method, dataset, identity)
-    run_folder.check(folder, method, identity)
-    dataset, features = extract_features(method, dataset, digests, progress, pipeline=pipeline)
-    plan = plan_folds(dataset, method.protocol, method.seed, digests)
-    notes = [*dataset.notes, *plan.notes]
-    if dataset.excluded:
-        name, reason = dataset.excluded[0]
-        notes.insert(0, f"{len(dataset.excluded)} samples were left out, such as {name}: {reason}.")
-    if method.protocol.fit_on == "all":
-        notes.insert(0, "NOT LEAK-FREE: features were learned or selected on the test samples too.")
-    samples = as_samples(dataset, features)
-    return _Clean(method, dataset, digests, pipeline, samples, plan.folds, folder, identity, notes)
+    return Experiment.set_up(inputs, out or run_folder.DEFAULT_HOME / inputs.folder_name, progress)
+
+
+def _notes(clean: Experiment) -> Iterator[str]:
+    if clean.inputs.method.protocol.fit_on == "all":
+        yield "NOT LEAK-FREE: features were learned or selected on the test samples too."
+    if excluded := clean.dataset.excluded:
+        name, reason = excluded[0]
+        yield f"{len(excluded)} samples were left out, such as {name}: {reason}."
+    yield from (*clean.dataset.notes, *clean.plan.notes)
+
+
+def _test_features(clean: Experiment, fold: Fold, damage: Corruption | None) -> Any:
+    if damage is None:
+        return clean.samples.features[fold.test]
+    inputs = clean.inputs
+    tested = clean.dataset.without(dict.fromkeys(np.flatnonzero(~fold.test).tolist(), ""))
+    return extract_features(
+        inputs.method, tested, inputs.digests, alter=damage, pipeline=inputs.pipeline
+    ).features
 
 
 def _predictions(
-    clean: _Clean, damages: Sequence[Corruption | None], progress: Progress
+    clean: Experiment, damages: Sequence[Corruption | None], progress: Progress
 ) -> Iterator[np.ndarray]:
     """The pooled predictions under each damage. A fold is fitted only if it lacks some."""
-    method, samples = clean.method, clean.samples
+    method, samples, folds = clean.inputs.method, clean.samples, clean.plan.folds
 
     def path(fold: Fold, damage: Corruption | None) -> Path:
         name = f"{damage.kind}-{damage.level}" if damage else _CLEAN
-        return run_folder.outcome_path(
-            clean.folder / "robustness" / "scores" / name, fold, samples.ids
-        )
+        folder = clean.folder / "robustness" / "scores" / name
+        return run_folder.outcome_path(folder, fold, samples.ids, method.seed)
 
-    found = {(f, d): run_folder.load_outcome(path(f, d)) for f in clean.folds for d in damages}
+    found = {(f, d): run_folder.load_outcome(path(f, d)) for f in folds for d in damages}
     scores = {case: outcome.scores for case, outcome in found.items() if outcome}
-    if pending := [f for f in clean.folds if any((f, d) not in scores for d in damages)]:
-        states = method.fit(samples, pending, Workspace(clean.folder / "checkpoints", progress))
+    if pending := [f for f in folds if any((f, d) not in scores for d in damages)]:
+        states = method.fit(samples, pending, clean.inputs.workspace(clean.folder, progress))
         for fold, state in zip(pending, states, strict=True):
-            known = known_columns(samples.columns, fold.test)
             for damage in (one for one in damages if (fold, one) not in scores):
                 progress("Scoring damaged faces", len(scores), len(found))
-                answer = method.score(state, clean.test_features(fold, damage), known)
-                if not np.isfinite(answer).all():
-                    raise JferError(
-                        f"The method gave NaN or infinite scores in fold '{fold.name}'."
-                    )
-                run_folder.save_outcome(path(fold, damage), Outcome(answer, {}, {}, 0))
-                scores[fold, damage] = answer
+                features = _test_features(clean, fold, damage)
+                scores[fold, damage] = checked_scores(method, state, samples, fold, features)
+                run_folder.save_outcome(
+                    path(fold, damage), Outcome(scores[fold, damage], {}, {}, 0)
+                )
         progress("Scoring damaged faces", len(scores), len(found))
     for damage in damages:
-        yield pool(clean.folds, [scores[fold, damage] for fold in clean.folds]).argmax(1)
-
-
-def _ends(row: Mapping[str, Any], key: str) -> tuple[float, float, float]:
-    low, high = row["intervals"][key] or (np.nan, np.nan)
-    return row[key], low, high
+        yield pool(folds, [scores[fold, damage] for fold in folds]).argmax(1)
 
 
 def _curve(result: Robustness, kind: str) -> Scores:
@@ -188,19 +155,19 @@ def _curve(result: Robustness, kind: str) -> Scores:
         + (not result.rows[0]["leak_free"]) * " (NOT leak-free)",
         positions=list(at),
         series={
-            SCORE_NAMES[key]: np.array([_ends(row, key) for row in at.values()])
+            SCORE_NAMES[key]: np.array([ends(row, key) for row in at.values()])
             for key in _SCORES[:2]
         },
         reference=("Accuracy of the majority class", result.rows[0]["majority"]["accuracy"]),
     )
 
 
-def _examples(clean: _Clean, corruptions: Sequence[Corruption]) -> Gallery:
+def _examples(clean: Experiment, corruptions: Sequence[Corruption]) -> Gallery:
     """One test face under every damage, as the method was given it."""
-    row = int(np.argmax(clean.folds[0].test))
+    row = int(np.argmax(clean.plan.folds[0].test))
     faces, name = (
-        clean.pipeline.read(clean.dataset, row).pixels,
-        clean.digests[clean.dataset.ids[row]],
+        clean.inputs.pipeline.read(clean.dataset, row).pixels,
+        clean.inputs.digests[clean.dataset.ids[row]],
     )
     by_kind: dict[str, list[tuple[np.ndarray, str]]] = {}
     for damage in corruptions:
@@ -220,18 +187,14 @@ def _examples(clean: _Clean, corruptions: Sequence[Corruption]) -> Gallery:
 
 def _write(result: Robustness, examples: Gallery) -> None:
     exact = {key: [row[key] for row in result.rows] for key in ("damage", "level", "leak_free")}
-    for key in _SCORES:
-        ends = zip(*(_ends(row, key) for row in result.rows), strict=True)
-        exact |= {key + end: list(v) for end, v in zip(("", "_low", "_high"), ends, strict=True)}
+    exact |= score_columns(result.rows, _SCORES)
     record = {
         "format_version": run_folder.FORMAT_VERSION,
         "rows": result.rows,
         "notes": result.notes,
     }
+    write_tables(result.folder, exact, result.table(), result.notes)
     files: dict[str, str | bytes] = {
-        "table.csv": csv_text(exact),
-        "table.md": markdown_text(result.table(), result.notes),
-        "table.tex": latex_text(result.table(), result.notes),
         "metrics.json": json.dumps(record, indent=2, ensure_ascii=False),
         "examples.png": draw(examples),
         **{f"{kind}.png": draw(_curve(result, kind)) for kind in examples.rows},
@@ -255,13 +218,12 @@ def robustness(
     levels; by default all four, at those of Liao and Xu. The other arguments are those of
     `evaluate`, and the results go to `robustness/` in the run's folder.
     """
-    configure()
     method = load_config(config, overrides)
     corruptions = _corruptions(levels, method.seed)
-    clean = _clean(method, data, Path(out).expanduser() if out else None, progress)
+    clean = _set_up(method, data, Path(out).expanduser() if out else None, progress)
     samples, damages = clean.samples, [None, *corruptions]
-    tested = np.any([fold.test for fold in clean.folds], axis=0)
-    with run_folder.claim(clean.folder, method, clean.identity):
+    tested = clean.plan.tested
+    with run_folder.claim(clean.folder, method, clean.inputs.identity):
         rows = [
             {
                 "damage": damage.kind if damage else _CLEAN,
@@ -279,6 +241,6 @@ def robustness(
                 damages, _predictions(clean, damages, progress), strict=True
             )
         ]
-        result = Robustness(rows, clean.notes, clean.folder / "robustness")
+        result = Robustness(rows, list(_notes(clean)), clean.folder / "robustness")
         _write(result, _examples(clean, corruptions))
     return result

@@ -15,11 +15,9 @@ import numpy as np
 import tomli_w
 from jaxtyping import Float
 
-from jfer.data import detectors
 from jfer.data.dataset import Dataset
 from jfer.errors import JferError
 from jfer.methods.contract import Columns, Details, Fold, Method
-from jfer.methods.extraction import Pipeline
 from jfer.methods.presets import flatten
 from jfer.storage import digest, load_arrays, save_arrays, write_atomically
 
@@ -37,6 +35,14 @@ _LIBRARIES = (
     "scikit-learn",
     "opencv-contrib-python-headless",
 )
+# At their defaults these are left out of a folder's name, so that earlier runs keep theirs.
+_LATER_KEYS = {
+    "seeds",
+    "train.schedule",
+    "train.weight_decay",
+    "train.precision",
+    "train.init_from",
+}
 _DETAIL, _COLUMN = "detail/", "column/"
 
 
@@ -54,25 +60,16 @@ def _settings(method: Method) -> dict[str, Any]:
     return flatten(method.model_dump(mode="json", exclude={"compute"}))
 
 
-def describe_data(
-    pipeline: Pipeline, dataset: Dataset, digests: Mapping[str, str]
-) -> dict[str, Any]:
-    """Hashes by which a change to the data can be both noticed and named."""
-    columns = {
-        f"{name} column": digest(cells.tolist())
-        for name, cells in dataset.columns.items()
-        if name != "landmarks"  # where they are used, they are the content
-    }
-    content = digest([digests[name] for name in dataset.ids])
-    model = detectors.identity(pipeline.face)["yunet_file"]
-    data = {"number of samples": len(dataset), **columns, "content": content, "face model": model}
-    return data | {"pretrained network": pipeline.weights_digest} if pipeline.constants else data
+def _defaults(method: Method) -> dict[str, Any]:
+    return _settings(type(method)(method=method.method))
 
 
 def folder_name(method: Method, dataset: Dataset, data: Mapping[str, Any]) -> str:
     """The same experiment gets the same name, and any other gets its own."""
-    name = re.sub(r"[^\w+.-]+", "_", dataset.name)[:60]
-    return f"{method.method}-{name}-{digest([_settings(method), data])[:8]}"
+    name = re.sub(r"[^\w+.-]+", "_", f"{method.method}-{dataset.name[:60]}")
+    defaults = _defaults(method)
+    named = {k: v for k, v in _settings(method).items() if k not in _LATER_KEYS or v != defaults[k]}
+    return f"{name}-{digest([named, data])[:8]}"
 
 
 def check_unused(folder: Path, record: str) -> None:
@@ -92,12 +89,12 @@ def lock(folder: Path) -> contextlib.AbstractContextManager:
         raise JferError(message) from error
 
 
-def _versions() -> dict[str, str]:
-    versions = {"python": platform.python_version()}
+def versions() -> dict[str, str]:
+    found = {"python": platform.python_version()}
     for name in _LIBRARIES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
-            versions[name] = importlib.metadata.version(name)
-    return versions
+            found[name] = importlib.metadata.version(name)
+    return found
 
 
 def check(folder: Path, method: Method, data: Mapping[str, Any]) -> None:
@@ -115,7 +112,7 @@ def check(folder: Path, method: Method, data: Mapping[str, Any]) -> None:
         raise JferError(f"{folder} was written by a newer jfer. Upgrade, or give another --out.")
 
     # A key that the run's release did not have counts as its default.
-    before = _settings(type(method)(method=method.method)) | stored["config"]
+    before = _defaults(method) | stored["config"]
     now = _settings(method)
     for key in now | before:
         if before.get(key, {}) != now.get(key, {}):
@@ -137,7 +134,7 @@ def claim(folder: Path, method: Method, data: Mapping[str, Any]) -> Iterator[Non
                 "format_version": FORMAT_VERSION,
                 "config": _settings(method),
                 "data": data,
-                "versions": _versions(),
+                "versions": versions(),
                 "devices": f"{jax.local_device_count()} × {jax.devices()[0].device_kind}",
             }
             write_atomically(record, json.dumps(identity, indent=2))
@@ -145,10 +142,12 @@ def claim(folder: Path, method: Method, data: Mapping[str, Any]) -> Iterator[Non
         yield
 
 
-def outcome_path(folder: Path, fold: Fold, ids: np.ndarray) -> Path:
-    """Named by the fold's samples, so that it never stands for another fold."""
+def outcome_path(folder: Path, fold: Fold, ids: np.ndarray, first_seed: int) -> Path:
+    """Named by the fold's samples and seed, so that it never stands for another fold."""
     name = digest([ids[fold.test].tolist(), ids[fold.train].tolist()])[:16]
-    return folder / "folds" / f"{name}.npz"
+    return (
+        folder / "folds" / (f"{name}.npz" if fold.seed == first_seed else f"{name}-{fold.seed}.npz")
+    )
 
 
 def save_outcome(path: Path, outcome: Outcome) -> None:

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jfer.evaluation.figures import draw
+from jfer.evaluation.metrics import ends, score_columns, with_interval
 from jfer.evaluation.result import SCORE_NAMES, Result
-from jfer.evaluation.tables import csv_text, latex_text, markdown_text
+from jfer.evaluation.tables import write_tables
 from jfer.methods.panels import Scores
 from jfer.storage import write_atomically
 
@@ -83,37 +84,31 @@ def _columns(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
     return {key: [record[key] for record in records] for key in records[0]}
 
 
-def _ends(scores: Mapping[str, Any], key: str) -> tuple[float, float, float]:
-    low, high = scores["intervals"][key] or (np.nan, np.nan)
-    return scores[key], low, high
-
-
 def readable_table(sweep: Sweep) -> dict[str, list[Any]]:
     """Scores rounded, with their 95% intervals in brackets."""
-
-    def shown(scores: Mapping[str, Any], key: str) -> str:
-        interval = "–".join(f"{end:.2f}" for end in scores["intervals"][key] or ())
-        return f"{scores[key]:.3f} ({interval})" if interval else f"{scores[key]:.3f}"
-
     return _columns(
         [
-            {**described, **{SCORE_NAMES[key]: shown(scores, key) for key in _SCORES}, "note": note}
+            {
+                **described,
+                **{SCORE_NAMES[key]: with_interval(scores, key) for key in _SCORES},
+                "note": note,
+            }
             for described, scores, note in _rows(sweep)
         ]
     )
 
 
 def _exact_table(sweep: Sweep) -> dict[str, list[Any]]:
-    records = []
-    for described, scores, note in _rows(sweep):
-        numbers = {
-            key + suffix: value
-            for key in _SCORES
-            for suffix, value in zip(("", "_low", "_high"), _ends(scores, key), strict=True)
-        }
-        records.append({**described, **numbers, "note": note})
-    folders = [f"cells/{cell.result.folder.name}" for cell in sweep.cells]
-    return {**_columns(records), "folder": folders + [""] * bool(sweep.nested)}
+    described, scores, notes = zip(*_rows(sweep), strict=True)
+    folders = [f"cells/{cell.result.folder.name}" for cell in sweep.cells] + [""] * bool(
+        sweep.nested
+    )
+    return {
+        **_columns(described),
+        **score_columns(scores, _SCORES),
+        "note": list(notes),
+        "folder": folders,
+    }
 
 
 def _plot(sweep: Sweep) -> Scores:
@@ -126,7 +121,7 @@ def _plot(sweep: Sweep) -> Scores:
     for values, result in sweep.cells:
         name = ", ".join(f"{key} = {_text(values[key])}" for key in apart)
         position = values[last] if numeric else ",  ".join(_text(values[key]) for key in along)
-        series.setdefault(name, {})[position] = _ends(result.metrics, "accuracy")
+        series.setdefault(name, {})[position] = ends(result.metrics, "accuracy")
     positions = list(next(iter(series.values())))
     if numeric:
         positions.sort()
@@ -141,8 +136,5 @@ def _plot(sweep: Sweep) -> Scores:
 
 
 def write_sweep(sweep: Sweep) -> None:
-    readable = readable_table(sweep)
-    write_atomically(sweep.folder / "table.csv", csv_text(_exact_table(sweep)))
-    write_atomically(sweep.folder / "table.md", markdown_text(readable, sweep.notes))
-    write_atomically(sweep.folder / "table.tex", latex_text(readable, sweep.notes))
+    write_tables(sweep.folder, _exact_table(sweep), readable_table(sweep), sweep.notes)
     write_atomically(sweep.folder / "plot.png", draw(_plot(sweep)))

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from jfer.data.loading import DataLike, load_dataset
+from jfer.data.loading import DataLike
 from jfer.errors import JferError
 from jfer.evaluation import run_folder
 from jfer.evaluation.experiment import run_experiment
+from jfer.evaluation.inputs import Inputs
 from jfer.evaluation.metrics import score_predictions
 from jfer.evaluation.result import Result
 from jfer.evaluation.sweep_report import Cell, Sweep, write_sweep
 from jfer.methods.contract import Method
-from jfer.methods.extraction import Pipeline, sample_digests
 from jfer.methods.presets import ConfigLike, flatten, load_config, split_sweep
 from jfer.storage import digest, write_atomically
 from jfer.types import Progress, no_progress
@@ -72,7 +72,8 @@ def _nested_choice(cells: Sequence[Cell], seed: int) -> tuple[dict[str, Any] | N
     classes, columns = tuple(first.metrics["classes"]), first.predictions
     labels, guesses = (np.array(list(map(classes.index, c))) for c in (columns["label"], predicted))
     groups = columns["subject" if first.metrics["subjects"] else "id"]
-    scores = score_predictions(labels, guesses, groups, classes, seed)
+    count = first.metrics["samples"]  # of one seed
+    scores = score_predictions(labels[:count], guesses, groups[:count], classes, seed)
     return {**scores, "chosen_cells": chosen}, (
         "In the nested choice, each fold takes the leak-free cell with the best UF1 on inner "
         "splits of its training subjects. That is the figure to report."
@@ -80,11 +81,8 @@ def _nested_choice(cells: Sequence[Cell], seed: int) -> tuple[dict[str, Any] | N
 
 
 def _default_folder(methods: Sequence[Method], data: DataLike) -> Path:
-    dataset = methods[0].prepare(load_dataset(data, methods[0].data))
-    identity = run_folder.describe_data(
-        Pipeline.of(methods[0], dataset), dataset, sample_digests(dataset)
-    )
-    names = [run_folder.folder_name(method, dataset, identity) for method in methods]
+    first = Inputs.read(methods[0], data)
+    names = [run_folder.folder_name(method, first.dataset, first.identity) for method in methods]
     return run_folder.DEFAULT_HOME / f"sweep-{names[0].rpartition('-')[0]}-{digest(names)[:8]}"
 
 

@@ -4,9 +4,12 @@ import csv
 import io
 import re
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from jfer.storage import write_atomically
 
 Columns = Mapping[str, Sequence[Any] | np.ndarray]
 
@@ -40,6 +43,11 @@ def _inert(cell: Any) -> Any:
     return f"'{cell}" if risky else cell
 
 
+def as_written(cell: str) -> str:
+    """A cell of `csv_text` without the apostrophe that made it inert."""
+    return cell[1:] if _inert(cell[1:]) == cell else cell
+
+
 def csv_text(columns: Columns) -> str:
     text = io.StringIO()
     csv.writer(text).writerows([map(_inert, row) for row in _rows(columns)])
@@ -71,3 +79,10 @@ def latex_text(columns: Columns, notes: Sequence[str] = ()) -> str:
         r"\end{table}",
     ]
     return "\n".join(lines) + "\n"
+
+
+def write_tables(folder: Path, exact: Columns, readable: Columns, notes: Sequence[str]) -> None:
+    """One table as `table.csv` for programs, and as `table.md` and `table.tex` for people."""
+    write_atomically(folder / "table.csv", csv_text(exact))
+    write_atomically(folder / "table.md", markdown_text(readable, notes))
+    write_atomically(folder / "table.tex", latex_text(readable, notes))

@@ -5,6 +5,7 @@ that had seen the held-out part would make few features look far better than the
 """
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -174,3 +175,22 @@ def selection_svm_scores(
     return svm_scores(
         head.svm, additive_kernel_row(kernel, jnp.asarray(features)[head.kept], head.support)
     )
+
+
+@functools.partial(jax.jit, static_argnums=1)
+def feature_support(
+    head: SelectionSvm, kernel: AdditiveKernel, features: Float[Array, " D"]
+) -> Float[jax.Array, " q"]:
+    """Each kept feature's share in the predicted class's margins, since the kernel is a sum.
+
+    It is counted from the share that the support vectors' mean value would have.
+    """
+    winner = selection_svm_scores(head, kernel, features).argmax()
+    weights = head.svm.coefficients @ head.svm.sides[:, winner]
+
+    def share(value: jax.Array, column: Array) -> jax.Array:
+        return additive_kernel_row(kernel, value[None], column[:, None]) @ weights
+
+    usual = head.support.mean(0, where=head.svm.coefficients.any(1, keepdims=True))
+    shares = functools.partial(jax.vmap(share), column=head.support.T)
+    return shares(jnp.asarray(features)[head.kept]) - shares(usual)

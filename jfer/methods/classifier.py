@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 from flax import nnx
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Float, Int
 from pydantic import Field
 
@@ -88,6 +89,24 @@ class _Task:
         inputs = jax.eval_shape(self.method.inputs, jnp.zeros(self.shape))
         return _Weighted(self.method.network(inputs.shape, self.classes, rngs), self.classes)
 
+    def inherited(self, params: Tree) -> Tree:
+        """A saved model's arrays, less those whose shape is of another number of classes."""
+
+        def shapes(task: _Task) -> dict[tuple, tuple[int, ...]]:
+            state = nnx.state(nnx.eval_shape(lambda: task.build(nnx.Rngs(0))))
+            return {
+                path: leaf.shape for path, leaf in flatten_dict(nnx.to_pure_dict(state)).items()
+            }
+
+        now, then = (
+            shapes(self),
+            shapes(dataclasses.replace(self, classes=len(params["class_weights"]))),
+        )
+        saved = flatten_dict(params).items()
+        return unflatten_dict(
+            {path: leaf for path, leaf in saved if now.get(path) == then.get(path)}
+        )
+
     def loss(self, model: _Weighted, batch: Tree, key: jax.Array) -> jax.Array:
         (features, labels), (augment_key, dropout_key) = batch, jax.random.split(key)
         keys = jax.random.split(augment_key, len(features))
@@ -122,14 +141,15 @@ class Classifier(Method):
         self, samples: Samples, folds: Sequence[Fold], workspace: Workspace
     ) -> Iterator[Trained]:
         classes = len(samples.classes)
-        saved = {"network": workspace.start.params["network"]} if workspace.start else {}
+        task = _Task(self, samples.features.shape[1:], classes)
+        saved = task.inherited(workspace.start.params) if workspace.start else {}
 
         def start(job: Job) -> Tree:
             weights = class_weights(samples.labels[job.rows], classes, self.train.balance)
             return saved | {"class_weights": weights}
 
         return stream_models(
-            _Task(self, samples.features.shape[1:], classes),
+            task,
             [samples.job(fold, validation=self.train.validation) for fold in folds],
             (samples.features, samples.labels),
             self.train,

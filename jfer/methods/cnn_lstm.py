@@ -6,7 +6,7 @@ network".
 
 import dataclasses
 import functools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Self
 
 import jax
@@ -230,6 +230,12 @@ class CnnLstm(Method):
 
     def score(self, state: State, features: Sequences, known: Columns) -> Float[np.ndarray, "N C"]:
         return np.stack([windows.mean(0) for windows in self._by_window(state, features)])
+
+    def evidence(self, state: State, features: Array) -> Mapping[str, Array]:
+        features, side = jnp.asarray(features, jnp.float32), self.face.size >> self.cnn.blocks
+        gradient = jax.grad(lambda features: jnp.log(self.predict(features, state).max()))(features)
+        shares = (gradient * (features - state.network.params["mean"]))[:, 0]
+        return {"Support for the label": shares.reshape(len(shares), side, side, -1).sum((0, 3))}
 
     def details(self, state: State, test_features: Sequences) -> Details:
         views, kept = test_features.frames.shape[1], spread(len(test_features), _KEPT_PER_FOLD)

@@ -34,8 +34,8 @@ class Extractor(Settings, abc.ABC):
     def pick(self, span: Span) -> Sequence[int]:
         """The positions of the frames that it needs."""
 
-    def gather(self, faces: UInt8[np.ndarray, "picked H W"]) -> Real[np.ndarray, "T H W"]:
-        """Bring those frames' aligned faces to one shape, where clips differ in their number."""
+    def gather(self, faces: UInt8[Any, "picked H W"]) -> Real[Any, "T H W"]:
+        """Bring those faces, a NumPy or JAX array, to one shape where clips differ in number."""
         return faces
 
     def constants(self) -> tuple[Tree, ...]:
@@ -102,7 +102,11 @@ class Samples:
                 by_class.setdefault(self.labels[row], {})[row] = row, index, place
         each = max(1, count // len(by_class))
         classes = [list(by_class[label].values()) for label in sorted(by_class)]
-        return [one[i] for one in classes for i in np.unique(spread(len(one), each))][:count]
+        places = [  # staggered, so that the classes show different subjects
+            np.unique(spread(len(one), each * len(classes))[index :: len(classes)])
+            for index, one in enumerate(classes)
+        ]
+        return [one[i] for one, some in zip(classes, places, strict=True) for i in some][:count]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -141,6 +145,7 @@ class Method(Settings, abc.ABC):
 
     method: str
     seed: int = Field(0, ge=0)
+    seeds: int = Field(1, ge=1, le=100)
     data: DataSettings = DataSettings()
     protocol: ProtocolSettings = ProtocolSettings()
     face: FaceSettings = FaceSettings()
@@ -171,6 +176,10 @@ class Method(Settings, abc.ABC):
     def annotate(self, state: Tree, features: Any) -> Columns:
         """Columns of text to put beside those samples' predictions."""
         return {}
+
+    def evidence(self, state: Tree, features: Array) -> Mapping[str, Array]:
+        """Named maps over one sample's aligned face: heat as (h, w), or flow as (h, w, 2)."""
+        return {"Optical flow": features[..., :2]} if self.extractor().yields == "flow" else {}
 
     def details(self, state: Tree, test_features: Any) -> Details:
         """Small arrays to keep of a fold for `panels`. Scalars also go in the table of folds.

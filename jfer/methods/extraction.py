@@ -19,6 +19,7 @@ from jfer.data.parallel import in_chunks
 from jfer.data.stacks import Sequences
 from jfer.errors import JferError, UnusableSampleError
 from jfer.methods.contract import Extractor, Method
+from jfer.methods.own import code_digest
 from jfer.runtime import cache_folder
 from jfer.storage import digest
 from jfer.training.mapping import in_groups, map_samples
@@ -53,9 +54,11 @@ class Pipeline:
 
     @classmethod
     def of(cls, method: Method, dataset: Dataset) -> "Pipeline":
-        extractor = method.extractor()
-        constants = extractor.constants() if dataset.has_pixels else ()
-        return cls(extractor, detectors.prepare(method.face), constants)
+        return cls.holding(method, method.extractor().constants() if dataset.has_pixels else ())
+
+    @classmethod
+    def holding(cls, method: Method, constants: tuple[Tree, ...]) -> "Pipeline":
+        return cls(method.extractor(), detectors.prepare(method.face), constants)
 
     @functools.cached_property
     def weights_digest(self) -> str:
@@ -64,7 +67,9 @@ class Pipeline:
 
     def _cache(self, alter: Alteration | None) -> FeatureCache:
         extractor, face = self.extractor, detectors.identity(self.face)
-        extras = filter(None, [self.weights_digest, alter and alter.model_dump()])
+        extras = filter(
+            None, [self.weights_digest, code_digest(extractor), alter and alter.model_dump()]
+        )
         settings = [type(extractor).__qualname__, extractor.model_dump(), face, *extras]
         return FeatureCache.for_settings(cache_folder(), settings)
 
@@ -86,6 +91,12 @@ class Pipeline:
         features = mapped(in_groups(np.concatenate(gathered), _FRAMES_AT_ONCE))
         lengths = np.array([len(faces) for faces in gathered])
         return list(Sequences.of(np.concatenate(features), lengths))
+
+    def stack(self, features: Sequence[np.ndarray]) -> Any:
+        """Some samples' features, as a method's `score` takes them."""
+        if not self.extractor.per_frame:
+            return np.stack(features)
+        return Sequences.of(np.concatenate(features), np.array([len(one) for one in features]))
 
     def each(
         self, dataset: Dataset, digests: Mapping[str, str], alter: Alteration | None = None

@@ -5,8 +5,8 @@ selection".
 """
 
 import math
-from collections.abc import Iterator, Sequence
-from typing import Literal, Self
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Literal, Self
 
 import jax
 import numpy as np
@@ -24,6 +24,7 @@ from jfer.heads.selection import (
     Problem,
     SelectionSvm,
     SelectionSvmSettings,
+    feature_support,
     fit_selection_svms,
     selection_svm_scores,
 )
@@ -55,10 +56,10 @@ class Descriptor(Extractor):
             raise UnusableSampleError("it is a single frame, and fisher-top needs a clip")
         return range(span.onset, span.offset + 1)
 
-    def gather(self, faces: UInt8[np.ndarray, "picked H W"]) -> Float[np.ndarray, "T H W"]:
-        # On the host, since every length of clip would be compiled anew.
+    def gather(self, faces: UInt8[Any, "picked H W"]) -> Float[Any, "T H W"]:
+        # Apart from the rest, on the host, since every length of clip would be compiled anew.
         weights = interpolation_matrix(len(faces), self.frames)
-        return np.einsum("nt,thw->nhw", weights, faces).astype(np.float32)
+        return faces.__array_namespace__().einsum("nt,thw->nhw", weights, faces).astype(np.float32)
 
     def __call__(self, faces: Real[Array, "T H W"]) -> Float[jax.Array, " D"]:
         if self.magnify:
@@ -118,6 +119,15 @@ class FisherTop(Method):
 
     def predict(self, features: Array, state: SelectionSvm) -> Float[jax.Array, " C"]:
         return selection_svm_scores(state, self.svm.kernel, features)
+
+    def evidence(self, state: SelectionSvm, features: Array) -> Mapping[str, Array]:
+        rows, columns = self.descriptor.blocks[:2]
+        if len(features) != math.prod(self.descriptor.layout):
+            return {}
+        blocks = np.asarray(state.kept) // (len(features) // (rows * columns))
+        shares = feature_support(state, self.svm.kernel, features)
+        by_block = np.bincount(blocks, np.asarray(shares), rows * columns)
+        return {"Support for the label, by block": by_block.reshape(rows, columns)}
 
     def details(self, state: SelectionSvm, test_features: np.ndarray) -> Details:
         return {

@@ -120,16 +120,19 @@ class FlowAutoencoder(Method):
         folds: Sequence[Fold],
         workspace: Workspace,
     ) -> list[tuple[Trained, ...]]:
-        jobs = []
+        jobs, starts = [], {}
+        saved = workspace.start.autoencoders if workspace.start else ()
         for fold in folds:
             for index, component in enumerate(_COMPONENTS):
                 job = Job.of(fold.seed, samples.ids, fold.learn, component)
                 jobs.append(dataclasses.replace(job, rows=2 * job.rows + index))
+                starts[job.name] = saved[index].params if saved else {}
         trained = train_models(
             self.autoencoder,
             jobs,
             images.reshape(-1, *images.shape[2:]),
             self.train,
+            start=lambda some: [starts[job.name] for job in some],
             compute=self.compute,
             folder=workspace.checkpoints,
             progress=workspace.progress,

@@ -1,10 +1,11 @@
 """From a preset's name or a TOML file, plus overrides, to a method."""
 
 import difflib
+import itertools
 import os
 import pkgutil
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -12,6 +13,7 @@ import pydantic
 
 from jfer.errors import JferError
 from jfer.methods.contract import Method
+from jfer.methods.own import load_method
 
 ConfigLike: TypeAlias = Method | Mapping[str, Any] | str | os.PathLike[str]
 
@@ -31,6 +33,10 @@ def presets() -> dict[str, Path]:
     package = Path(__file__).parents[1]
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
     return {file.stem: file for file in sorted(folder.rglob("*.toml"))}
+
+
+def is_built_in(method: str) -> bool:
+    return method in _METHODS
 
 
 def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
@@ -66,12 +72,17 @@ def _read(config: str | os.PathLike[str]) -> dict[str, Any]:
     if not path.is_file():
         hint = _suggest(str(config), list(presets()), "presets")
         raise JferError(f"'{config}' is neither a preset nor a file. {hint}")
+    if path.suffix == ".py":
+        return {"method": str(path)}
     if path.stat().st_size > _LARGEST_CONFIG_BYTES:
         raise JferError(f"{path} is over 1 MiB, the limit for a config.")
     try:
-        return tomllib.loads(path.read_text(encoding="utf-8-sig"))
+        table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise JferError(f"{path} is not valid TOML: {error}.") from error
+    if (method := str(table.get("method"))).endswith(".py"):
+        table["method"] = str(path.parent / Path(method).expanduser())
+    return table
 
 
 def _table(config: ConfigLike) -> Mapping[str, Any]:
@@ -90,11 +101,23 @@ def split_sweep(config: ConfigLike) -> tuple[ConfigLike, dict[str, Any]]:
     return table, flatten(grid)
 
 
+def _key_at(location: Sequence[str | int], table: Any) -> str:
+    """The dotted key of pydantic's `location`, in which an entry of `Pairs` is a number."""
+    names = []
+    for step, after in itertools.zip_longest(location, location[1:]):
+        if isinstance(step, int) and isinstance(table, dict) and after == 1:
+            step = sorted(table)[step]
+        if isinstance(step, str):
+            names.append(step)
+            table = table.get(step) if isinstance(table, dict) else None
+    return ".".join(names)
+
+
 def _explain(
     error: pydantic.ValidationError, method: type[Method], given: Mapping[str, Any]
 ) -> str:
     problem = error.errors()[0]
-    key = ".".join(part for part in problem["loc"] if isinstance(part, str))
+    key = _key_at(problem["loc"], _nest(given))
     if not key:
         return f"The config's keys do not fit together: {problem['ctx']['error']}."
     if problem["type"] != "extra_forbidden":
@@ -106,8 +129,15 @@ def _explain(
     return f"The config key '{key}' does not exist. {_suggest(key, known, 'keys')}"
 
 
-def load_config(config: ConfigLike, overrides: Mapping[str, Any] | None = None) -> Method:
+def load_config(
+    config: ConfigLike,
+    overrides: Mapping[str, Any] | None = None,
+    *,
+    own: type[Method] | None = None,
+) -> Method:
     """Resolve a config. `overrides` has dotted keys, such as `{"train.epochs": 50}`.
+
+    `own` is the class to use, whatever the key `method` says.
 
     >>> load_config("flow-autoencoder", {"train.epochs": 50}).train.epochs
     50
@@ -118,8 +148,12 @@ def load_config(config: ConfigLike, overrides: Mapping[str, Any] | None = None) 
     given = flatten(table) | flatten(overrides or {})
 
     name = str(given.get("method", ""))
-    if isinstance(config, Method) and name == config.method:
+    if own:
+        method = own
+    elif isinstance(config, Method) and name == config.method:
         method = type(config)
+    elif name.endswith(".py"):
+        method, given["method"] = load_method(Path(name).expanduser()), Path(name).name
     elif name in _METHODS:
         method = pkgutil.resolve_name(_METHODS[name])
     else:

@@ -32,7 +32,6 @@ def test_vgg_matches_timm(clips, rng):
     gaps = [
         np.abs(ours - theirs.numpy()).max() for ours, theirs in zip((maps, fc7, logits), expected)
     ]
-    print(gaps)
     assert max(gaps) < 1e-3
 
 

@@ -51,10 +51,12 @@ def _check_numbers(name: str, stage: Stage, values: np.ndarray, ids: list[str]) 
             )
 
 
-def from_arrays(arrays: Mapping[str, Any], name: str = "arrays") -> Dataset:
+def from_arrays(
+    arrays: Mapping[str, Any], name: str = "arrays", *, labelled: bool = True
+) -> Dataset:
     """A dataset of `label`, other columns, and one of `features`, `flow`, `image` or `frames`."""
     stages = [stage for stage in _SHAPES if stage in arrays]
-    if len(stages) != 1 or "label" not in arrays:
+    if len(stages) != 1 or (labelled and "label" not in arrays):
         raise JferError(
             f"{name} must hold 'label' and exactly one of {', '.join(_SHAPES)}. "
             f"It holds: {', '.join(arrays) or 'nothing'}."
@@ -77,11 +79,12 @@ def from_arrays(arrays: Mapping[str, Any], name: str = "arrays") -> Dataset:
             )
         cells[key] = [cell_text(cell) for cell in column.ravel().tolist()]
     cells["id"] = [cell or str(row) for row, cell in enumerate(cells["id"])]
+    cells |= {} if labelled else {"label": ["?"] * len(values)}
     _check_numbers(name, stage, values, cells["id"])
     return build_dataset(name, stage, values, cells, lambda row: f"{name}, index {row}")
 
 
-def read_npz(path: Path) -> Dataset:
+def read_npz(path: Path, *, labelled: bool = True) -> Dataset:
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > LARGEST_ARCHIVE_BYTES:
@@ -98,4 +101,4 @@ def read_npz(path: Path) -> Dataset:
                 "Save text columns with .astype(str)."
             ) from error
         raise JferError(f"{path} is not a readable .npz file: {error}.") from error
-    return from_arrays(arrays, printable(path.stem))
+    return from_arrays(arrays, printable(path.stem), labelled=labelled)

@@ -83,8 +83,10 @@ def _rerooted(written: list[str], find: Callable[[str], Path | None]) -> tuple[l
     return written, ""
 
 
-def read_manifest(path: Path) -> Dataset:
+def read_manifest(path: Path, *, labelled: bool = True) -> Dataset:
     table = read_table(path, required=("path",))
+    if not labelled:
+        table.columns["label"] = ["?"] * len(table.row_numbers)
     if not table.columns.keys() & {"label", "gender", "age"}:
         raise JferError(f"{path} has no column named label. Its header must name path and label.")
     find = _finder(path.parent)

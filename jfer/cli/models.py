@@ -1,0 +1,151 @@
+"""`jfer train` and `jfer predict`."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import click
+
+import jfer
+from jfer.cli.options import data_option, set_option
+from jfer.errors import JferError
+
+_SOME_UNSCORED = 1
+
+
+@click.command()
+@click.argument("config")
+@data_option
+@click.option("--out", type=Path, required=True, metavar="DIR", help="The model's folder.")
+@set_option
+@click.option(
+    "--calibrate/--no-calibrate",
+    default=True,
+    help="Whether to calibrate probabilities, which takes up to five more fits.",
+)
+def train(config: str, data: str, out: Path, **options: Any) -> None:
+    """Fit a method on all of a dataset, and save the model.
+
+    CONFIG is as for run. The same command resumes.
+    """
+    from jfer.cli import display
+    from jfer.deployment.card import card_lines
+
+    with display.progress_bars() as progress:
+        model = jfer.train(config, data, out=out, progress=progress, **options)
+    click.echo("\n".join([*card_lines(model.card), f"Model: {out}"]))
+
+
+def _check_out(file: Path) -> None:
+    """An earlier table of predictions may be replaced, and nothing else."""
+    if file.suffix.casefold() != ".csv":
+        raise JferError(f"{file} must end in .csv.")
+    if file.exists():
+        with file.open("rb") as stream:
+            header = stream.readline(2**20).strip()
+        if not (header.startswith(b"path,") and header.endswith(b",problem,note")):
+            raise JferError(
+                f"{file} exists, and jfer predict did not write it. Give another --out."
+            )
+
+
+def _show(columns: Mapping[str, Any], classes: Sequence[str]) -> None:
+    from jfer.cli import display
+
+    short = {f"probability_{name}": name for name in classes if name not in columns}
+    display.table(
+        {
+            short.get(key, key): [display.cell(value) for value in values]
+            for key, values in columns.items()
+            if values.dtype.kind != "U" or any(values)
+        }
+    )
+
+
+@click.command()
+@click.argument("model", type=Path)
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@click.option("--out", type=Path, metavar="FILE.csv", help="Write the table instead of showing it.")
+@click.option(
+    "--pictures", type=Path, metavar="DIR", help="Draw each face, its label and the evidence."
+)
+@click.option(
+    "--timeline",
+    type=float,
+    metavar="SECONDS",
+    help="Score sliding windows of this length. With --out, a plot is saved beside the table.",
+)
+@click.option(
+    "--step", type=float, metavar="SECONDS", help="Between windows. By default, half of one."
+)
+@click.option("--fps", type=float, help="The frame rate, for a timeline of a folder of frames.")
+@click.option("--scores", is_flag=True, help="Add the method's own scores, before calibration.")
+@click.option("--method", type=Path, metavar="FILE.py", help="The file of your own method.")
+@set_option
+def predict(
+    model: Path,
+    files: tuple[str, ...],
+    out: Path | None,
+    pictures: Path | None,
+    timeline: float | None,
+    scores: bool,
+    method: Path | None,
+    overrides: dict[str, Any],
+    **sliding: Any,
+) -> None:
+    """Label videos, images or whole folders with a saved model.
+
+    FILE may also be a manifest or an .npz file. A file that cannot be used gets a row with the
+    reason, and the exit status is then 1.
+    """
+    import numpy as np
+
+    from jfer.cli import display
+    from jfer.evaluation.tables import csv_text
+    from jfer.storage import write_atomically
+
+    if timeline is None and any(value is not None for value in sliding.values()):
+        raise JferError("--step and --fps are for a timeline. Add --timeline SECONDS.")
+    if timeline is not None and pictures:
+        raise JferError("--pictures is for whole clips, so it does not go with --timeline.")
+    if out:
+        _check_out(out)
+    if plot := out and timeline is not None and out.with_suffix(".png"):
+        from jfer.deployment.pictures import check_replaceable, write_timeline
+
+        check_replaceable(plot)
+    loaded = jfer.load_model(model, method=method, overrides=overrides)
+    with display.progress_bars(in_logs=False) as progress:
+        if timeline is None:
+            columns = loaded.predict(files, scores=scores, pictures=pictures, progress=progress)
+        else:
+            parts = [
+                loaded.timeline(file, timeline, scores=scores, progress=progress, **sliding)
+                for file in files
+            ]
+            columns = {
+                key: np.concatenate(
+                    [part.get(key, np.full(len(part["path"]), "")) for part in parts]
+                )
+                for key in max(parts, key=len)
+            }
+
+    for caution in loaded.cautions:
+        click.echo(caution, err=True)
+    if plot:
+        write_timeline(plot, columns, loaded.classes)
+    if out:
+        blanked = {
+            key: ["" if cell != cell else cell for cell in cells] for key, cells in columns.items()
+        }
+        write_atomically(out, csv_text(blanked))
+        click.echo(f"Wrote {out}" + f" and {plot}" * bool(plot))
+    else:
+        _show(columns, loaded.classes)
+    if unscored := np.count_nonzero(columns["problem"]):
+        click.echo(
+            f"{unscored} of {len(columns['path'])} could not be scored; see the column 'problem'.",
+            err=True,
+        )
+        sys.exit(_SOME_UNSCORED)

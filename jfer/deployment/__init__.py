@@ -1,0 +1,1 @@
+"""Final models: training one on everything, and predicting on new files."""

@@ -1,0 +1,44 @@
+"""From a method's scores to probabilities, by one temperature. The largest score stays largest."""
+
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import Float, Int
+
+from jfer.types import Array
+
+_SMALLEST = 1e-4  # a forest's zero means only that no tree voted so
+
+
+class Calibration(NamedTuple):
+    logarithm: bool  # whether the scores are probabilities already
+    factor: float
+
+    def __call__(self, scores: Float[Array, "... C"]) -> Float[Array, "... C"]:
+        xp = scores.__array_namespace__()
+        logits = self.factor * (xp.log(scores + _SMALLEST) if self.logarithm else scores)
+        weights = xp.exp(logits - logits.max(-1, keepdims=True))
+        return weights / weights.sum(-1, keepdims=True)
+
+
+def uncalibrated(scores: Float[np.ndarray, "N C"]) -> Calibration:
+    return Calibration(bool((scores >= 0).all() and np.allclose(scores.sum(1), 1, atol=1e-3)), 1.0)
+
+
+def calibrate(scores: Float[np.ndarray, "N C"], labels: Int[np.ndarray, " N"]) -> Calibration:
+    """The factor under which held-out labels are likeliest.
+
+    Each label is doubted by 1 / (N + 1), as in Platt's scaling, so that a few right answers do not
+    make the model certain.
+    """
+    from scipy.optimize import minimize_scalar
+
+    plain, (count, classes) = uncalibrated(scores), scores.shape
+    targets = (count * np.eye(classes)[labels] + 1 / classes) / (count + 1)
+
+    def loss(log_factor: float) -> float:
+        found = plain._replace(factor=np.exp(log_factor))(scores.astype(float))
+        return -np.sum(targets * np.log(found + 1e-300))
+
+    best = minimize_scalar(loss, bounds=(-12, 8), method="bounded")
+    return plain._replace(factor=float(np.exp(best.x)))

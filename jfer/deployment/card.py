@@ -1,0 +1,88 @@
+"""What a model was trained on, as facts for programs and as a page for people."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from jfer.data.dataset import Dataset
+from jfer.data.faces import is_cropped
+from jfer.data.files import IMAGE_SUFFIXES, suffix
+from jfer.data.stacks import Sequences
+from jfer.evaluation import run_folder
+from jfer.evaluation.inputs import Inputs
+from jfer.evaluation.tables import markdown_text
+from jfer.methods.contract import Samples
+from jfer.methods.own import code_digest
+
+_LIMITS = (
+    "The model repeats how the labellers of this data named facial movements. It does not read "
+    "feelings, intentions or truthfulness, and may do far worse on other people, cameras or "
+    "settings."
+)
+_KINDS = {
+    "stills": "still images",
+    "clips": "clips",
+    "flow": "ready-made optical flow",
+    "features": "ready-made features",
+}
+
+
+def _kind(dataset: Dataset) -> str:
+    if dataset.stage == "files":
+        stills = all(suffix(path.name) in IMAGE_SUFFIXES for path in dataset.inputs)
+        return "stills" if stills else "clips"
+    return {"image": "stills", "frames": "clips"}.get(dataset.stage, dataset.stage)
+
+
+def describe(inputs: Inputs, dataset: Dataset, samples: Samples) -> dict[str, Any]:
+    method, features = inputs.method, samples.features
+    rows = range(len(dataset) if dataset.has_pixels else 0)
+    cropped = [is_cropped(dataset.source(row), dataset.hints(row), method.face) for row in rows]
+    return {
+        "method": method.method,
+        "code": code_digest(method),
+        "data": dataset.name,
+        "kind": _kind(dataset),
+        "cropped": 2 * sum(cropped) > len(dataset),
+        "feature_shape": None if isinstance(features, Sequences) else list(features.shape[1:]),
+        "classes": list(samples.classes),
+        "counts": np.bincount(samples.labels).tolist(),
+        "subjects": len({*dataset.columns.get("subject", ())} - {""}) or None,
+        "excluded": len(dataset.excluded),
+        "has_split": "split" in dataset.columns,
+        "started_from": inputs.start and inputs.start.card["data"],
+        "versions": run_folder.versions(),
+    }
+
+
+def card_lines(card: Mapping[str, Any]) -> list[str]:
+    subjects = f" of {card['subjects']} subjects" if card["subjects"] else ""
+    lines = [
+        f"{card['method']}, trained on {card['data']}: {sum(card['counts'])} samples{subjects}, "
+        f"as {_KINDS[card['kind']]}."
+    ]
+    if card["excluded"]:
+        lines.append(f"{card['excluded']} more were left out; jfer run lists them with reasons.")
+    if card["has_split"]:
+        lines.append("All parts of the data's split were trained on, so none can test this model.")
+    if card["started_from"]:
+        lines.append(f"It started from a model of {card['started_from']}.")
+    if held_out := card["calibration"]["samples"]:
+        who = "subjects" if (card["subjects"] or 0) > 1 else "samples"
+        lines.append(
+            f"Probabilities are calibrated on {held_out} of the samples, each scored by a model "
+            f"that had not seen those {who}. {card['calibration']['accuracy']:.1%} were right."
+        )
+    else:
+        lines.append("Probabilities are not calibrated.")
+    return lines
+
+
+def card_text(card: Mapping[str, Any]) -> str:
+    made = ", ".join(f"{name} {version}" for name, version in card["versions"].items())
+    classes = {"Class": card["classes"], "Training samples": card["counts"]}
+    notes = [*card_lines(card), _LIMITS, f"Made with {made}. model.json has the config."]
+    return (
+        f"# A jfer model\n\n`jfer predict THIS_FOLDER FILE...`\n\n{markdown_text(classes, notes)}"
+    )

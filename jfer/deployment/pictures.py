@@ -1,0 +1,97 @@
+"""Pictures of predictions: one sample with its evidence, or a video's timeline."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from jfer.data.dataset import Dataset
+from jfer.data.faces import read_faces
+from jfer.errors import JferError
+from jfer.evaluation.figures import is_drawn_by_jfer, render
+from jfer.methods.saved import SavedModel
+from jfer.storage import write_atomically
+
+_ARROWS = 14  # along a side
+_SQUARE = (0, 1, 1, 0)
+
+
+def check_replaceable(file: Path) -> None:
+    if file.exists() and not is_drawn_by_jfer(file):
+        raise JferError(f"{file} exists, and jfer did not draw it. Move it, or write elsewhere.")
+
+
+def _overlay(axes: Any, values: np.ndarray) -> None:
+    if values.ndim == 2:  # opaque where it is large: red above zero, and blue below
+        top = np.abs(values).max() or 1
+        alpha = 0.75 * np.abs(values) / top
+        axes.imshow(values, cmap="bwr", vmin=-top, vmax=top, alpha=alpha, extent=_SQUARE)
+        return
+    stride = max(1, len(values) // _ARROWS)
+    flow = (values - np.median(values, axis=(0, 1)))[stride // 2 :: stride, stride // 2 :: stride]
+    y, x = (np.indices(flow.shape[:2]) * stride + stride // 2 + 0.5) / len(values)
+    scale = np.linalg.norm(flow, axis=-1).max() * _ARROWS / 1.3 or 1
+    axes.quiver(
+        x, y, *np.moveaxis(flow, -1, 0), color="#ffd400", angles="xy", scale=scale, width=0.008
+    )
+
+
+def _sample(
+    face: np.ndarray, evidence: Mapping[str, Any], classes: Sequence[str], row: Mapping[str, Any]
+) -> Figure:
+    figure = Figure(figsize=(2.7 * (2 + len(evidence)), 3.3), layout="constrained")
+    *pictures, bars = figure.subplots(1, 2 + len(evidence))
+    for axes, (title, values) in zip(
+        pictures, [(row["predicted"], None), *evidence.items()], strict=True
+    ):
+        axes.imshow(face, cmap="gray", vmin=0, vmax=255, extent=_SQUARE)
+        if values is not None:
+            _overlay(axes, np.asarray(values, float))
+        axes.set(title=title, xticks=[], yticks=[], frame_on=False)
+    bars.barh(
+        range(len(classes)), [row[f"probability_{name}"] for name in classes], tick_label=classes
+    )
+    bars.set(xlim=(0, 1), xlabel="Probability", ylim=(len(classes) - 0.5, -0.5))
+    texts = {key: text for key, text in row.items() if isinstance(text, str) and key != "predicted"}
+    figure.suptitle(
+        "   ".join(f"{key}: {text[-60:]}" for key, text in texts.items() if text), fontsize=8
+    )
+    return figure
+
+
+def write_picture(
+    file: Path,
+    model: SavedModel,
+    dataset: Dataset,
+    index: int,
+    features: np.ndarray,
+    row: Mapping[str, Any],
+) -> None:
+    check_replaceable(file)
+    face = np.full((2, 2), 128)
+    if dataset.has_pixels:
+        source, keys, hints = dataset.source(index), dataset.key_frames(index), dataset.hints(index)
+        face = read_faces(
+            source, keys, lambda span: [span.apex], model.pipeline.face, hints, colour=True
+        ).pixels[0]
+    evidence = model.method.evidence(model.state, features)
+    write_atomically(file, render(_sample, face, evidence, model.card["classes"], row))
+
+
+def _timeline(columns: Mapping[str, np.ndarray], classes: Sequence[str]) -> Figure:
+    videos = list(dict.fromkeys(columns["path"].tolist()))
+    figure = Figure(figsize=(10, min(0.8 + 2.4 * len(videos), 100)), layout="constrained")
+    for axes, video in zip(figure.subplots(len(videos), squeeze=False)[:, 0], videos, strict=True):
+        rows = columns["path"] == video
+        middles = (columns["start"][rows] + columns["end"][rows]) / 2
+        values = np.stack([columns[f"probability_{name}"][rows] for name in classes], axis=1)
+        lines = axes.plot(middles, values, marker="." if len(middles) < 200 else None)
+        axes.set(title=video[-80:], xlabel="Seconds", ylabel="Probability", ylim=(-0.03, 1.03))
+    figure.legend(lines, classes, loc="outside upper center", ncols=7)
+    return figure
+
+
+def write_timeline(file: Path, columns: Mapping[str, np.ndarray], classes: Sequence[str]) -> None:
+    write_atomically(file, render(_timeline, columns, classes))

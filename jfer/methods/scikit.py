@@ -1,0 +1,68 @@
+"""A base for methods whose classifier is any scikit-learn estimator."""
+
+import abc
+from collections.abc import Iterator, Sequence
+from typing import Any, ClassVar
+
+import jax
+import numpy as np
+from jaxtyping import Float
+
+from jfer.errors import JferError
+from jfer.heads.parallel import map_heads, workers_for
+from jfer.methods.contract import Columns, Fold, Method, Samples, Workspace
+from jfer.types import Array, Tree
+
+
+class ScikitMethod(Method):
+    """Give it an `extractor` and an `estimator`. The fitted one is kept in skops's format."""
+
+    trusted: ClassVar[tuple[str, ...]] = ()  # types to load, beyond those that skops trusts
+
+    @abc.abstractmethod
+    def estimator(self, seed: int) -> Any:
+        """A new classifier or pipeline, which gets each sample's features as one flat row."""
+
+    def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[Tree]:
+        import skops.io  # it imports all of scikit-learn
+
+        def fit_fold(fold: Fold) -> Tree:
+            rows = samples.rows(fold.train)
+            features = samples.features[rows].reshape(len(rows), -1)
+            fitted = self.estimator(fold.seed).fit(features, samples.labels[rows])
+            stored = np.frombuffer(skops.io.dumps(fitted), np.uint8)
+            return {"skops": stored, "classes": np.arange(len(samples.classes))}
+
+        return map_heads(fit_fold, folds, workers=workers_for(4 * samples.features.nbytes))
+
+    def _load(self, stored: bytes) -> Any:
+        import skops.io
+
+        if unknown := sorted({*skops.io.get_untrusted_types(data=stored)} - {*self.trusted}):
+            raise JferError(
+                f"The estimator holds types that skops does not trust. If you do, add "
+                f"`trusted = {tuple(unknown)}` to {type(self).__name__}."
+            )
+        return skops.io.loads(stored, trusted=list(self.trusted))
+
+    def score(self, state: Tree, features: np.ndarray, known: Columns) -> Float[np.ndarray, "N C"]:
+        fitted = self._load(np.asarray(state["skops"]).tobytes())
+        rows = np.reshape(features, (len(features), -1))
+        scores = np.zeros((len(rows), len(state["classes"])), np.float32)
+        if hasattr(fitted, "predict_proba"):
+            found = fitted.predict_proba(rows)
+        elif hasattr(fitted, "decision_function"):
+            found = fitted.decision_function(rows)
+            found = np.stack([-found, found], axis=1) if found.ndim == 1 else found
+            scores += found.min(axis=1, keepdims=True) - 1  # for classes unseen in training
+        else:
+            found = fitted.predict(rows)[:, None] == fitted.classes_
+        scores[:, fitted.classes_] = found
+        return scores
+
+    def predict(self, features: Array, state: Tree) -> Float[jax.Array, " C"]:
+        def on_host(features: np.ndarray, state: Tree) -> np.ndarray:
+            return self.score(state, np.asarray(features)[None], {})[0]
+
+        result = jax.ShapeDtypeStruct(state["classes"].shape, np.float32)
+        return jax.pure_callback(on_host, result, features, state, vmap_method="sequential")
