@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 import pytest
-from test_leaks import first_fold, labels_leak, pixels_leak, same
+from test_leaks import TESTED, first_fold, labels_leak, pixels_leak, same
 from trees import picture, text
 
 import jfer
@@ -64,6 +64,23 @@ def test_training_starts_from_a_saved_state_also_with_other_classes(clips):
     assert after == pytest.approx(before, abs=1e-6)
     with pytest.raises(JferError, match="no network to start from"):
         one_fold(method, clips, Workspace(start=saved._replace(network=None)))
+
+
+def test_a_saved_model_predicts_as_its_fit_did_and_draws_its_attention(gendered, tmp_path):
+    method = jfer.load_config("attribute-forest", CACHED | {"balance.faces": 16})
+    _, scores = first_fold(method, gendered)
+    tested, trained = (
+        {key: value[side] for key, value in gendered.items()}
+        for side in (gendered["subject"] == TESTED, gendered["subject"] != TESTED)
+    )
+    model = jfer.train(method, trained, out="model", calibrate=False)
+    columns = model.predict(
+        {key: tested[key][:1] for key in ("frames", "label")}, scores=True, pictures="seen"
+    )
+    found = [cells[0] for name, cells in columns.items() if name.startswith("score_")]
+    assert found == pytest.approx(scores[0], abs=1e-5)
+    assert columns["estimated_gender"][0] in ("female", "male")
+    assert len(list((tmp_path / "seen").iterdir())) == 1
 
 
 FROZEN = TINY | {

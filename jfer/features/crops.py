@@ -46,3 +46,16 @@ def face_crops(
     columns = np.stack([_weights(left, right, face.shape[1], size) for left, _, right, _ in boxes])
     values = jnp.asarray(face, jnp.float32)
     return jnp.einsum("kyh,hwc,kxw->kyxc", rows, values, columns, precision="highest")
+
+
+def paint_crops(values: Float[Array, " crops"], size: int) -> Float[Array, "size size"]:
+    """A map of the face, in which each pixel has the mean value of the crops that cover it.
+
+    >>> paint_crops(np.array([1.0, 0, 0, 0, 7, 0, 0]), 10)[7, [0, 1, 2, 3]].round(2).tolist()
+    [1.0, 0.5, 0.33, 2.0]
+    """
+    centres = (np.arange(size) + 0.5) / size
+    left, top, right, bottom = np.array(list(CROPS.values())).T[..., None, None]
+    rows, columns = centres[:, None], centres
+    covers = (top < rows) & (rows < bottom) & (left < columns) & (columns < right)
+    return (values[:, None, None] * covers).sum(0) / covers.sum(0)

@@ -3,7 +3,7 @@
 Liao and Xu, facial expression recognition by gender and age factor analysis.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import jax
@@ -14,6 +14,7 @@ from jaxtyping import Float
 from jfer.data.dataset import Dataset
 from jfer.data.loading import load_dataset
 from jfer.errors import JferError
+from jfer.features.crops import paint_crops
 from jfer.heads.forest_conditional import (
     marginalise,
     probabilities_by_group,
@@ -39,6 +40,7 @@ from jfer.storage import digest
 from jfer.training.mapping import map_samples
 from jfer.types import Array, Progress, no_progress
 
+_MAP_SIDE = 50
 _NO_ATTRIBUTES = (
     "No sample has a gender or an age, so the method is one forest for everyone. "
     "attributes.data names a dataset to learn them from."
@@ -158,11 +160,19 @@ class AttributeForest(Recipe):
             for name in ("gender", "age")
         }
 
+    def evidence(self, state: State, features: Array) -> Mapping[str, Array]:
+        if state.network is None or self.features.kind != "attention":
+            return {}
+        weights = self._opinions(state, np.asarray(features)[None])[0].weights[0]
+        return {"Attention, against its mean": paint_crops(weights - weights.mean(), _MAP_SIDE)}
+
     def details(self, state: State, test_features: np.ndarray) -> Details:
         opinions, members = self._opinions(state, test_features)
         details = {"features": state.features, "faces used": state.faces, "members": members}
         if isinstance(state.head, RbfSvm):
             details |= {"C": state.head.c, "gamma": state.head.gamma}
+            if state.network is None:  # or the inner splits are of faces that it was trained on
+                details["inner_uf1"] = state.head.inner_uf1
         else:
             details["group forests"] = np.sum(np.any(state.head.seen, axis=1))
         if state.attributes:
