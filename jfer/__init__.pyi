@@ -16,7 +16,10 @@ from .evaluation.robustness import robustness as robustness
 from .evaluation.sweep_report import Sweep as Sweep
 from .evaluation.sweeps import sweep as sweep
 from .features.fisher import fisher_score as fisher_score
+from .features.flow import augment_flow as augment_flow
+from .features.flow import mirror_flow as mirror_flow
 from .features.flow import normalize_flow as normalize_flow
+from .features.flow import optical_strain as optical_strain
 from .features.gabor import gabor_magnitudes as gabor_magnitudes
 from .features.gradients import higo_top as higo_top
 from .features.gradients import hog_top as hog_top

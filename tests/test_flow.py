@@ -8,7 +8,15 @@ from hypothesis.extra.numpy import arrays
 from scipy import ndimage
 
 import jfer
-from jfer.features.flow import resize_flow
+from jfer.features.flow import (
+    augment_flow,
+    mirror_flow,
+    optical_strain,
+    resize_flow,
+    standardize_flow,
+    with_strain,
+)
+from jfer.features.flow_views import flow_views
 from jfer.features.median import median_5x5
 from jfer.features.resample import resize_bilinear, warp_bicubic
 
@@ -102,3 +110,56 @@ def test_normalised_flow_is_in_range_and_ignores_scale(flow, mode):
 def test_shrinking_a_flow_averages_it():
     stripes = np.tile([2.0, 0.0], (112, 56))[..., None]
     np.testing.assert_allclose(resize_flow(stripes, 28)[:, 1:-1], 1, atol=1e-5)
+
+
+def test_strain_is_the_norm_of_the_symmetric_gradient(rng):
+    flow = rng.normal(size=(9, 7, 2))
+    jacobian = np.stack(np.gradient(flow, axis=(1, 0)), axis=-1)
+    expected = np.linalg.norm((jacobian + jacobian.swapaxes(2, 3)) / 2, axis=(2, 3))
+    np.testing.assert_allclose(jax.jit(jax.vmap(optical_strain))(flow[None])[0], expected, 1e-5)
+    y, x = np.indices((9, 7))
+    np.testing.assert_allclose(optical_strain(np.dstack([3 - y, x])), 0)
+
+
+def test_a_mirrored_flow_is_the_flow_of_the_mirrored_frames(clips):
+    firsts, seconds = pairs_of(clips, 71, 90)
+    flow = with_strain(opencv_flows(firsts, seconds)[0])
+    of_mirror = with_strain(opencv_flows(firsts[..., ::-1], seconds[..., ::-1])[0])
+    assert distance(mirror_flow(flow), of_mirror) < 0.2 * distance(flow[:, ::-1], of_mirror)
+    np.testing.assert_allclose(
+        mirror_flow(jfer.normalize_flow(flow), zero=0.5),
+        jfer.normalize_flow(mirror_flow(flow)),
+        atol=1e-6,
+    )
+    as_bytes = np.array([[[200, 7, 9]]], np.uint8)
+    assert mirror_flow(as_bytes, zero=127.5).tolist() == [[[55, 7, 9]]]
+
+
+def test_augmenting_gives_every_shift_of_a_flow_and_of_its_mirror_image():
+    flow = np.zeros((7, 8, 3), np.float32)
+    flow[3, 2] = 1, 2, 3
+    keys = jax.random.split(jax.random.key(0), 300)
+    variants = np.array(jax.jit(jax.vmap(lambda key: augment_flow(key, flow, shift=1)))(keys))
+    seen = {(y, x, *variants[n, y, x]) for n, y, x in np.argwhere(variants[..., 1])}
+    centres = [(2, 1), (5, -1)]
+    assert seen == {(y, x + d, u, 2, 3) for y in (2, 3, 4) for d in (-1, 0, 1) for x, u in centres}
+
+
+@given(arrays(np.float32, (4, 3, 3), elements=st.integers(-100, 100)), st.integers(1, 9))
+def test_standardising_ignores_each_channel_s_scale_and_zero(flow, factor):
+    standard = standardize_flow(flow)
+    np.testing.assert_allclose(standardize_flow(flow * [factor, 1, 2] + 50), standard, atol=1e-5)
+    expected = np.ptp(flow, axis=(0, 1)) > 0
+    np.testing.assert_allclose(np.abs(np.sinh(standard)).mean((0, 1)), expected, atol=1e-5)
+
+
+def test_mirroring_keeps_distances_in_every_view(rng):
+    """Without that, the kernel over mirror images would not be symmetric."""
+    flows = rng.normal(size=(3, 30, 30, 3)) * np.reshape([1, 1, 0], (3, 1, 1, 1))
+    for (first, first_mirrored), (second, second_mirrored), still in jax.jit(jax.vmap(flow_views))(
+        flows
+    ):
+        one_way, other_way = first - second_mirrored, first_mirrored - second
+        np.testing.assert_allclose(np.linalg.norm(one_way), np.linalg.norm(other_way), rtol=1e-4)
+        assert not np.allclose(first, first_mirrored, atol=0.01)
+        assert not still.any()

@@ -1,7 +1,7 @@
-"""Standardising features."""
+"""Bringing features to one scale, and stored rows to a few sizes."""
 
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Shaped
 
 _VARIANCE_FLOOR = 0.01  # of the mean variance, so that nearly dead features are not blown up
 
@@ -11,3 +11,8 @@ def mean_and_scale(
 ) -> tuple[Float[np.ndarray, " D"], Float[np.ndarray, " D"]]:
     mean, variance = features.mean(0, dtype=float), features.var(0, dtype=float)
     return mean, np.sqrt(variance + _VARIANCE_FLOOR * (variance.mean() or 1))
+
+
+def fill_to_power_of_two(rows: Shaped[np.ndarray, "N D"]) -> Shaped[np.ndarray, "S D"]:
+    """Add zero rows, so that folds of different sizes share compiled code."""
+    return np.pad(rows, ((0, (1 << (len(rows) - 1).bit_length()) - len(rows)), (0, 0)))

@@ -12,6 +12,7 @@ from pydantic import BeforeValidator, Field, PositiveFloat
 from sklearn.svm import _libsvm
 
 from jfer.config import Settings
+from jfer.heads.scaling import fill_to_power_of_two
 from jfer.scores import confusion_matrix, overall_scores
 from jfer.types import Array
 
@@ -150,11 +151,7 @@ def pooled_scores(
 
 
 def keep_support(svm: Svm, rows: Float[np.ndarray, "N D"]) -> tuple[Svm, Float[np.ndarray, "S D"]]:
-    """The machine on its support vectors alone, and those vectors.
-
-    Zero rows round their number up to a power of two, so that folds share compiled code.
-    """
+    """The machine on its support vectors alone, and those vectors, filled up with zero rows."""
     used = np.flatnonzero(svm.coefficients.any(axis=1))
-    filling = ((0, (1 << (len(used) - 1).bit_length()) - len(used)), (0, 0))
-    coefficients = np.pad(svm.coefficients[used], filling)
-    return svm._replace(coefficients=coefficients), np.pad(rows[used].astype(np.float32), filling)
+    svm = svm._replace(coefficients=fill_to_power_of_two(np.asarray(svm.coefficients)[used]))
+    return svm, fill_to_power_of_two(rows[used].astype(np.float32))

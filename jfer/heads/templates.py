@@ -10,7 +10,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from sklearn.metrics.pairwise import euclidean_distances
 
 from jfer.config import Settings
-from jfer.heads.scaling import mean_and_scale
+from jfer.heads.scaling import fill_to_power_of_two, mean_and_scale
 from jfer.heads.svm import Grid
 from jfer.types import Array
 
@@ -30,9 +30,9 @@ class Templates(NamedTuple):
     mean: Float[Array, " D"]
     scale: Float[Array, " D"]
     projections: tuple[Float[Array, "D U"], ...]  # one for the learned metric, else none
-    places: Float[Array, "T E"]  # filled up to a power of two, so that folds share compiled code
+    places: Float[Array, "T E"]
     units: Bool[Array, "T U"]
-    used: Int[Array, ""]  # the number of real places
+    used: Int[Array, ""]  # the places after these are filling
     k: Int[Array, ""]
     threshold: Float[Array, ""]
     inner_f1: Float[Array, ""]
@@ -124,13 +124,12 @@ def fit_templates(
     k, threshold = np.unravel_index(grid.argmax(), grid.shape)
 
     count = int(is_template.sum())
-    filling = ((0, (1 << (count - 1).bit_length()) - count), (0, 0))
     head = Templates(
         mean=mean.astype(np.float32),
         scale=scale.astype(np.float32),
         projections=projections,
-        places=np.pad(places[is_template].astype(np.float32), filling),
-        units=np.pad(units[is_template], filling),
+        places=fill_to_power_of_two(places[is_template].astype(np.float32)),
+        units=fill_to_power_of_two(units[is_template]),
         used=np.asarray(count),
         k=np.asarray(min(settings.k[k], count)),
         threshold=np.asarray(settings.threshold[threshold]),

@@ -147,12 +147,12 @@ class AuBayes(Method):
                     f"No training sample of fold '{fold.name}' has action units. "
                     "Fill in the 'aus' column for more subjects."
                 )
-            parts = samples.inner_parts(rows, settings.inner_folds, self.seed)
+            parts = samples.inner_parts(rows, settings.inner_folds, fold.seed)
             heads, found = [], []
             for features, units in zip(peaks, present, strict=True):
                 usable = labelled & train
                 if settings.per_unit:
-                    usable = capped(units[rows], usable, settings.per_unit, self.seed)
+                    usable = capped(units[rows], usable, settings.per_unit, fold.seed)
                 head, held_out = fit_templates(
                     np.asarray(features[rows]), units[rows], labelled, usable, parts, settings
                 )

@@ -24,6 +24,9 @@ _METHODS = {
     "cnn-lstm": "jfer.methods.cnn_lstm:CnnLstm",
     "au-bayes": "jfer.methods.au_bayes:AuBayes",
     "attribute-forest": "jfer.methods.attribute_forest:AttributeForest",
+    "flow-ensemble": "jfer.methods.flow_ensemble:FlowEnsemble",
+    "ststnet": "jfer.methods.ststnet:Ststnet",
+    "sssnet": "jfer.methods.sssnet:Sssnet",
 }
 _LARGEST_CONFIG_BYTES = 2**20
 

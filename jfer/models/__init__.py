@@ -4,6 +4,8 @@ from jfer.models.autoencoder import Autoencoder
 from jfer.models.efficientnet import EfficientNet
 from jfer.models.instance_attention import InstanceAttention
 from jfer.models.lstm import Lstm, SkipLstm
+from jfer.models.sssnet import SSSNet
+from jfer.models.ststnet import STSTNet
 from jfer.models.vgg import VggConvolutions, VggDense
 from jfer.models.video import VideoNet
 
@@ -12,6 +14,8 @@ __all__ = [
     "EfficientNet",
     "InstanceAttention",
     "Lstm",
+    "SSSNet",
+    "STSTNet",
     "SkipLstm",
     "VggConvolutions",
     "VggDense",

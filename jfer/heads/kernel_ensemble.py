@@ -1,0 +1,145 @@
+"""Class-balanced kernel ridge machines, one per view of a sample, joined by a softmax.
+
+A sample comes as variants, itself and its mirror image, and the kernel is a mean over those. That
+equals training on both, at the size of one. A ridge machine's outputs on held-out subjects have a
+closed form, so a whole grid search takes one eigendecomposition per gamma.
+"""
+
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float, Int
+from pydantic import Field, PositiveFloat
+from scipy import optimize, special
+from sklearn.metrics.pairwise import euclidean_distances
+
+from jfer.config import Settings
+from jfer.features.kernels import rbf_kernel
+from jfer.heads.scaling import fill_to_power_of_two, mean_and_scale
+from jfer.heads.svm import Grid
+from jfer.types import Array
+
+_SIZE_PENALTY = 1e-3  # keeps the views' weights finite where they make no mistake
+_SPREAD = 0.3  # how far a weight is expected to lie from the mean weight, before any data
+
+
+class KernelSettings(Settings):
+    gamma: Grid[PositiveFloat] = (0.25, 0.5, 1.0)  # over the number of features
+    ridge: Grid[Annotated[float, Field(ge=1e-6)]] = (0.03, 0.1, 0.3, 1.0, 3.0)
+    prior: float = Field(0.25, ge=0, le=1)
+    inner_folds: int = Field(10, ge=2)
+
+
+class Machine(NamedTuple):
+    mean: Float[Array, " D"]
+    scale: Float[Array, " D"]
+    support: Float[Array, "S D"]  # standardised
+    duals: Float[Array, "S C"]
+    gamma: Float[Array, ""]  # as in the settings
+    ridge: Float[Array, ""]
+
+
+class KernelEnsemble(NamedTuple):
+    machines: tuple[Machine, ...]
+    weights: Float[Array, " views"]
+    prior: Float[Array, " C"]  # the classes' shares to a power; zero for an unseen class
+
+
+def fit_machine(
+    variants: Float[np.ndarray, "N variants D"],
+    targets: Float[np.ndarray, "N C"],
+    weights: Float[np.ndarray, " N"],
+    parts: Int[np.ndarray, " N"],
+    settings: KernelSettings,
+    scaled_on: Float[np.ndarray, "M variants D"],
+) -> tuple[Machine, Float[np.ndarray, "N C"]]:
+    """The machine with the least held-out squared error, and those held-out outputs."""
+    count, _, size = variants.shape
+    mean, scale = mean_and_scale(scaled_on.reshape(-1, size))
+    standard = (variants - mean) / scale
+    distances = euclidean_distances(standard.reshape(-1, size), standard[:, 0], squared=True)
+    distances = distances.reshape(count, -1, count) / size
+    roots, ridges = np.sqrt(weights)[:, None], np.array(settings.ridge)[:, None, None]
+
+    grid = []
+    for gamma in settings.gamma:
+        gram = np.exp(-gamma * distances).mean(1) + 1  # the constant stands for an intercept
+        values, vectors = np.linalg.eigh(roots * gram * roots.T)
+        # The inverse of gram + ridge / weights is left @ right.T, and a part's held-out errors are
+        # its duals over its own block of that inverse.
+        right = roots * vectors
+        left = right / (np.maximum(values, 0) + ridges)
+        duals = left @ (right.T @ targets)
+        errors = np.zeros_like(duals)
+        for rows in (parts == part for part in np.unique(parts)):
+            errors[:, rows] = np.linalg.solve(left[:, rows] @ right[rows].T, duals[:, rows])
+        grid += [(gamma, *point) for point in zip(settings.ridge, duals, errors, strict=True)]
+    gamma, ridge, duals, errors = min(grid, key=lambda point: np.square(roots * point[3]).sum())
+
+    arrays = mean, scale, *map(fill_to_power_of_two, (standard[:, 0], duals))
+    machine = Machine(*(one.astype(np.float32) for one in arrays), *map(np.asarray, (gamma, ridge)))
+    return machine, targets - errors
+
+
+def view_weights(
+    outputs: Float[np.ndarray, "views N C"],
+    labels: Int[np.ndarray, " N"],
+    weights: Float[np.ndarray, " N"],
+) -> Float[np.ndarray, " views"]:
+    """The mix, none of it negative, whose softmax has the least weighted cross-entropy.
+
+    It is drawn towards equal weights, since a few hundred samples cannot tell similar views apart.
+    """
+    wanted, shares = np.eye(outputs.shape[2])[labels], weights[:, None] / weights.sum()
+
+    def loss_and_gradient(mix: np.ndarray) -> tuple[float, np.ndarray]:
+        logs = special.log_softmax(np.tensordot(mix, outputs, 1), axis=1)
+        pull = _SIZE_PENALTY * mix + (mix - mix.mean()) / (2 * _SPREAD**2 * len(labels))
+        slope = np.tensordot(outputs, shares * (np.exp(logs) - wanted), 2)
+        return pull @ mix - (shares * wanted * logs).sum(), 2 * pull + slope
+
+    start, bounds = np.ones(len(outputs)), optimize.Bounds(0, np.inf)
+    return optimize.minimize(loss_and_gradient, start, jac=True, bounds=bounds).x
+
+
+def fit_kernel_ensemble(
+    views: Sequence[Float[np.ndarray, "M variants D"]],
+    train: Int[np.ndarray, " N"],
+    learn: Int[np.ndarray, " n"],
+    labels: Int[np.ndarray, " N"],
+    parts: Int[np.ndarray, " N"],
+    classes: int,
+    settings: KernelSettings,
+) -> KernelEnsemble:
+    """Fit on the rows `train`, standardised as the rows `learn` are. All choices use `parts`."""
+    counts = np.bincount(labels, minlength=classes)
+    weights = len(labels) / np.count_nonzero(counts) / counts[labels]
+    targets = np.eye(classes)[labels]
+    fitted = [fit_machine(v[train], targets, weights, parts, settings, v[learn]) for v in views]
+    outputs = np.stack([held_out for _, held_out in fitted])
+    # Balance is best for recall, and the true shares for accuracy. UF1 peaks in between.
+    prior = (counts > 0) * (counts / counts.max()) ** settings.prior
+    return KernelEnsemble(
+        machines=tuple(machine for machine, _ in fitted),
+        weights=view_weights(outputs, labels, weights).astype(np.float32),
+        prior=prior.astype(np.float32),
+    )
+
+
+def machine_outputs(
+    machine: Machine, variants: Float[Array, "variants D"]
+) -> Float[jax.Array, " C"]:
+    standard = (variants - machine.mean) / machine.scale
+    kernel = rbf_kernel(standard, machine.support, machine.gamma / variants.shape[1]).mean(0) + 1
+    return jnp.matmul(kernel, machine.duals, precision="highest")
+
+
+def balanced_probabilities(
+    head: KernelEnsemble, views: Sequence[Float[Array, "variants D"]]
+) -> Float[jax.Array, " C"]:
+    """One sample's probabilities if all classes were equally common, so before `prior`."""
+    outputs = [machine_outputs(*pair) for pair in zip(head.machines, views, strict=True)]
+    return jax.nn.softmax((head.weights[:, None] * jnp.stack(outputs)).sum(0))

@@ -1,0 +1,88 @@
+"""Layers for small networks on maps laid out as (channels, H, W, batch).
+
+A convolution is one matrix product and pooling a reduction over axes, since the gradients of
+`lax.conv` and `reduce_window` are slow on CPU. Weights start, and statistics move, as in PyTorch.
+"""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Float
+
+_MOMENTUM = 0.1
+_EPSILON = 1e-5
+
+
+def per_channel(values: Float[jax.Array, " C"], like: Float[jax.Array, "C ..."]) -> jax.Array:
+    return values.reshape(-1, *[1] * (like.ndim - 1))
+
+
+def windows(maps: Float[jax.Array, "C H W B"], side: int) -> Float[jax.Array, "C h side w side B"]:
+    """The whole pooling windows, each along axes 2 and 4."""
+    channels, height, width, _ = maps.shape
+    whole = maps[:, : height - height % side, : width - width % side]
+    return whole.reshape(channels, height // side, side, width // side, side, -1)
+
+
+def dropout(
+    key: jax.Array | None, values: jax.Array, rate: float, *, shared: tuple[int, ...] = ()
+) -> jax.Array:
+    """Nothing without a key. One draw serves the axes `shared`. The rate is rounded to 1/256."""
+    if key is None or not rate:
+        return values
+    shape = [1 if axis in shared else size for axis, size in enumerate(values.shape)]
+    count, dropped = math.prod(shape), min(round(256 * rate), 255)
+    # A byte per draw, since a hash for each would cost as much as the convolution.
+    words = jax.random.bits(key, (-(-count // 4),), jnp.uint32)
+    draws = jax.lax.bitcast_convert_type(words, jnp.uint8).ravel()[:count].reshape(shape)
+    return jnp.where(draws >= dropped, values * (256 / (256 - dropped)), 0)
+
+
+class Weights(nnx.Module):
+    """A kernel laid out as in `nnx.Conv` or `nnx.Linear`, and a bias."""
+
+    def __init__(self, *shape: int, rngs: nnx.Rngs) -> None:
+        bound = math.prod(shape[:-1]) ** -0.5
+        self.kernel = nnx.Param(jax.random.uniform(rngs(), shape, minval=-bound, maxval=bound))
+        self.bias = nnx.Param(jax.random.uniform(rngs(), shape[-1:], minval=-bound, maxval=bound))
+
+    def _product(self, inputs: Float[jax.Array, "I n"]) -> Float[jax.Array, "O n"]:
+        return self.kernel[...].reshape(len(inputs), -1).T @ inputs
+
+    def add_bias(self, maps: Float[jax.Array, "O ..."]) -> Float[jax.Array, "O ..."]:
+        return maps + per_channel(self.bias[...], maps)
+
+    def dense(self, maps: Float[jax.Array, "... B"]) -> Float[jax.Array, "O B"]:
+        return self.add_bias(self._product(maps.reshape(-1, maps.shape[-1])))
+
+    def convolve(self, maps: Float[jax.Array, "I H W B"]) -> Float[jax.Array, "O h w B"]:
+        """Without padding, and without the bias, which is cheaper to add after pooling."""
+        side = self.kernel.shape[0]
+        height, width = (size - side + 1 for size in maps.shape[1:3])
+        maps = jax.lax.optimization_barrier(maps)  # or each patch would compute them anew
+        patches = [maps[:, y : y + height, x : x + width] for y in range(side) for x in range(side)]
+        product = self._product(jnp.stack(patches).reshape(side * side * len(maps), -1))
+        return product.reshape(-1, height, width, maps.shape[-1])
+
+
+class BatchNorm(nnx.Module):
+    def __init__(self, channels: int) -> None:
+        self.scale, self.bias = nnx.Param(jnp.ones(channels)), nnx.Param(jnp.zeros(channels))
+        self.mean, self.var = nnx.BatchStat(jnp.zeros(channels)), nnx.BatchStat(jnp.ones(channels))
+
+    def __call__(
+        self, maps: Float[jax.Array, "C ..."], measured: Float[jax.Array, "C ..."] | None
+    ) -> Float[jax.Array, "C ..."]:
+        """Normalise by the statistics of `measured`, or with None by the running ones."""
+        mean, var = self.mean[...], self.var[...]
+        if measured is not None:
+            values, axes = measured.astype(jnp.float32), tuple(range(1, measured.ndim))
+            mean, count = values.mean(axes), values[0].size
+            var = jnp.maximum(jnp.square(values).mean(axes) - mean**2, 0)
+            self.mean[...] += _MOMENTUM * (mean - self.mean[...])
+            self.var[...] += _MOMENTUM * (var * count / max(count - 1, 1) - self.var[...])
+        factor = self.scale[...] * jax.lax.rsqrt(var + _EPSILON)
+        shift = self.bias[...] - mean * factor
+        return (maps * per_channel(factor, maps) + per_channel(shift, maps)).astype(maps.dtype)

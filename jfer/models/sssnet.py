@@ -1,0 +1,68 @@
+"""The shallow single-stream network of Varanka, Peng and Zhao.
+
+doi:10.2352/ISSN.2470-1173.2021.11.HVEI-157
+"""
+
+import chex
+import jax
+import jax.numpy as jnp
+from flax import nnx
+from jaxtyping import Float
+
+from jfer.models.batch_last import BatchNorm, Weights, dropout, windows
+from jfer.types import Array
+
+SMALLEST_SIDE = 16
+
+
+class _Block(nnx.Module):
+    """Convolution, ReLU, max-pool and batch norm."""
+
+    def __init__(self, side: int, inputs: int, outputs: int, pool: int, rngs: nnx.Rngs) -> None:
+        self.pool = pool
+        self.conv = Weights(side, side, inputs, outputs, rngs=rngs)
+        self.norm = BatchNorm(outputs)
+
+    def __call__(self, maps: Float[jax.Array, "I H W B"], training: bool) -> jax.Array:
+        pooled = windows(self.conv.convolve(maps), self.pool).max((2, 4))
+        pooled = jax.nn.relu(self.conv.add_bias(pooled))
+        return self.norm(pooled, pooled if training else None)
+
+
+class SSSNet(nnx.Module):
+    """Two blocks with channel dropout, 5×5 pooled by 3 and 3×3 pooled by 2; two dense layers.
+
+    With a key it trains: dropout is on, and the batch's statistics are used and recorded.
+
+    >>> SSSNet(classes=3, side=28, rngs=nnx.Rngs(0))(jnp.zeros((5, 28, 28, 3))).shape
+    (5, 3)
+    """
+
+    def __init__(
+        self,
+        *,
+        classes: int,
+        side: int = 64,
+        widths: tuple[int, int, int] = (32, 64, 256),
+        dropout: float = 0.5,
+        rngs: nnx.Rngs,
+    ) -> None:
+        if side < SMALLEST_SIDE:
+            raise ValueError(f"side must be at least {SMALLEST_SIDE}, not {side}")
+        first, second, hidden = widths
+        self.side, self.rate = side, dropout
+        self.first = _Block(5, 3, first, 3, rngs)
+        self.second = _Block(3, first, second, 2, rngs)
+        self.hidden = Weights(second * (((side - 4) // 3 - 2) // 2) ** 2, hidden, rngs=rngs)
+        self.output = Weights(hidden, classes, rngs=rngs)
+
+    def __call__(
+        self, flows: Float[Array, "B side side 3"], key: jax.Array | None = None
+    ) -> Float[jax.Array, "B classes"]:
+        chex.assert_shape(flows, (None, self.side, self.side, 3))
+        keys = [None] * 3 if key is None else list(jax.random.split(key, 3))
+        maps = jnp.swapaxes(flows, 0, 3)
+        for block, block_key in zip((self.first, self.second), keys, strict=False):
+            maps = dropout(block_key, block(maps, key is not None), self.rate, shared=(1, 2))
+        hidden = dropout(keys[2], jax.nn.relu(self.hidden.dense(maps)), self.rate)
+        return self.output.dense(hidden).T
