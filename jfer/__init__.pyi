@@ -1,4 +1,5 @@
 from . import models as models
+from .cluster import join_cluster as join_cluster
 from .config import Settings as Settings
 from .data.dataset import Dataset as Dataset
 from .data.loading import load_dataset as load_dataset

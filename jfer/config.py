@@ -88,3 +88,4 @@ class ComputeSettings(Settings):
 
     group_size: int = Field(0, ge=0)
     checkpoint_seconds: float = Field(30, ge=0)
+    split_batches: Literal["auto", "always", "never"] = "auto"

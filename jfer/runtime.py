@@ -10,6 +10,7 @@ import platformdirs
 import psutil
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+_GPU_DRIVERS = (Path("/dev/nvidiactl"), Path("/usr/lib/wsl/lib/libcuda.so"))
 
 
 def cache_folder() -> Path:
@@ -23,6 +24,20 @@ def host_memory() -> int:
     with contextlib.suppress(OSError, ValueError):  # no container, or no limit
         return min(total, int(_CONTAINER_LIMIT.read_text()))
     return total
+
+
+def describe_devices() -> str:
+    """What this process computes on, and whether it overlooks a GPU."""
+    devices = jax.local_devices()
+    text = f"Using {len(devices)} × {devices[0].device_kind}"
+    if jax.process_count() > 1:
+        text += f" in process {jax.process_index()} of {jax.process_count()}"
+    if devices[0].platform == "cpu" and any(path.exists() for path in _GPU_DRIVERS):
+        return (
+            f"{text}. This machine has an NVIDIA GPU that JAX cannot see: install jfer's gpu "
+            "extra, and check the driver, CUDA_VISIBLE_DEVICES and JAX_PLATFORMS."
+        )
+    return f"{text}."
 
 
 def configure() -> None:
@@ -40,7 +55,10 @@ def configure() -> None:
     if chosen["jax_compilation_cache_dir"] is None:
         folder = cache_folder() / "compiled"
         # Whoever can write to this folder can run code as the user.
-        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError:  # a read-only home only costs time
+            return
         jax.config.update("jax_compilation_cache_dir", str(folder))
         if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)

@@ -10,7 +10,7 @@ import hypothesis  # noqa: E402
 import jax  # noqa: E402
 import numpy as np  # noqa: E402
 import pytest  # noqa: E402
-from safetensors.numpy import save_file  # noqa: E402
+from helpers import write_vgg  # noqa: E402
 
 import jfer  # noqa: E402
 from jfer.data import synthetic  # noqa: E402
@@ -45,15 +45,7 @@ def manifest(clips, tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def vgg_file(tmp_path_factory):
-    """Random convolutions, named as in VGG-Face."""
-    rng, weights, inputs = np.random.default_rng(0), {}, 3
-    for block, (depth, width) in enumerate([(2, 64), (2, 128), (3, 256), (3, 512), (3, 512)], 1):
-        for name in (f"conv{block}_{layer + 1}" for layer in range(depth)):
-            kernel = rng.standard_normal((width, inputs, 3, 3), np.float32) * (4.5 * inputs) ** -0.5
-            weights |= {f"{name}.weight": kernel, f"{name}.bias": kernel[:, 0, 0, 0].copy()}
-            inputs = width
-    save_file(weights, file := tmp_path_factory.mktemp("weights") / "face.safetensors")
-    return file
+    return write_vgg(tmp_path_factory.mktemp("weights"))
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 from click.testing import CliRunner
+from safetensors.numpy import save_file
 
 from jfer.cli import main
 
@@ -28,8 +29,21 @@ QUICK_FOREST = {
     **{"backbone.frozen": 1, "backbone.shared": True, "backbone.colour": False},
     "fusion": {"width": 8, "size": 8},
     "train": {"epochs": 2, "batch_size": 8, "validation": 0},
-    "forest": {"trees": 3, "min_group": 4},
+    "forest": {"trees": 30, "min_group": 4},
     "augment.views": 2,
+}
+QUICK_METHODS = {
+    "flow-autoencoder": QUICK,
+    "fisher-top": QUICK_FISHER,
+    "cnn-lstm-small": QUICK_LSTM,
+    "au-bayes": QUICK_BAYES,
+    "attribute-forest": QUICK_FOREST,
+    "flow-ensemble": {"face.size": 32, "train.epochs": 2, "networks.widths": [4, 4, 8]},
+}
+CODED = {
+    "negative": ("anger", "4 17"),
+    "positive": ("happiness", "6 12"),
+    "surprise": ("surprise", "1 2 26"),
 }
 QUICK_FLAGS = [f"--set={key}={value}" for key, value in QUICK.items()]
 
@@ -71,3 +85,27 @@ def write_image(path, pixels):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_bytes(cv2.imencode(path.suffix, pixels)[1].tobytes())
     return path
+
+
+def write_vgg(folder):
+    """Random convolutions, named as in VGG-Face."""
+    rng, weights, inputs = np.random.default_rng(0), {}, 3
+    for block, (depth, width) in enumerate([(2, 64), (2, 128), (3, 256), (3, 512), (3, 512)], 1):
+        for name in (f"conv{block}_{layer + 1}" for layer in range(depth)):
+            kernel = rng.standard_normal((width, inputs, 3, 3), np.float32) * (4.5 * inputs) ** -0.5
+            weights |= {f"{name}.weight": kernel, f"{name}.bias": kernel[:, 0, 0, 0].copy()}
+            inputs = width
+    save_file(weights, folder / "face.safetensors")
+    return folder / "face.safetensors"
+
+
+def coded_rows(manifest):
+    """The synthetic manifest's rows, with all that any method needs. The split tests s01."""
+    return [
+        row
+        | dict(zip(("label", "aus"), CODED[row["label"]]))
+        | {"path": manifest.parent / row["path"]}
+        | {"split": "test" if row["subject"] == "s01" else "train"}
+        | {"gender": "female" if row["subject"] in ("s01", "s03") else "male"}
+        for row in read_rows(manifest)
+    ]

@@ -1,15 +1,13 @@
 import csv
 import json
 import shutil
-import signal
-import subprocess
-import time
 from pathlib import Path
 
+import faults
 import filelock
 import numpy as np
 import pytest
-from helpers import PROGRAM, QUICK, QUICK_FLAGS, ROOT, command, program
+from helpers import QUICK, QUICK_FLAGS, ROOT, coded_rows, command
 from sklearn.metrics import f1_score
 
 import jfer
@@ -140,33 +138,10 @@ def test_a_folder_is_never_shared_with_another_experiment(flows):
         evaluate(flows, "run")
 
 
-def test_a_run_killed_twice_ends_exactly_as_an_unbroken_one(flows):
-    np.savez("flows.npz", **flows)
-    line = ["run", "flow-autoencoder", "--data", "flows.npz", *QUICK_FLAGS, "--out", "killed"]
-    line += ["--set", "train.epochs=200", "--set", "compute.checkpoint_seconds=0"]
-
-    def saved_step():
-        return max(
-            (
-                int(step.name)
-                for step in Path("killed/checkpoints").glob("*")
-                if step.name.isdigit()
-            ),
-            default=0,
-        )
-
-    for _ in range(2):
-        before = saved_step()
-        process = subprocess.Popen([*PROGRAM, *line])
-        while saved_step() <= before + 1 and process.poll() is None:
-            time.sleep(0.01)
-        process.kill()
-        assert process.wait() == -signal.SIGKILL
-        assert before < saved_step() < 400
-
-    assert program(*line).returncode == 0
-    unbroken = evaluate("flows.npz", "unbroken", **{"train.epochs": 200})
-    assert rows_of("killed") == rows_of(unbroken.folder)
+def test_a_run_killed_twice_ends_exactly_as_an_unbroken_one(manifest, tmp_path):
+    config = jfer.load_config("flow-autoencoder", QUICK | {"protocol.kind": "loso"})
+    moments = faults.kill_and_resume(config, coded_rows(manifest), tmp_path / "faults", 2, seed=0)
+    assert moments["in a checkpoint write"]
 
 
 def test_a_finished_run_of_format_1_opens_without_fitting(monkeypatch):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -48,11 +49,13 @@ main.add_command(robustness)
 
 
 def _evaluate(config: str, data: Any, out: Path | None, overrides: dict[str, Any]) -> None:
+    from jfer import cluster
     from jfer.cli import display
 
     with display.progress_bars() as progress:
         result = jfer.evaluate(config, data, out=out, overrides=overrides, progress=progress)
-    display.summary(result)
+    if cluster.is_leader():
+        display.summary(result)
 
 
 @main.command()
@@ -60,13 +63,34 @@ def _evaluate(config: str, data: Any, out: Path | None, overrides: dict[str, Any
 @data_option
 @out_option
 @set_option
-def run(config: str, data: str, out: Path | None, overrides: dict[str, Any]) -> None:
+@click.option(
+    "--distributed",
+    is_flag=True,
+    help="Share the run among the tasks of srun, or the hosts of a TPU pod.",
+)
+@click.option(
+    "--process",
+    metavar="INDEX/COUNT",
+    help="The same by hand, as in 0/2, with JAX_COORDINATOR_ADDRESS set.",
+)
+def run(
+    config: str,
+    data: str,
+    out: Path | None,
+    overrides: dict[str, Any],
+    distributed: bool,
+    process: str | None,
+) -> None:
     """Score a method on a dataset. The same command resumes.
 
     CONFIG is a TOML file, the Python file of your own method, or a preset: flow-autoencoder,
     flow-ensemble, fisher-top, au-bayes, cnn-lstm, attribute-forest, and for CPUs cnn-lstm-small and
     attribute-forest-small.
     """
+    if process and not re.fullmatch(r"\d{1,6}/\d{1,6}", process):
+        raise JferError(f"--process takes INDEX/COUNT, such as 0/2, not '{process}'.")
+    if distributed or process:
+        jfer.join_cluster(*map(int, process.split("/") if process else ()))
     _evaluate(config, data, out, overrides)
 
 
@@ -138,6 +162,23 @@ def compare(runs: tuple[str, ...], score: str, out: Path | None) -> None:
     result = jfer.compare(*runs, score=score, out=out)
     display.table(result.table(), result.notes)
     click.echo(f"Table (.csv, .md, .tex) and plot: {result.folder}")
+
+
+@main.command()
+@click.option("--clear", is_flag=True, help="Remove all cached features and compiled code.")
+def cache(clear: bool) -> None:
+    """Show or clear the cache."""
+    from jfer.data.cache import PARTS, limit_bytes, stored_files, trim
+    from jfer.runtime import cache_folder
+
+    if clear:
+        trim(cache_folder(), -1)
+    click.echo(
+        f"{cache_folder()} (JFER_CACHE_DIR), up to {limit_bytes() / 1e9:g} GB (JFER_CACHE_GB)"
+    )
+    for part in PARTS:
+        sizes = [file.size for file in stored_files(cache_folder(), part)]
+        click.echo(f"{part}: {len(sizes):,} files, {sum(sizes) / 1e6:,.1f} MB")
 
 
 @main.command()

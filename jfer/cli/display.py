@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 from jfer.evaluation.result import PROTOCOL_NAMES, SCORE_NAMES, Result
+from jfer.runtime import describe_devices
 from jfer.types import Progress
 
 _SECONDS_BETWEEN_LINES = 30
@@ -43,6 +44,8 @@ def progress_bars(*, in_logs: bool = True) -> Iterator[Progress]:
     finished: set[str] = set()
 
     def update(stage: str, done: int, total: int) -> None:
+        if in_logs and not tasks:
+            console.print(describe_devices())
         if stage not in tasks:
             tasks[stage] = bars.add_task(stage, total=total, completed=done)
         elif done < bars.tasks[tasks[stage]].completed:  # the next cell of a sweep

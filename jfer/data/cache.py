@@ -1,14 +1,25 @@
-"""Label-free features on disk, under a hash of a sample's content and the settings used."""
+"""Label-free features on disk, under a hash of a sample's content and the settings used.
 
+Any number of commands may share the cache: entries are written atomically, and one that is missing
+or damaged is made again. So it may also be trimmed or cleared at any time.
+"""
+
+import contextlib
 import dataclasses
+import os
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jfer.errors import JferError
 from jfer.storage import digest, load_arrays, save_arrays
 
+PARTS = ("features", "compiled")
+
 _REVISION = 1  # raise it whenever the same input and settings come to give other features
+_DEFAULT_GIGABYTES = 20
 
 
 class Extracted(NamedTuple):
@@ -18,7 +29,7 @@ class Extracted(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class FeatureCache:
-    """Entries are written atomically, and a damaged one counts as absent."""
+    """A cache that is full or read-only only costs time."""
 
     folder: Path
 
@@ -27,9 +38,47 @@ class FeatureCache:
         return cls(root / "features" / digest([_REVISION, settings])[:24])
 
     def load(self, sample: str) -> Extracted | None:
-        stored = load_arrays(self.folder / f"{sample}.npz")
+        stored = None
+        with contextlib.suppress(OSError):
+            if stored := load_arrays(file := self.folder / f"{sample}.npz"):
+                os.utime(file)  # as recently used
         return Extracted(stored["features"], tuple(stored["notes"].tolist())) if stored else None
 
     def save(self, sample: str, entry: Extracted) -> None:
         arrays = {"features": entry.features, "notes": np.array(entry.notes, str)}
-        save_arrays(self.folder / f"{sample}.npz", arrays)
+        with contextlib.suppress(OSError):
+            save_arrays(self.folder / f"{sample}.npz", arrays)
+
+
+class Stored(NamedTuple):
+    used: float
+    size: int
+    path: Path
+
+
+def limit_bytes() -> float:
+    given = os.environ.get("JFER_CACHE_GB") or _DEFAULT_GIGABYTES
+    with contextlib.suppress(ValueError):
+        if float(given) >= 0:
+            return 1e9 * float(given)
+    raise JferError(f"JFER_CACHE_GB must be a number of gigabytes, not '{given}'.")
+
+
+def stored_files(root: Path, part: str) -> Iterator[Stored]:
+    """Only files named as jfer and JAX name theirs, in case the folder is also used otherwise."""
+    patterns = {"features": f"{'[0-9a-f]' * 24}/*.npz*", "compiled": "*-cache"}
+    for path in (root / part).glob(patterns[part]):
+        with contextlib.suppress(FileNotFoundError):
+            status = path.stat()
+            yield Stored(max(status.st_atime, status.st_mtime), status.st_size, path)
+
+
+def trim(root: Path, limit: float, keep: Path | None = None) -> None:
+    """Remove what was used longest ago until the rest is within the limit, or lies in `keep`."""
+    files = sorted(file for part in PARTS for file in stored_files(root, part))
+    excess = sum(file.size for file in files) - limit
+    for file in files:
+        if excess > 0 and file.path.parent != keep:
+            with contextlib.suppress(OSError):
+                file.path.unlink()
+                excess -= file.size

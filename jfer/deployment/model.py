@@ -22,7 +22,6 @@ from jfer.deployment.calibration import Calibration
 from jfer.deployment.sources import Source, read_sources
 from jfer.errors import JferError, UnusableSampleError
 from jfer.methods.contract import Columns, Method, known_columns
-from jfer.methods.extraction import sample_digests
 from jfer.methods.own import code_digest, load_method
 from jfer.methods.presets import flatten
 from jfer.methods.saved import SavedModel, read_model
@@ -115,7 +114,7 @@ class Model:
         results: Iterable[Extracted | UnusableSampleError] = ()
         if len(dataset) and dataset.has_pixels:
             self._need_pixels()
-            results = pipeline.each(dataset, sample_digests(dataset))
+            results = pipeline.each(dataset)
         elif len(dataset):
             arrays = pipeline.extractor.from_arrays(dataset.stage, dataset.inputs)
             if list(arrays.shape[1:]) != (wanted := self.card["feature_shape"]):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from jfer.cluster import require_one_process
 from jfer.data.loading import DataLike
 from jfer.deployment import calibration
 from jfer.deployment.card import card_text, describe
@@ -77,6 +78,7 @@ def train(
     inputs, work = Inputs.read(method, data), folder / _UNFINISHED
     identity = {**inputs.identity, "choice to calibrate": calibrate}
     name = run_folder.folder_name(method, inputs.dataset, identity).rpartition("-")[2]
+    require_one_process("Training a final model")
     check_labels(inputs.dataset)
     if (folder / saved.RECORD).exists():
         if saved.read_record(folder)["card"]["training"] != name:

@@ -7,9 +7,11 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import jax
 import numpy as np
 from natsort import natsorted
 
+from jfer import cluster
 from jfer.data.loading import DataLike
 from jfer.errors import JferError
 from jfer.evaluation import run_folder
@@ -56,9 +58,7 @@ def _run_folds(
     """Each fold's outcome: read from the folder where it is finished, else fitted and stored."""
     inputs, samples, folder = experiment.inputs, experiment.samples, experiment.folder
     method = inputs.method
-    paths = {
-        fold: run_folder.outcome_path(folder, fold, samples.ids, method.seed) for fold in folds
-    }
+    paths = {fold: experiment.outcome_path(fold) for fold in folds}
     outcomes = {fold: found for fold in folds if (found := run_folder.load_outcome(paths[fold]))}
     if pending := [fold for fold in folds if fold not in outcomes]:
         started = time.monotonic()
@@ -74,6 +74,13 @@ def _run_folds(
             progress("Scoring folds", len(outcomes), len(folds))
             started = finished
     return {fold: outcomes[fold] for fold in folds}
+
+
+def _run_share(experiment: Experiment, folds: Sequence[Fold], progress: Progress) -> None:
+    pending = [fold for fold in folds if not experiment.outcome_path(fold).exists()]
+    cluster.wait_for_others()  # so that all divide the same folds
+    _run_folds(experiment, cluster.share(pending), progress)
+    cluster.wait_for_others()
 
 
 def pool(folds: Sequence[Fold], per_fold: Sequence[np.ndarray]) -> np.ndarray:
@@ -206,10 +213,17 @@ def run_experiment(
     inputs = Inputs.read(method, data)
     experiment = Experiment.set_up(inputs, out or home / inputs.folder_name, progress)
     by_seed = _with_seeds(method, experiment.plan.folds)
+    folds = [fold for some in by_seed for fold in some]
     with run_folder.claim(experiment.folder, method, inputs.identity):
-        outcomes = _run_folds(experiment, [fold for folds in by_seed for fold in folds], progress)
-        result = _summarise(experiment, by_seed, outcomes)
-        write_result(result)
-        details = [outcomes[fold].details for fold in by_seed[0]]
-        write_report(result, method.panels(experiment.samples, by_seed[0], details))
+        if jax.process_count() > 1:
+            _run_share(experiment, folds, progress)
+        if cluster.is_leader():
+            outcomes = _run_folds(experiment, folds, progress)  # also those of a lost process
+            result = _summarise(experiment, by_seed, outcomes)
+            write_result(result)
+            details = [outcomes[fold].details for fold in by_seed[0]]
+            write_report(result, method.panels(experiment.samples, by_seed[0], details))
+        cluster.wait_for_others()
+        if not cluster.is_leader():
+            result = _summarise(experiment, by_seed, _run_folds(experiment, folds, no_progress))
     return result

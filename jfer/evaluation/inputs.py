@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 from natsort import natsorted
 
+from jfer import cluster
 from jfer.data import detectors
 from jfer.data.dataset import Dataset
 from jfer.data.loading import DataLike, load_dataset
 from jfer.errors import JferError
 from jfer.evaluation import run_folder
 from jfer.evaluation.protocols import Plan, plan_folds
-from jfer.methods.contract import Method, Samples, Workspace
+from jfer.methods.contract import Fold, Method, Samples, Workspace
 from jfer.methods.extraction import Pipeline, extract_features, sample_digests
 from jfer.methods.own import code_digest
 from jfer.methods.saved import SavedModel, fingerprint, read_model, read_record
@@ -99,6 +100,12 @@ class Inputs:
 
     def extract(self, progress: Progress) -> tuple[Dataset, Samples]:
         """The usable samples, and their features."""
+        if (count := len(mine := cluster.share(range(len(self.dataset))))) < len(self.dataset):
+            others = dict.fromkeys((row for row in range(len(self.dataset)) if row not in mine), "")
+            share = self.pipeline.each(self.dataset.without(others), self.digests)
+            for done, _ in enumerate(share if self.dataset.has_pixels else (), 1):  # into the cache
+                progress("Extracting a share", done, count)
+        cluster.wait_for_others()
         dataset, features = extract_features(
             self.method, self.dataset, self.digests, progress, pipeline=self.pipeline
         )
@@ -141,3 +148,10 @@ class Experiment:
             (name, reason), count = dataset.excluded[-1], len(dataset.excluded)
             message = f"{error} {count} samples were left out, such as {name}: {reason}."
             raise JferError(message) from None
+
+    def outcome_path(self, fold: Fold, below: str = "") -> Path:
+        """Named by the fold's samples and seed, so that it never stands for another fold."""
+        ids = self.samples.ids
+        name = digest([ids[fold.test].tolist(), ids[fold.train].tolist()])[:16]
+        seed = "" if fold.seed == self.inputs.method.seed else f"-{fold.seed}"
+        return self.folder / below / "folds" / f"{name}{seed}.npz"

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pydantic
 
+from jfer.cluster import require_one_process
 from jfer.data.corruptions import Corruption
 from jfer.data.loading import DataLike
 from jfer.errors import JferError
@@ -91,6 +92,7 @@ def _set_up(method: Method, data: DataLike, out: Path | None, progress: Progress
     if method.seeds > 1:
         raise JferError("Robustness is tested with one seed. Set seeds=1.")
     inputs = Inputs.read(method, data)
+    require_one_process("A test of robustness")
     if not inputs.dataset.has_pixels:
         raise JferError(
             f"{inputs.dataset.name} enters the method as {inputs.dataset.stage}, and damage is "
@@ -126,8 +128,7 @@ def _predictions(
 
     def path(fold: Fold, damage: Corruption | None) -> Path:
         name = f"{damage.kind}-{damage.level}" if damage else _CLEAN
-        folder = clean.folder / "robustness" / "scores" / name
-        return run_folder.outcome_path(folder, fold, samples.ids, method.seed)
+        return clean.outcome_path(fold, f"robustness/scores/{name}")
 
     found = {(f, d): run_folder.load_outcome(path(f, d)) for f in folds for d in damages}
     scores = {case: outcome.scores for case, outcome in found.items() if outcome}

@@ -5,6 +5,7 @@ import importlib.metadata
 import json
 import platform
 import re
+import time
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,9 +16,10 @@ import numpy as np
 import tomli_w
 from jaxtyping import Float
 
+from jfer import cluster
 from jfer.data.dataset import Dataset
 from jfer.errors import JferError
-from jfer.methods.contract import Columns, Details, Fold, Method
+from jfer.methods.contract import Columns, Details, Method
 from jfer.methods.presets import flatten
 from jfer.storage import digest, load_arrays, save_arrays, write_atomically
 
@@ -43,6 +45,7 @@ _LATER_KEYS = {
     "train.precision",
     "train.init_from",
 }
+_SECONDS_TO_APPEAR = 90
 _DETAIL, _COLUMN = "detail/", "column/"
 
 
@@ -123,10 +126,28 @@ def check(folder: Path, method: Method, data: Mapping[str, Any]) -> None:
             raise JferError(f"{folder} holds a run on other data: the {key} differs. {remedy}")
 
 
+def _wait_until_visible(record: Path) -> None:
+    """A network's file system may take a while to show another host's file."""
+    for _ in range(_SECONDS_TO_APPEAR):
+        if record.exists():
+            return
+        time.sleep(1)
+    raise JferError(
+        f"Process {jax.process_index()} cannot see the run in {record.parent}. All processes need "
+        "the same command, and an --out on a file system that they share."
+    )
+
+
 @contextlib.contextmanager
 def claim(folder: Path, method: Method, data: Mapping[str, Any]) -> Iterator[None]:
     """Hold `folder` for this experiment, and record what the experiment is."""
     record = folder / "run.json"
+    if not cluster.is_leader():
+        cluster.wait_for_others()
+        _wait_until_visible(record)
+        check(folder, method, data)
+        yield
+        return
     with lock(folder):
         check(folder, method, data)
         if not record.exists():
@@ -135,19 +156,12 @@ def claim(folder: Path, method: Method, data: Mapping[str, Any]) -> Iterator[Non
                 "config": _settings(method),
                 "data": data,
                 "versions": versions(),
-                "devices": f"{jax.local_device_count()} × {jax.devices()[0].device_kind}",
+                "devices": f"{jax.device_count()} × {jax.devices()[0].device_kind}",
             }
             write_atomically(record, json.dumps(identity, indent=2))
         write_atomically(folder / "config.toml", tomli_w.dumps(method.model_dump(mode="json")))
+        cluster.wait_for_others()
         yield
-
-
-def outcome_path(folder: Path, fold: Fold, ids: np.ndarray, first_seed: int) -> Path:
-    """Named by the fold's samples and seed, so that it never stands for another fold."""
-    name = digest([ids[fold.test].tolist(), ids[fold.train].tolist()])[:16]
-    return (
-        folder / "folds" / (f"{name}.npz" if fold.seed == first_seed else f"{name}-{fold.seed}.npz")
-    )
 
 
 def save_outcome(path: Path, outcome: Outcome) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from jfer.cluster import require_one_process
 from jfer.data.loading import DataLike
 from jfer.errors import JferError
 from jfer.evaluation import run_folder
@@ -20,6 +21,7 @@ from jfer.evaluation.result import Result
 from jfer.evaluation.sweep_report import Cell, Sweep, write_sweep
 from jfer.methods.contract import Method
 from jfer.methods.presets import ConfigLike, flatten, load_config, split_sweep
+from jfer.runtime import configure
 from jfer.storage import digest, write_atomically
 from jfer.types import Progress, no_progress
 
@@ -106,6 +108,8 @@ def sweep(
     points = _points(stored_grid | flatten(grid or {}))
     methods = [load_config(base, fixed | point) for point in points]  # any mistake stops it now
 
+    configure()
+    require_one_process("A sweep")
     folder = Path(out).expanduser() if out else _default_folder(methods, data)
     run_folder.check_unused(folder, _RECORD)
     with run_folder.lock(folder):

@@ -10,7 +10,7 @@ import numpy as np
 from jaxtyping import UInt8
 
 from jfer.config import FaceSettings
-from jfer.data import detectors, stacks
+from jfer.data import cache, detectors, stacks
 from jfer.data.cache import Extracted, FeatureCache
 from jfer.data.dataset import Dataset
 from jfer.data.digests import content_digest, sample_digests
@@ -99,13 +99,21 @@ class Pipeline:
         return Sequences.of(np.concatenate(features), np.array([len(one) for one in features]))
 
     def each(
-        self, dataset: Dataset, digests: Mapping[str, str], alter: Alteration | None = None
+        self,
+        dataset: Dataset,
+        digests: Mapping[str, str] | None = None,
+        alter: Alteration | None = None,
     ) -> Iterator[Extracted | UnusableSampleError]:
-        """Each sample's features in turn, or why it has none."""
-        cache, names = self._cache(alter), [digests[name] for name in dataset.ids]
+        """Each sample's features in turn, or why it has none. With `digests`, they are cached."""
+        store, limit, has_grown = (
+            self._cache(alter) if digests else None,
+            cache.limit_bytes(),
+            False,
+        )
+        names = [digests[name] for name in dataset.ids] if digests else []
 
         def load_or_decode(row: int) -> Any:
-            if cached := cache.load(names[row]):
+            if store and (cached := store.load(names[row])):
                 return cached
             try:
                 pixels, notes = self.read(dataset, row)
@@ -120,8 +128,12 @@ class Pipeline:
                 computed = self.compute([got.pixels for got in decoded.values()])
                 for (row, faces), features in zip(decoded.items(), computed, strict=True):
                     chunk[row] = Extracted(features, faces.notes)
-                    cache.save(names[row], chunk[row])
+                    if store:
+                        store.save(names[row], chunk[row])
+                has_grown = True
             yield from chunk.values()
+        if store and has_grown:
+            cache.trim(cache_folder(), limit, keep=store.folder)
 
 
 def extract_features(

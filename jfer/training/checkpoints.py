@@ -1,56 +1,126 @@
-"""Orbax checkpoints of many models at once, looked up by job and never by device."""
+"""Orbax checkpoints of many models at once, looked up by job and never by device or process.
 
+Each is written once, under a new name. A small index beside it, written last, lists its jobs.
+"""
+
+import contextlib
 import itertools
+import shutil
+import uuid
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 
 from jfer.errors import JferError
+from jfer.storage import load_arrays, save_arrays
+from jfer.training.mapping import tree_bytes
 from jfer.types import Tree
+
+FORMAT_VERSION = 2
+
+_LARGEST_KEPT_BYTES = 2**30  # of a finished group, once the next is under way
+
+
+class _Entry(NamedTuple):
+    path: Path
+    progress: dict[bytes, int]  # of each job, in the order of the rows
+    is_spent: bool = False
 
 
 def _name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="-")
 
 
-def _checkpointer(folder: Path) -> Any:
-    from orbax.checkpoint import v1 as ocp  # most of a second to import
+def _load(path: Path) -> dict[str, Any]:
+    from jfer.training.orbax_io import checkpointer  # most of a second to import
 
-    return ocp.training.Checkpointer(
-        folder.absolute(),
-        preservation_policy=ocp.training.preservation_policies.LatestN(1),
-        cleanup_tmp_directories=True,
-    )
-
-
-def save(folder: Path, jobs: np.ndarray, state: Tree) -> None:
-    """Store `state`, whose leaves have one row per row of `jobs`, in place of the last one."""
-    leaves = {_name(path): leaf for path, leaf in jax.tree.leaves_with_path(state)}
-    with _checkpointer(folder) as checkpointer:
-        number = checkpointer.latest.step + 1 if checkpointer.latest else 0
-        checkpointer.save(number, {"jobs": jobs, "state": leaves}, force=True)
-
-
-def restore(folder: Path, jobs: np.ndarray, like: Tree) -> Tree | None:
-    """The state, shaped `like` that, of as many leading `jobs` as were saved; None for none."""
-    if not folder.exists():
-        return None
     try:
-        with _checkpointer(folder) as checkpointer:
-            if checkpointer.latest is None:
-                return None
-            number, stored = checkpointer.latest.step, checkpointer.load()
-        # The first checkpoints were numbered by the steps that all their jobs had taken.
-        leaves = {"steps": np.full(len(stored["jobs"]), number)} | stored["state"]
-        row_of = {job.tobytes(): row for row, job in enumerate(stored["jobs"])}
-        names = itertools.takewhile(row_of.__contains__, (job.tobytes() for job in jobs))
-        if not (rows := [row_of[name] for name in names]):
-            return None
-        del stored  # so that a large state is let go of leaf by leaf
-        return jax.tree.map_with_path(lambda path, _: leaves.pop(_name(path))[rows], like)
+        with checkpointer(local=not path.name.isdigit()) as orbax:
+            return orbax.restore(path.absolute() / "state")
     except Exception as error:  # Orbax and TensorStore raise many kinds
         raise JferError(
-            f"The checkpoint in {folder} cannot be read. Delete that folder to train again."
+            f"The checkpoint in {path.parent} cannot be read. Delete that folder to train again."
         ) from error
+
+
+def _entries(folder: Path) -> Iterator[_Entry]:
+    for path in sorted(folder.glob("[!.]*")):
+        if path.name.isdigit():  # version 1: no index, and named by the steps that all had taken
+            yield _Entry(path, {job.tobytes(): int(path.name) for job in _load(path)["jobs"]})
+        elif path.suffix == ".npz" and (index := load_arrays(path)):
+            if index["format_version"] > FORMAT_VERSION:
+                raise JferError(f"{folder} was written by a newer jfer. Upgrade jfer.")
+            progress = dict(
+                zip(map(np.ndarray.tobytes, index["jobs"]), index["progress"], strict=True)
+            )
+            yield _Entry(path.with_suffix(""), progress, bool(index["is_spent"]))
+
+
+def _remove(path: Path) -> None:
+    path.with_suffix(".npz").unlink(missing_ok=True)
+    with contextlib.suppress(FileNotFoundError):  # first out of sight, since deleting takes time
+        shutil.rmtree(path.rename(path.with_name(f".{path.name}")), ignore_errors=True)
+
+
+def save(folder: Path, jobs: np.ndarray, state: Tree, *, is_finished: bool) -> None:
+    """Store `state`, whose leaves have one row per row of `jobs`, in place of earlier ones."""
+    from jfer.training.orbax_io import checkpointer
+
+    mine, earlier = f"process{jax.process_index()}-", list(_entries(folder))
+    for path in {*folder.glob(f"*{mine}*/")} - {entry.path for entry in earlier}:
+        shutil.rmtree(path, ignore_errors=True)  # what a kill left unfinished
+
+    path = folder.absolute() / f"{mine}{uuid.uuid4().hex[:12]}"
+    leaves = {_name(place): leaf for place, leaf in jax.tree.leaves_with_path(state)}
+    try:
+        path.mkdir(parents=True)
+        with checkpointer() as orbax:
+            orbax.save(path / "state", {"jobs": jobs, "state": leaves})
+    except OSError as error:
+        raise JferError(
+            f"A checkpoint of {tree_bytes(state) / 1e6:,.1f} MB cannot be written in {folder} "
+            f"({error.strerror}). The same command goes on from the last one."
+        ) from error
+    index = {
+        "format_version": FORMAT_VERSION,
+        "jobs": jobs,
+        "progress": state["steps"] + state.get("judged", 0),
+        "is_spent": is_finished and tree_bytes(state) > _LARGEST_KEPT_BYTES,
+    }
+    save_arrays(path.with_suffix(".npz"), index)
+
+    names = {job.tobytes() for job in jobs}
+    for entry in earlier:
+        if entry.progress.keys() <= names or (entry.is_spent and entry.path.name.startswith(mine)):
+            _remove(entry.path)
+
+
+def restore(folder: Path, jobs: np.ndarray, like: Tree) -> tuple[int, Tree | None]:
+    """How many leading `jobs` are alike in being saved or not, and their state, shaped `like` that.
+
+    They may lie in several checkpoints, and each comes from the one in which it is furthest.
+    """
+    entries, names = list(_entries(folder)), [job.tobytes() for job in jobs]
+    holders = [
+        max(
+            (e for e in entries if name in e.progress), key=lambda e: e.progress[name], default=None
+        )
+        for name in names
+    ]
+    alike = list(itertools.takewhile(lambda one: (one is None) == (holders[0] is None), holders))
+    if holders[0] is None:
+        return len(alike), None
+
+    parts = []
+    for entry, run in itertools.groupby(zip(alike, names, strict=False), lambda pair: pair[0]):
+        assert entry is not None
+        rows = [list(entry.progress).index(name) for _, name in run]
+        leaves = {"steps": np.array([*entry.progress.values()])} | _load(entry.path)["state"]
+        # Leaf by leaf, so that a large state is not held twice.
+        parts.append(jax.tree.map_with_path(lambda at, _: leaves.pop(_name(at))[rows], like))  # noqa: B023
+    return len(alike), jax.tree.map(lambda *some: np.concatenate(some), *parts) if parts[
+        1:
+    ] else parts[0]

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from jfer.training.mapping import Layout, tree_bytes
+from jfer.training.mapping import BATCH_AXIS, Layout, tree_bytes
 from jfer.training.memory import fits_on_devices
 from jfer.types import Array, Tree
 
@@ -26,7 +26,10 @@ def take(data: Tree, rows: Int[Array, "..."] | int) -> Tree:
 
 def batch_at(feed: Tree, slot: jax.Array | int, data: Tree | None) -> Tree:
     """On a device, one of the batches that a `Feeder` sent."""
-    return take(feed, slot) if data is None else take(data, feed[slot])
+    batch = take(feed, slot) if data is None else take(data, feed[slot])
+    if jax.sharding.get_abstract_mesh().shape.get(BATCH_AXIS, 1) > 1:
+        return jax.lax.with_sharding_constraint(batch, jax.P(BATCH_AXIS))
+    return batch
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,7 +44,7 @@ class Feeder:
     @classmethod
     def of(cls, layout: Layout, data: Tree, batch_size: int) -> "Feeder":
         on_disk = any(isinstance(leaf, np.memmap) for leaf in jax.tree.leaves(data))
-        if not on_disk and fits_on_devices(tree_bytes(data), layout.devices):
+        if not on_disk and fits_on_devices(tree_bytes(data), layout.devices * layout.helpers):
             return cls(layout, data, layout.share(data), _MOST_SLOTS)
         step_bytes = layout.count * batch_size * tree_bytes(take(data, np.zeros(1, int)))
         return cls(layout, data, None, int(np.clip(_STREAMED_BYTES // step_bytes, 1, _MOST_SLOTS)))

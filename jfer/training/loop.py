@@ -17,13 +17,15 @@ from jfer.training import checkpoints
 from jfer.training.batches import Job
 from jfer.training.feeding import Feeder, take
 from jfer.training.mapping import Layout, abstract, in_groups, tree_bytes
-from jfer.training.memory import models_at_once
+from jfer.training.memory import fewer_after, models_at_once
+from jfer.training.signals import deferred_signals
 from jfer.training.steps import Initializer, Judge, Network, Trainer, bind, keep_best, variables
 from jfer.types import Progress, Tree, no_progress
 
 __all__ = ["Network", "Trained", "best_epoch", "bind", "stream_models", "train_models"]
 
 _SECONDS_PER_CALL = 2.0  # between progress updates
+_LARGE_BYTES = 2**23  # of parameters, from which one model is worth several accelerators
 
 
 class Trained(NamedTuple):
@@ -100,9 +102,8 @@ class _Group:
     def advance(self, stride: int) -> int:
         """Take up to `stride` steps, and say how many. Jobs wait for each other to be judged."""
         done, size = self.log["steps"], self.settings.batch_size
-        stops = (
-            (self.log["judged"] + 1) * self.per_epoch if "judged" in self.log else self.last_steps
-        )
+        epochs = self.log["judged"] + 1 if "judged" in self.log else self.settings.epochs
+        stops = np.minimum(epochs * self.per_epoch, self.last_steps)
         feed, counts = self._feed(
             job.batches(start, min(start + stride, stop), size)
             for job, start, stop in zip(self.jobs, done.tolist(), stops.tolist(), strict=True)
@@ -136,24 +137,33 @@ class _Group:
             parts.append(self.layout.run(judge, *arguments, shared=(self.feeder.resident,)))
         results = np.concatenate(self.layout.collect(parts), 1).reshape(len(held), -1, 2)
 
-        epoch, history = self.log["judged"][0], self.log["validation"]
-        for rows, result, epochs in zip(held, results, history, strict=True):
-            epochs[epoch] = result[: len(rows)].mean(0) if len(rows) else np.nan
-        is_best = np.array([best_epoch(epochs[: epoch + 1]) == epoch for epochs in history])
+        is_due = self.log["judged"] < self.settings.epochs  # resumed jobs may be at different ones
+        is_best = np.zeros_like(is_due)
+        for job in np.flatnonzero(is_due):
+            epoch, history, count = (
+                self.log["judged"][job],
+                self.log["validation"][job],
+                len(held[job]),
+            )
+            history[epoch] = results[job, :count].mean(0) if count else np.nan
+            is_best[job] = best_epoch(history[: epoch + 1]) == epoch
         self.state = self.layout.run(keep_best, self.state, self.layout.deal(is_best), consume=1)
-        self.log["judged"] += 1
+        self.log["judged"] += is_due
 
     def train(self, folder: Path | None, seconds: float, report: Callable[[int], None]) -> None:
         stride, saved_at = 1, time.monotonic()
         report(int(self.log["steps"].sum()))
         while not self.is_finished:
-            started = time.monotonic()
-            taken, now = self.advance(stride), time.monotonic()
+            with deferred_signals() as signals:
+                started = time.monotonic()
+                taken, now = self.advance(stride), time.monotonic()
+                if folder and (self.is_finished or signals or now - saved_at >= seconds):
+                    state = self.layout.collect(self.state) | self.log
+                    checkpoints.save(folder, self.keys, state, is_finished=self.is_finished)
+                    del state
+                    saved_at = time.monotonic()
             affordable = int(taken * _SECONDS_PER_CALL / max(now - started, 1e-6))
             stride = int(np.clip(affordable, 1, self.feeder.slots))
-            if folder and (self.is_finished or now - saved_at >= seconds):
-                checkpoints.save(folder, self.keys, self.layout.collect(self.state) | self.log)
-                saved_at = time.monotonic()
             report(int(self.log["steps"].sum()))
 
     def results(self) -> list[Trained]:
@@ -193,11 +203,17 @@ def stream_models(
         tree_bytes(like), tree_bytes(_held_by_a_step.eval_shape(trainer, like, batch))
     )
 
+    is_worth_it = jax.default_backend() != "cpu" and tree_bytes(like["params"]) > _LARGE_BYTES
+    split = {"auto": is_worth_it, "always": True, "never": False}[compute.split_batches]
+
     def open_group(candidates: Sequence[Job]) -> _Group:
         keys = np.array([job.key for job in candidates])
-        log = _blank_log(len(keys), settings.epochs, validates=validates)
-        saved = checkpoints.restore(folder, keys, like | log) if folder else None
-        layout = Layout.of_folds(len(saved["steps"] if saved else keys), compute.group_size)
+        blank = functools.partial(_blank_log, epochs=settings.epochs, validates=validates)
+        count, saved = (
+            checkpoints.restore(folder, keys, like | blank(0)) if folder else (len(keys), None)
+        )
+        candidates, keys, log = candidates[:count], keys[:count], blank(count)
+        layout = Layout.of_folds(count, compute.group_size, split=split)
         if saved:
             log = {name: saved.pop(name) for name in log}
             state = layout.deal(saved)
@@ -206,7 +222,7 @@ def stream_models(
             stacked = jax.tree.map(lambda *leaves: np.stack(leaves), *starts)
             state = layout.run(initializer, *layout.deal((keys, stacked)))
         feeder = Feeder.of(layout, data, settings.batch_size)
-        return _Group(candidates[: layout.count], settings, trainer, feeder, state, log)
+        return _Group(candidates, settings, trainer, feeder, state, log)
 
     def steps_of(some: Iterable[Job]) -> int:
         return settings.epochs * sum(job.steps_per_epoch(settings.batch_size) for job in some)
@@ -215,17 +231,23 @@ def stream_models(
     waiting = list({job.name: job for job in jobs}.values())
     last_use, total = {job.name: index for index, job in enumerate(jobs)}, steps_of(waiting)
     ready: dict[bytes, Trained] = {}
+
+    def train_group(candidates: Sequence[Job]) -> dict[bytes, Trained]:
+        group, before = open_group(candidates), total - steps_of(waiting)
+        group.train(
+            folder,
+            compute.checkpoint_seconds,
+            lambda done: progress("Training", before + done, total),
+        )
+        return dict(zip((job.name for job in group.jobs), group.results(), strict=True))
+
     for index, job in enumerate(jobs):
-        if job.name not in ready:
-            group, before = open_group(waiting[:most]), total - steps_of(waiting)
-            group.train(
-                folder,
-                compute.checkpoint_seconds,
-                lambda done, before=before: progress("Training", before + done, total),  # type: ignore[misc]
-            )
-            ready |= zip((one.name for one in group.jobs), group.results(), strict=True)
-            waiting = waiting[len(group.jobs) :]
-            del group
+        while job.name not in ready:
+            try:
+                ready |= train_group(waiting[:most])
+            except (MemoryError, ValueError, jax.errors.JaxRuntimeError) as error:
+                most = fewer_after(error, min(most, len(waiting)))
+            waiting = [one for one in waiting if one.name not in ready]
         yield ready.pop(job.name) if last_use[job.name] == index else ready[job.name]
 
 

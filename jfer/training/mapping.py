@@ -17,6 +17,8 @@ import numpy as np
 from jfer.config import Settings
 from jfer.types import Tree
 
+BATCH_AXIS = "batch"
+
 _MIB = 2**20
 _MOST_SLOTS = 1024
 _ACCELERATOR_GROUP = 256
@@ -26,14 +28,19 @@ def _on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def _compiler_options() -> dict[str, Any]:
+def _compiler_options(devices: int) -> dict[str, Any]:
     if not _on_cpu():
         return {}
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-    if jax.local_device_count() > 1:
+    if devices > 1 and 2 * devices > jax.local_device_count():
         # Each core has its own device, so splitting loops across cores only adds waiting.
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
     return options
+
+
+def _mesh(devices: int, helpers: int) -> jax.sharding.Mesh:
+    chosen = np.reshape(jax.local_devices()[: devices * helpers], (devices, helpers))  # type: ignore[call-overload]
+    return jax.sharding.Mesh(chosen, ("folds", BATCH_AXIS))
 
 
 def abstract(tree: Tree, *, skip_axes: int = 0) -> Tree:
@@ -66,8 +73,32 @@ def _jitted(fn: Callable[..., Tree]) -> Any:
     return jax.jit(lambda *arguments: fn(*arguments))
 
 
+def _over_mesh(on_device: Callable[..., Tree], devices: int, helpers: int) -> Callable[..., Tree]:
+    """What `pmap` cannot do: leave other processes out, and give an entry several devices."""
+
+    def on_row(consumed: Tree, arguments: Tree) -> Tree:
+        consumed, used, kept = jax.tree.map(lambda leaf: leaf[0], (consumed, *arguments[:2]))
+        return jax.tree.map(
+            lambda leaf: leaf[None], on_device(consumed, (used, kept, arguments[2]))
+        )
+
+    mesh, dealt = _mesh(devices, helpers), jax.P("folds")
+    mapped = jax.shard_map(
+        on_row,
+        mesh=mesh,
+        in_specs=(dealt, (dealt, dealt, jax.P())),
+        out_specs=dealt,
+        axis_names={"folds"} if helpers > 1 else set(mesh.axis_names),  # XLA divides the rest
+        check_vma=False,
+    )
+    results, options = jax.NamedSharding(mesh, dealt), _compiler_options(devices * helpers)
+    return jax.jit(mapped, donate_argnums=0, out_shardings=results, compiler_options=options)
+
+
 @functools.lru_cache(maxsize=64)
-def _across_devices(fn: Callable[..., Tree], group_size: int) -> Callable[..., Tree]:
+def _across_devices(
+    fn: Callable[..., Tree], group_size: int, devices: int, helpers: int
+) -> Callable[..., Tree]:
     """Map `fn` over arguments laid out as (devices, slots, ...), reusing the first ones' memory."""
 
     def on_device(consumed: Tree, arguments: tuple[jax.Array, Tree, Tree]) -> Tree:
@@ -98,6 +129,8 @@ def _across_devices(fn: Callable[..., Tree], group_size: int) -> Callable[..., T
         results = jax.lax.map(run_unless_padding, (jnp.arange(0, count, group_size), groups))
         return jax.tree.map(lambda leaf: leaf.reshape(count, *leaf.shape[2:]), results)
 
+    if helpers > 1 or jax.process_count() > 1:
+        return _over_mesh(on_device, devices, helpers)
     # Nested: pmap mistakes flat `in_axes` for one axis per leaf when the counts happen to agree.
     mapped = jax.pmap(on_device, in_axes=(0, (0, 0, None)), donate_argnums=0)
     executables = {}  # pmap takes compiler options only when compiled ahead of time
@@ -107,7 +140,7 @@ def _across_devices(fn: Callable[..., Tree], group_size: int) -> Callable[..., T
         signature = (structure, *leaves)
         if signature not in executables:
             lowered = mapped.lower(*abstract(arguments))
-            executables[signature] = lowered.compile(_compiler_options())
+            executables[signature] = lowered.compile(_compiler_options(devices))
         return executables[signature](*arguments)
 
     return call
@@ -121,13 +154,15 @@ class Layout:
     devices: int
     slots: int
     group_size: int
+    helpers: int = 1  # devices that stand for each of `devices`, along `BATCH_AXIS`
 
     @classmethod
-    def of_folds(cls, count: int, group_size: int = 0) -> "Layout":
+    def of_folds(cls, count: int, group_size: int = 0, *, split: bool = False) -> "Layout":
         per_device = math.ceil(count / jax.local_device_count())
         groups = math.ceil(per_device / _group_size(group_size, per_device))
         group_size = math.ceil(per_device / groups)  # even groups need the least padding
-        return cls(count, math.ceil(count / per_device), groups * group_size, group_size)
+        helpers = max(1, jax.local_device_count() // count) if split else 1
+        return cls(count, math.ceil(count / per_device), groups * group_size, group_size, helpers)
 
     @functools.cached_property
     def _places(self) -> tuple[np.ndarray, np.ndarray]:
@@ -160,14 +195,13 @@ class Layout:
 
     def share(self, tree: Tree) -> Tree:
         """Send to every device, once, what many calls will see whole."""
-        mesh = jax.sharding.Mesh(jax.local_devices()[: self.devices], "devices")
-        return jax.device_put(tree, jax.NamedSharding(mesh, jax.P()))
+        return jax.device_put(tree, jax.NamedSharding(_mesh(self.devices, self.helpers), jax.P()))
 
     def run(
         self, fn: Callable[..., Tree], *dealt: Tree, shared: Tree = (), consume: int = 0
     ) -> Tree:
         """Start `fn` on each entry. The first `consume` arguments give their memory to results."""
-        call = _across_devices(_by_value(fn), self.group_size)
+        call = _across_devices(_by_value(fn), self.group_size, self.devices, self.helpers)
         return call(dealt[:consume], (self._used, dealt[consume:], _as_arrays(shared)))
 
 

@@ -31,3 +31,15 @@ def models_at_once(state_bytes: int, step_bytes: int) -> int:
             f"{each / 1e9:.1f} GB. Use a smaller network or batch, or a preset that ends in -small."
         )
     return pools * max(1, int(_MODEL_SHARE * each / in_group))
+
+
+def fewer_after(error: Exception, models: int) -> int:
+    """How many models to try at once, after so many ran out of memory. Other errors are raised."""
+    if not (isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)):
+        raise error
+    if models == 1:
+        raise JferError(
+            "The device ran out of memory on a single fold. Lower train.batch_size, or stop other "
+            "programs that use it."
+        ) from error
+    return models // 2

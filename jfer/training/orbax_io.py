@@ -1,0 +1,51 @@
+"""Orbax for a process that saves on its own, whatever other processes there are.
+
+Orbax's v1 API waits for all processes at each save, and its own handler writes NumPy arrays from
+the first process only.
+"""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import orbax.checkpoint as ocp
+
+
+class _LocalArrays(ocp.type_handlers.NumpyHandler):
+    """Each leaf as an `.npz` file, whose checksum shows any damage."""
+
+    def typestr(self) -> str:
+        return "jfer.npz"
+
+    async def serialize(
+        self, values: Sequence[np.ndarray], infos: Sequence[Any], args: Any = None
+    ) -> list[Any]:
+        for value, info in zip(values, infos, strict=True):
+            np.savez(str(info.parent_dir / f"{info.name}.npz"), value, allow_pickle=False)
+        return []
+
+    async def deserialize(self, infos: Sequence[Any], args: Any = None) -> list[np.ndarray]:
+        return [np.load(str(info.parent_dir / f"{info.name}.npz"))["arr_0"] for info in infos]
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """At each save, Orbax warns that it finds none of the files of its own handler."""
+    return "Skipping merge of OCDBT" not in str(record.msg)
+
+
+def checkpointer(*, local: bool = True) -> ocp.Checkpointer:
+    """Without `local`, it reads what Orbax's own handler wrote."""
+    logging.getLogger("absl").addFilter(_is_news)
+    index, handlers = jax.process_index(), ocp.type_handlers
+    alone = ocp.options.MultiprocessingOptions(index, {index}, f"process{index}")
+    arrays = _LocalArrays() if local else handlers.NumpyHandler()
+    handler = ocp.PyTreeCheckpointHandler(
+        use_ocdbt=not local,
+        multiprocessing_options=alone,
+        type_handler_registry=handlers.create_type_handler_registry(
+            (np.ndarray, arrays), (jax.Array, handlers.ArrayHandler())
+        ),
+    )
+    return ocp.Checkpointer(handler, multiprocessing_options=alone)
