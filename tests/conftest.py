@@ -3,17 +3,18 @@ import tempfile
 
 # Before JAX starts. Three devices divide neither 68 folds nor most sample counts.
 os.environ["JAX_NUM_CPU_DEVICES"] = "3"
-_cache = tempfile.TemporaryDirectory(prefix="jfer-tests-")
-os.environ["JFER_CACHE_DIR"] = _cache.name
+if "PYTEST_XDIST_WORKER" not in os.environ:  # workers share their parent's compiled code
+    _cache = tempfile.TemporaryDirectory(prefix="jfer-tests-")
+    os.environ["JFER_CACHE_DIR"] = _cache.name
 
-import hypothesis  # noqa: E402
-import jax  # noqa: E402
-import numpy as np  # noqa: E402
-import pytest  # noqa: E402
-from helpers import write_vgg  # noqa: E402
+import hypothesis
+import jax
+import numpy as np
+import pytest
+from helpers import write_vgg
 
-import jfer  # noqa: E402
-from jfer.data import synthetic  # noqa: E402
+import jfer
+from jfer.data import synthetic
 
 jfer.configure()
 hypothesis.settings.register_profile(

@@ -1,6 +1,7 @@
 """Commands, their arguments and their exit statuses."""
 
 import dataclasses
+import gc
 import os
 import re
 import sys
@@ -26,6 +27,7 @@ class _Commands(click.Group):
         # The decoders' own messages would only repeat, less clearly, what jfer lists.
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
         os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
+        gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
         try:
             return super().invoke(ctx)
         except (JferError, OSError) as error:
