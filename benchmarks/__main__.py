@@ -16,6 +16,7 @@ BENCHMARKS = (
     "vgg",
     "cnn_lstm",
     "efficientnet",
+    "videos",
 )
 
 

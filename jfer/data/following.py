@@ -48,7 +48,7 @@ class Follower:
         face = alignment.cut_face(frame, self._transform, _SIDE)
         found = motion.moved(self._key, face, self._points)
         turn, shift = motion.head_motion(self._points, found)
-        residual = np.median(abs(turn * self._points + shift - found))
+        residual = motion.median(abs(turn * self._points + shift - found))
         if not (residual < _LOST and abs(turn - 1) < 0.25 and face.std() > self._key.std() / 4):
             return False
         self._transform = alignment.compose(self._transform, alignment.similarity(turn, shift))

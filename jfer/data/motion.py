@@ -16,6 +16,12 @@ _ROUNDS = 8
 _FINEST = 0.05  # pixels; the least spread of residuals that a fit believes
 
 
+def median(values: np.ndarray) -> float:
+    """NumPy's own spends ten times as long on checks, and this runs a dozen times per frame."""
+    ordered = np.sort(values)
+    return (ordered[len(values) // 2] + ordered[(len(values) - 1) // 2]) / 2
+
+
 def corners(face: Frame, mask: Bool[np.ndarray, "H W"], most: int) -> Points:
     """Points within `mask` with texture enough to be followed."""
     found = cv2.goodFeaturesToTrack(face, most, 0.005, 4, mask=mask.astype(np.uint8))
@@ -36,9 +42,9 @@ def head_motion(before: Points, after: Points) -> tuple[complex, complex]:
     jump whenever a point changed sides.
     """
     step = after - before
-    residuals = abs(step - complex(np.median(step.real), np.median(step.imag)))
+    residuals = abs(step - complex(median(step.real), median(step.imag)))
     for _ in range(_ROUNDS):
-        weights = 1 / (1 + (residuals / max(np.median(residuals), _FINEST)) ** 2)
+        weights = 1 / (1 + (residuals / max(median(residuals), _FINEST)) ** 2)
         weights /= weights.sum()
         source, target = before - weights @ before, after - weights @ after
         turn = weights @ (target * source.conj()) / (weights @ abs(source) ** 2)
