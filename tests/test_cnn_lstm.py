@@ -21,7 +21,7 @@ from jfer.methods.contract import Fold, Samples, Workspace
 from jfer.methods.extraction import extract_features, sample_digests
 from jfer.methods.windows import WindowSettings
 from jfer.models import SkipLstm, VggConvolutions, vgg_weights
-from jfer.models.winograd import winograd_conv
+from jfer.models.winograd import winograd_conv, winograd_kernel
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def plain_conv(images, kernel):
 @pytest.mark.parametrize("shape", [(2, 8, 12, 5), (1, 7, 1, 3)])
 def test_winograd_equals_a_plain_convolution(shape, rng):
     images, kernel = rng.normal(size=shape), rng.normal(size=(3, 3, shape[-1], 4))
-    result = jax.jit(winograd_conv)(images, kernel)
+    result = jax.jit(winograd_conv)(images, winograd_kernel(kernel))
     np.testing.assert_allclose(result, plain_conv(images, kernel), atol=2e-4)
 
 

@@ -2,14 +2,14 @@
 
 import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Float
 
-from jfer.models.winograd import winograd_conv
+from jfer.models.winograd import winograd_conv, winograd_kernel
 from jfer.types import Array
 
 BLOCKS = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512), (512, 512, 512))
@@ -22,12 +22,14 @@ def feature_count(side: int, blocks: int) -> int:
     return (side >> blocks) ** 2 * BLOCKS[blocks - 1][-1]
 
 
-def _block(layers: Sequence[nnx.Conv], winograd: bool, images: jax.Array) -> jax.Array:
+def _by_winograd(layer: nnx.Conv) -> Callable[[jax.Array], jax.Array]:
+    kernel, bias = winograd_kernel(layer.kernel[...]), layer.bias[...]  # type: ignore[index]
+    return lambda images: winograd_conv(images, kernel) + bias
+
+
+def _block(layers: Sequence[Callable[[jax.Array], jax.Array]], images: jax.Array) -> jax.Array:
     for layer in layers:
-        if winograd and layer.in_features >= _WINOGRAD_CHANNELS:
-            images = nnx.relu(winograd_conv(images, layer.kernel[...]) + layer.bias[...])  # type: ignore[index]
-        else:
-            images = nnx.relu(layer(images))
+        images = nnx.relu(layer(images))
     even = images[:, : images.shape[1] // 2 * 2, : images.shape[2] // 2 * 2]
     return functools.reduce(jnp.maximum, [even[:, y::2, x::2] for y in (0, 1) for x in (0, 1)])
 
@@ -37,7 +39,10 @@ def _block_on_cpu(layers: Sequence[nnx.Conv], images: jax.Array) -> jax.Array:
     most = max(1, 16 * _TILES_AT_ONCE // (height * width))
     size = max(size for size in range(1, most + 1) if count % size == 0)
     groups = images.reshape(-1, size, *images.shape[1:])
-    results = jax.lax.map(functools.partial(_block, layers, True), groups)
+    fastest = [
+        _by_winograd(one) if one.in_features >= _WINOGRAD_CHANNELS else one for one in layers
+    ]
+    results = jax.lax.map(functools.partial(_block, fastest), groups)
     return results.reshape(count, *results.shape[2:])
 
 
@@ -56,7 +61,7 @@ class VggConvolutions(nnx.Module):
             maps = jax.lax.platform_dependent(
                 maps,
                 cpu=functools.partial(_block_on_cpu, layers),
-                default=functools.partial(_block, layers, False),
+                default=functools.partial(_block, layers),
             )
         return maps
 

@@ -24,10 +24,14 @@ _OF_KERNEL = _on_both_axes(_evaluation(3))
 _TO_OUTPUT = _on_both_axes(_evaluation(4).T)
 
 
+def winograd_kernel(kernel: Float[jax.Array, "3 3 C O"]) -> Float[jax.Array, "36 C O"]:
+    return (_OF_KERNEL @ kernel.reshape(9, -1)).reshape(36, *kernel.shape[2:])
+
+
 def winograd_conv(
-    images: Float[jax.Array, "B H W C"], kernel: Float[jax.Array, "3 3 C O"]
+    images: Float[jax.Array, "B H W C"], kernel: Float[jax.Array, "36 C O"]
 ) -> Float[jax.Array, "B H W O"]:
-    """A convolution with a zero border. It pays on CPUs from some hundreds of channels."""
+    """Convolve by a `winograd_kernel`, with a zero border. It pays from hundreds of channels."""
     count, height, width, channels = images.shape
     rows, columns = math.ceil(height / 4), math.ceil(width / 4)
     border = (0, 0), (1, 4 * rows - height + 1), (1, 4 * columns - width + 1), (0, 0)
@@ -37,7 +41,7 @@ def winograd_conv(
     tiles = padded.reshape(-1, channels).at[pixels.ravel()].get(mode="promise_in_bounds")
 
     spectra = (_OF_TILE @ tiles.reshape(36, -1)).reshape(36, -1, channels)
-    products = spectra @ (_OF_KERNEL @ kernel.reshape(9, -1)).reshape(36, channels, -1)
+    products = spectra @ kernel
     blocks = (_TO_OUTPUT @ products.reshape(36, -1)).reshape(4, 4, count, rows, columns, -1)
     outputs = blocks.transpose(2, 3, 0, 4, 1, 5).reshape(count, 4 * rows, 4 * columns, -1)
     return outputs[:, :height, :width]
