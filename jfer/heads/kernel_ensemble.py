@@ -13,12 +13,10 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 from pydantic import Field, PositiveFloat
-from scipy import optimize, special
-from sklearn.metrics.pairwise import euclidean_distances
 
 from jfer.config import Settings
 from jfer.features.kernels import rbf_kernel
-from jfer.heads.scaling import fill_to_power_of_two, mean_and_scale
+from jfer.heads.scaling import fill_to_power_of_two, mean_and_scale, squared_distances
 from jfer.heads.svm import Grid
 from jfer.types import Array
 
@@ -60,7 +58,7 @@ def fit_machine(
     count, _, size = variants.shape
     mean, scale = mean_and_scale(scaled_on.reshape(-1, size))
     standard = (variants - mean) / scale
-    distances = euclidean_distances(standard.reshape(-1, size), standard[:, 0], squared=True)
+    distances = squared_distances(standard.reshape(-1, size), standard[:, 0])
     distances = distances.reshape(count, -1, count) / size
     roots, ridges = np.sqrt(weights)[:, None], np.array(settings.ridge)[:, None, None]
 
@@ -93,6 +91,8 @@ def view_weights(
 
     It is drawn towards equal weights, since a few hundred samples cannot tell similar views apart.
     """
+    from scipy import optimize, special  # here, so that predicting does not wait for them
+
     wanted, shares = np.eye(outputs.shape[2])[labels], weights[:, None] / weights.sum()
 
     def loss_and_gradient(mix: np.ndarray) -> tuple[float, np.ndarray]:

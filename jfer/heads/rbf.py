@@ -6,10 +6,9 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 from pydantic import PositiveFloat
-from sklearn.metrics.pairwise import euclidean_distances
 
 from jfer.features.kernels import rbf_kernel
-from jfer.heads.scaling import mean_and_scale
+from jfer.heads.scaling import mean_and_scale, squared_distances
 from jfer.heads.svm import (
     Grid,
     Svm,
@@ -52,7 +51,7 @@ def fit_rbf_svm(
     """Take the grid point with the best UF1 over the inner `parts`; of equals, the first listed."""
     mean, scale = mean_and_scale(features)
     standard = (features - mean) / scale
-    distances = euclidean_distances(standard, squared=True) / features.shape[1]
+    distances = squared_distances(standard, standard) / features.shape[1]
 
     grid = []
     for gamma in settings.gamma:

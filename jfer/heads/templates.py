@@ -7,10 +7,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from pydantic import Field, PositiveFloat, PositiveInt
-from sklearn.metrics.pairwise import euclidean_distances
 
 from jfer.config import Settings
-from jfer.heads.scaling import fill_to_power_of_two, mean_and_scale
+from jfer.heads.scaling import fill_to_power_of_two, mean_and_scale, squared_distances
 from jfer.heads.svm import Grid
 from jfer.types import Array
 
@@ -89,7 +88,7 @@ def _held_out_shares(
 ) -> Float[np.ndarray, "ks N U"]:
     """For each face, the share of its nearest templates from other parts that show each unit."""
     allowed = parts[:, None] != parts[is_template]
-    distances = np.where(allowed, euclidean_distances(places, places[is_template]), np.inf)
+    distances = np.where(allowed, squared_distances(places, places[is_template]), np.inf)
     nearest = np.argsort(distances, axis=1, kind="stable")[:, : max(ks)]
     voters = np.take_along_axis(allowed, nearest, axis=1)[..., None]
     votes = units[is_template][nearest] & voters
