@@ -6,6 +6,7 @@ has the same features and nested grid, a process per core, and prints its scores
 """
 
 import csv
+import os
 import resource
 import subprocess
 import sys
@@ -98,16 +99,24 @@ def seconds_of(*arguments):
     return time.perf_counter() - started
 
 
+def cold_run(folder, follow):
+    os.environ["JFER_CACHE_DIR"] = str(folder / f"cache-{follow}")
+    command = ["-c", "from jfer.cli import main; main()", "run", "fisher-top", "--data", folder]
+    seconds = seconds_of(*command, "--out", folder / follow, f"--set=face.follow={follow}")
+    return Timing(
+        seconds, seconds, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024, None
+    )
+
+
 def measure(case):
     with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        write_videos(folder, *case)
-        command = ["-c", "from jfer.cli import main; main()", "run", "fisher-top", "--data", folder]
-        ours = seconds_of(*command, "--out", folder / "run")
-        peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
+        write_videos(folder := Path(name), *case)
+        title = "{} videos of {} subjects and {} frames to a report, cold".format(*case)
+        runs = {title: cold_run(folder, "auto")}
+        if case[2] > 30:  # shorter clips are never followed
+            runs["The same, without following the head"] = cold_run(folder, "never")
         theirs = seconds_of("-m", "benchmarks.videos", folder / "manifest.csv")
-    title = "{} videos of {} subjects and {} frames to a report, cold".format(*case)
-    return row(title, Timing(ours, ours, peak, None), theirs)
+    return "\n".join(row(title, ours, theirs) for title, ours in runs.items())
 
 
 if __name__ == "__main__":
