@@ -16,6 +16,7 @@ from jfer.errors import JferError
 
 LARGEST_TABLE_BYTES = 2**30
 _HEADER_SEARCH_ROWS = 50
+_MOST_CELLS = 2**25  # calamine's own limit, 100 million, takes gigabytes more as Python lists
 _SEPARATORS = ",;\t|"
 
 _Rows = Iterator[Sequence[object]]
@@ -41,11 +42,16 @@ class Table:
 def _sheet_rows(book: python_calamine.CalamineWorkbook, name: str, has_merges: bool) -> _Rows:
     """A cell merged down several rows, such as a subject, belongs to each of them."""
     sheet = book.get_sheet_by_name(name, load_merged_cells=has_merges)
+    height, width = (last + 1 for last in sheet.end or (0, 0))
+    if height * width > _MOST_CELLS:
+        raise python_calamine.CalamineError(
+            f"sheet '{name}' spans {height:,} rows and {width:,} columns, perhaps for a stray value"
+        )
     rows = sheet.to_python(skip_empty_area=False)
     for (top, column), (bottom, _) in sheet.merged_cell_ranges if has_merges else ():
         for row in rows[top + 1 : bottom + 1]:
             row[column : column + 1] = rows[top][column : column + 1]
-    return iter(rows)
+    return (row if row.count("") < len(row) else [] for row in rows)
 
 
 def _readings(path: Path, separators: str) -> Generator[_Rows]:

@@ -191,20 +191,21 @@ class Model:
         """
         datasets = read_sources(inputs, clips=self.card["kind"] != "stills")
         total, rows = sum(len(one) + len(one.excluded) for one in datasets), list[Row]()
-        for dataset in datasets:
-            for index, (row, sample) in enumerate(self._rows(self._samples(dataset))):
-                rows.append(row)
-                if pictures and isinstance(sample.found, Extracted):
-                    from jfer.deployment.pictures import (
-                        write_picture,
-                    )  # matplotlib is slow to import
+        with self.saved.blamed():
+            for dataset in datasets:
+                for index, (row, sample) in enumerate(self._rows(self._samples(dataset))):
+                    rows.append(row)
+                    if pictures and isinstance(sample.found, Extracted):
+                        from jfer.deployment.pictures import (
+                            write_picture,
+                        )  # matplotlib is slow to import
 
-                    file = (
-                        Path(pictures).expanduser()
-                        / f"{len(rows)}-{Path(row['path']).stem[:80]}.png"
-                    )
-                    write_picture(file, self.saved, dataset, index, sample.found.features, row)
-                progress("Predicting", len(rows), total)
+                        file = (
+                            Path(pictures).expanduser()
+                            / f"{len(rows)}-{Path(row['path']).stem[:80]}.png"
+                        )
+                        write_picture(file, self.saved, dataset, index, sample.found.features, row)
+                    progress("Predicting", len(rows), total)
         return self._columns(rows, ["path"], scores)
 
     def _window(self, excerpt: Excerpt) -> Extracted | UnusableSampleError:
@@ -249,7 +250,8 @@ class Model:
             except UnusableSampleError as error:
                 yield _Sample(path, error)
 
-        rows = [row for row, _ in self._rows(windows())]
+        with self.saved.blamed():
+            rows = [row for row, _ in self._rows(windows())]
         return self._columns(rows, ["path", "start", "end"], scores)
 
 

@@ -1,14 +1,16 @@
 """A model's folder: everything that predicting needs, with no code and no path in it."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
+import pydantic
 import safetensors.numpy
 
 from jfer.errors import JferError
@@ -40,6 +42,47 @@ class SavedModel:
     state: Tree
     card: Mapping[str, Any]
     seen: np.ndarray
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Digests do not stop a deliberate edit, and that shows only once the arrays are used."""
+        try:
+            yield
+        except (
+            ArithmeticError,
+            AssertionError,
+            AttributeError,
+            LookupError,
+            TypeError,
+            ValueError,
+        ) as error:
+            if not is_built_in(self.method.method):  # whose author needs the traceback
+                raise
+            cause = str(error).partition("\n")[0][:200]
+            raise JferError(
+                f"The model's arrays do not fit its config ({type(error).__name__}: {cause}). "
+                "If it was edited, copy it again or train it anew."
+            ) from error
+
+
+class _Calibration(pydantic.BaseModel, strict=True, allow_inf_nan=False):
+    logarithm: bool
+    factor: pydantic.PositiveFloat
+    samples: int
+
+
+class _Card(pydantic.BaseModel, strict=True):
+    """What opening and using a model read of its card."""
+
+    method: str
+    data: str
+    code: str | None
+    kind: Literal["stills", "clips", "flow", "features"]
+    cropped: bool
+    feature_shape: list[int] | None
+    classes: list[str] = pydantic.Field(min_length=2)
+    calibration: _Calibration
+    training: str
 
 
 def fingerprint(sample_digest: str) -> np.uint64:
@@ -99,6 +142,7 @@ def read_record(folder: Path) -> dict[str, Any]:
             raise JferError(f"The model in {folder} was written by a newer jfer. Upgrade jfer.")
         if record["digest"] != digest({key: record[key] for key in record.keys() - {"digest"}}):
             raise ValueError
+        _Card.model_validate(record["card"])
     except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise _damaged(folder, RECORD) from error
     return record
@@ -130,5 +174,5 @@ def read_model(
         arrays = safetensors.numpy.load_file(_checked(folder, _ARRAYS, record))
         state, constants, seen = trees.rebuild(record["arrays"], arrays, type(method).predict)
         return SavedModel(method, Pipeline.holding(method, constants), state, record["card"], seen)
-    except (ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+    except (AttributeError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise _damaged(folder, RECORD) from error
