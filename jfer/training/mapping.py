@@ -92,7 +92,8 @@ def _over_mesh(on_device: Callable[..., Tree], devices: int, helpers: int) -> Ca
         check_vma=False,
     )
     results, options = jax.NamedSharding(mesh, dealt), _compiler_options(devices * helpers)
-    return jax.jit(mapped, donate_argnums=0, out_shardings=results, compiler_options=options)
+    call = jax.jit(mapped, donate_argnums=0, out_shardings=results, compiler_options=options)
+    return lambda consumed, arguments: call(jax.device_put(consumed, results), arguments)
 
 
 @functools.lru_cache(maxsize=64)
