@@ -196,15 +196,11 @@ class Model:
                 for index, (row, sample) in enumerate(self._rows(self._samples(dataset))):
                     rows.append(row)
                     if pictures and isinstance(sample.found, Extracted):
-                        from jfer.deployment.pictures import (
-                            write_picture,
-                        )  # matplotlib is slow to import
+                        from jfer.deployment import pictures as drawing  # slow to import
 
-                        file = (
-                            Path(pictures).expanduser()
-                            / f"{len(rows)}-{Path(row['path']).stem[:80]}.png"
-                        )
-                        write_picture(file, self.saved, dataset, index, sample.found.features, row)
+                        name = f"{len(rows)}-{Path(row['path']).stem[:80]}.png"
+                        file, features = Path(pictures).expanduser() / name, sample.found.features
+                        drawing.write_picture(file, self.saved, dataset, index, features, row)
                     progress("Predicting", len(rows), total)
         return self._columns(rows, ["path"], scores)
 
