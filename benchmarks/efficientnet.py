@@ -12,13 +12,20 @@ PEER_BATCHES = (1, 8, 32)
 
 @functools.cache
 def peer_model(variant):
-    """With statistics from a batch, since the initial ones let all activations fade to zero."""
+    """With statistics from a batch, since the initial ones let all activations fade to zero.
+
+    The biases keep it nearly linear. Without them it is so chaotic that timm's own float32 and
+    float64 results differ by a fifth.
+    """
     import timm
     import torch
 
     torch.manual_seed(0)
     model = timm.create_model(f"efficientnet_{variant}", bn_momentum=1.0)
     with torch.no_grad():
+        for layer in model.modules():
+            if isinstance(layer, torch.nn.BatchNorm2d):
+                layer.bias.fill_(2)
         model(torch.randn(8, 3, 128, 128))
     device = "cuda" if torch.cuda.is_available() else "cpu"
     return model.eval().to(device, memory_format=torch.channels_last)
