@@ -60,8 +60,8 @@ def fastest_peer(images, blocks=5):
 
 def pipeline(blocks=5):
     from jfer.config import FaceSettings
+    from jfer.methods.cnn_lstm.vgg_frames import VggFrames
     from jfer.methods.extraction import Pipeline
-    from jfer.methods.vgg_frames import VggFrames
     from jfer.models.vgg_weights import convolution_params
 
     frames = VggFrames(weights="", preprocessing="imagenet", blocks=blocks, stride=1, mirror=False)

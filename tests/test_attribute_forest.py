@@ -10,7 +10,7 @@ from trees import picture, text
 import jfer
 from jfer import JferError
 from jfer.evaluation.inputs import as_samples
-from jfer.methods.attribute_forest_groups import AttributeSettings, balanced_sample
+from jfer.methods.attribute_forest.groups import AttributeSettings, balanced_sample
 from jfer.methods.contract import Fold, Workspace
 
 QUICK = {"forest.trees": 10, "forest.min_group": 20}

@@ -11,7 +11,7 @@ from jfer import JferError
 from jfer.data import stacks
 from jfer.evaluation.inputs import as_samples
 from jfer.features.crops import CROPS
-from jfer.methods.attribute_forest_network import AugmentSettings
+from jfer.methods.attribute_forest.network import AugmentSettings
 from jfer.methods.contract import Fold, Samples, Workspace
 from jfer.methods.extraction import extract_features, sample_digests
 

@@ -17,9 +17,9 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
 import jfer
 from jfer.data import stacks
 from jfer.data.stacks import Sequences
+from jfer.methods.cnn_lstm.windows import WindowSettings
 from jfer.methods.contract import Fold, Samples, Workspace
 from jfer.methods.extraction import extract_features, sample_digests
-from jfer.methods.windows import WindowSettings
 from jfer.models import SkipLstm, VggConvolutions, vgg_weights
 from jfer.models.winograd import winograd_conv, winograd_kernel
 
@@ -121,7 +121,7 @@ def test_any_length_is_scored_alike_by_one_compilation(method, rng, compilations
 
 
 def test_separate_freezes_dense_layers_that_were_trained_per_frame(method, rng, monkeypatch):
-    from jfer.methods import cnn_lstm
+    from jfer.methods.cnn_lstm import method as cnn_lstm
 
     stages, train = [], cnn_lstm.stream_models
     monkeypatch.setattr(

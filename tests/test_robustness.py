@@ -6,7 +6,7 @@ from helpers import QUICK_FISHER, command
 
 import jfer
 from jfer import JferError
-from jfer.methods.attribute_forest import AttributeForest
+from jfer.methods.attribute_forest.method import AttributeForest
 
 HOG = {"features.kind": "hog", "face.size": 32, "forest.trees": 10}
 

@@ -21,9 +21,9 @@ ConfigLike: TypeAlias = Method | Mapping[str, Any] | str | os.PathLike[str]
 _METHODS = {
     "flow-autoencoder": "jfer.methods.flow_autoencoder:FlowAutoencoder",
     "fisher-top": "jfer.methods.fisher_top:FisherTop",
-    "cnn-lstm": "jfer.methods.cnn_lstm:CnnLstm",
+    "cnn-lstm": "jfer.methods.cnn_lstm.method:CnnLstm",
     "au-bayes": "jfer.methods.au_bayes:AuBayes",
-    "attribute-forest": "jfer.methods.attribute_forest:AttributeForest",
+    "attribute-forest": "jfer.methods.attribute_forest.method:AttributeForest",
     "flow-ensemble": "jfer.methods.flow_ensemble:FlowEnsemble",
     "ststnet": "jfer.methods.ststnet:Ststnet",
     "sssnet": "jfer.methods.sssnet:Sssnet",

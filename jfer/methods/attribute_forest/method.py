@@ -21,17 +21,17 @@ from jfer.heads.forest_conditional import (
 )
 from jfer.heads.parallel import workers_for
 from jfer.heads.rbf import RbfSvm, rbf_bytes, rbf_svm_scores
-from jfer.methods import attribute_forest_panels as report
-from jfer.methods.attribute_forest_descriptors import Descriptor, with_geometry
-from jfer.methods.attribute_forest_fitting import fit_folds
-from jfer.methods.attribute_forest_groups import (
+from jfer.methods.attribute_forest import panels as report
+from jfer.methods.attribute_forest.descriptors import Descriptor, with_geometry
+from jfer.methods.attribute_forest.fitting import fit_folds
+from jfer.methods.attribute_forest.groups import (
     Members,
     unread_genders,
 )
-from jfer.methods.attribute_forest_network import (
+from jfer.methods.attribute_forest.network import (
     Still,
 )
-from jfer.methods.attribute_forest_recipe import Recipe, State
+from jfer.methods.attribute_forest.recipe import Recipe, State
 from jfer.methods.classifier import training_curves, training_details
 from jfer.methods.contract import Columns, Details, Fold, Samples, Workspace, known_columns
 from jfer.methods.extraction import Extraction, extract_features, sample_digests

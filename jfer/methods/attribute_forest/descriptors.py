@@ -12,7 +12,7 @@ from jfer.data.dataset import Dataset
 from jfer.errors import JferError
 from jfer.features.gabor import gabor_magnitudes
 from jfer.features.stills import dense_sift, hog, landmark_geometry
-from jfer.methods.attribute_forest_network import Still
+from jfer.methods.attribute_forest.network import Still
 from jfer.training.mapping import map_samples
 from jfer.types import Array
 

@@ -20,10 +20,10 @@ from jfer.config import ComputeSettings, FaceSettings, Settings, TrainSettings
 from jfer.data.stacks import Sequences
 from jfer.data.weights import load_weights
 from jfer.methods.classifier import loss_and_hits, training_curves, training_details
+from jfer.methods.cnn_lstm.vgg_frames import VggFrames
+from jfer.methods.cnn_lstm.windows import Batch, WindowSettings
 from jfer.methods.contract import Columns, Details, Fold, Method, Samples, Workspace
 from jfer.methods.panels import Panel, Timelines, spread
-from jfer.methods.vgg_frames import VggFrames
-from jfer.methods.windows import Batch, WindowSettings
 from jfer.models.vgg import feature_count
 from jfer.models.vgg_weights import Preprocessing, dense_params
 from jfer.models.video import VideoNet

@@ -12,8 +12,8 @@ from jfer.features.crops import CROPS
 from jfer.heads.forest import Forest, ForestSettings, forest_probabilities
 from jfer.heads.forest_conditional import ConditionalForest
 from jfer.heads.rbf import RbfSettings, RbfSvm
-from jfer.methods.attribute_forest_groups import AttributeSettings, Estimator
-from jfer.methods.attribute_forest_network import (
+from jfer.methods.attribute_forest.groups import AttributeSettings, Estimator
+from jfer.methods.attribute_forest.network import (
     AugmentSettings,
     BackboneSettings,
     Embedding,

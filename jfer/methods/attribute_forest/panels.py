@@ -10,8 +10,8 @@ from jaxtyping import Float, Int
 
 from jfer.data.dataset import Dataset
 from jfer.features.crops import CROPS, face_crops
-from jfer.methods.attribute_forest_groups import ATTRIBUTES, AttributeSettings, only_group
-from jfer.methods.attribute_forest_network import Network
+from jfer.methods.attribute_forest.groups import ATTRIBUTES, AttributeSettings, only_group
+from jfer.methods.attribute_forest.network import Network
 from jfer.methods.contract import Details, Samples, known_columns
 from jfer.methods.panels import Gallery, Table
 from jfer.scores import confusion_matrix, overall_scores

@@ -11,7 +11,7 @@ from jfer.errors import JferError
 from jfer.heads.forest import Forest, fit_forest, padded
 from jfer.heads.forest_conditional import ConditionalForest, fit_conditional_forest
 from jfer.heads.rbf import RbfSvm, fit_rbf_svm
-from jfer.methods.attribute_forest_groups import (
+from jfer.methods.attribute_forest.groups import (
     Estimator,
     Members,
     Possible,
@@ -19,7 +19,7 @@ from jfer.methods.attribute_forest_groups import (
     likeliest_group,
     only_group,
 )
-from jfer.methods.attribute_forest_recipe import Recipe, State
+from jfer.methods.attribute_forest.recipe import Recipe, State
 from jfer.methods.contract import Fold, Samples, Workspace, known_columns
 from jfer.methods.extraction import Extraction
 from jfer.training.loop import Trained, stream_models

@@ -1,0 +1,1 @@
+"""attribute-forest. `method.py` has its three steps."""

@@ -1,0 +1,1 @@
+"""cnn-lstm. `method.py` has its three steps."""
