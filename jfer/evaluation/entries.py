@@ -71,7 +71,7 @@ def read_entry(path: Path) -> Entry:
             raise JferError(f"{path} was written by a newer jfer. Upgrade jfer.")
         facts = {
             "leak_free": metrics["leak_free"],
-            "protocol": metrics["protocol"],
+            "protocol": str(metrics["protocol"]),
             "seed": run["config"]["seed"],
         }
     except (ValueError, KeyError, TypeError) as error:

@@ -1,5 +1,7 @@
 """Datasets held as arrays, in memory or in an `.npz` file."""
 
+import sys
+import tokenize
 import zipfile
 import zlib
 from collections.abc import Mapping
@@ -15,6 +17,7 @@ from jfer.errors import JferError
 
 LARGEST_ARCHIVE_BYTES = 64 * 2**30
 
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OverflowError, ValueError, tokenize.TokenError)
 _SHAPES: dict[Stage, str] = {
     "features": "(N, D)",
     "flow": "(N, H, W, 2 or 3)",
@@ -51,6 +54,10 @@ def _check_numbers(name: str, stage: Stage, values: np.ndarray, ids: list[str]) 
             )
 
 
+def _code_points(text: np.ndarray) -> np.ndarray:
+    return np.frombuffer(text.tobytes(), np.dtype("u4").newbyteorder(text.dtype.byteorder))
+
+
 def from_arrays(
     arrays: Mapping[str, Any], name: str = "arrays", *, labelled: bool = True
 ) -> Dataset:
@@ -77,6 +84,8 @@ def from_arrays(
                 f"{name}: '{key}' has shape {column.shape}. "
                 f"It needs one value for each of the {len(values)} samples."
             )
+        if column.dtype.kind == "U" and _code_points(column).max(initial=0) > sys.maxunicode:
+            raise JferError(f"{name}: '{key}' is not valid text. Save the file again.")
         cells[key] = [cell_text(cell) for cell in column.ravel().tolist()]
     cells["id"] = [cell or str(row) for row, cell in enumerate(cells["id"])]
     cells |= {} if labelled else {"label": ["?"] * len(values)}
@@ -94,7 +103,7 @@ def read_npz(path: Path, *, labelled: bool = True) -> Dataset:
                 key.casefold(): stored[key] if key.casefold() in (*COLUMNS, *_SHAPES) else None
                 for key in stored
             }
-    except (zipfile.BadZipFile, zlib.error, EOFError, ValueError) as error:
+    except _DAMAGE as error:
         if "allow_pickle" in str(error):
             raise JferError(
                 f"{path} holds Python objects, which jfer never unpickles. "

@@ -1,6 +1,7 @@
 """FER2013, whose pixels are in its table, and FER+, which relabels it by votes."""
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -29,7 +30,10 @@ def _pixels(cell: str) -> np.ndarray | None:
 
 def _majority(row: Mapping[str, str]) -> str:
     """FER+'s rule: single votes are outliers, and a class needs over half of the others."""
-    counts = {name: int(row[name]) if row[name].isdecimal() else 0 for name in _VOTED + _NO_CLASS}
+    counts = {
+        name: int(row[name]) if re.fullmatch(r"\d{1,9}", row[name]) else 0
+        for name in _VOTED + _NO_CLASS
+    }
     votes = {name: count for name, count in counts.items() if count > 1}
     return next((name for name in _VOTED if 2 * votes.get(name, 0) > sum(votes.values())), "")
 
