@@ -31,9 +31,11 @@ def test_the_script_and_the_library_agree_and_list_bad_clips(manifest, tmp_path,
     assert script.returncode == 0
     assert "Left out broken.mp4: the file cannot be read as a video" in script.stdout
     assert "Left out wall.avi: no face was found" in script.stdout
+    devices, *stages = script.stderr.splitlines()
+    assert devices.startswith("Using 3 × cpu")
     assert all(
         line.split(":")[0] in ("Extracting features", "Training", "Scoring folds")
-        for line in script.stderr.splitlines()
+        for line in stages
     )
 
     library = jfer.evaluate("flow-autoencoder", folder, out="library", overrides=QUICK)

@@ -135,7 +135,7 @@ def test_the_mapper_lowers_with_an_entry_on_several_devices(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     mapped = mapping._across_devices(lambda entry, shared: entry @ shared, 2, 1, 3)
     arguments = (np.ones(1, np.int32), (np.ones((1, 4, 5), np.float32),), (np.ones(5, np.float32),))
-    assert export(mapped, (), arguments).nr_devices == 3
+    assert export(mapped.__wrapped__, (), arguments).nr_devices == 3
 
 
 def test_what_lowers_only_for_cpus_is_caught(exports):

@@ -44,8 +44,8 @@ def test_padding_never_feeds_a_function_zeros(platform):
 
 
 def test_all_devices_are_used_but_no_more_than_folds(monkeypatch):
-    used, launch = [], mapping._launch
-    monkeypatch.setattr(mapping, "_launch", lambda *a: used.append(a[3]) or launch(*a))
+    used, across = [], mapping._across_devices
+    monkeypatch.setattr(mapping, "_across_devices", lambda *a: used.append(a[2]) or across(*a))
     for count in (2, 68):
         jfer.map_folds(jnp.negative, np.ones(count))
     assert used == [2, 3]

@@ -109,7 +109,7 @@ def test_a_variable_frame_rate_goes_by_time(tmp_path, rng, name):
 
 @given(st.lists(st.integers(1, 500), min_size=2, max_size=30), st.data())
 def test_even_steps_keep_the_key_frames_and_the_order(gaps, data):
-    clip = media._ArrayClip(np.zeros((len(gaps), 1, 1)))
+    clip = media.ArrayClip(np.zeros((len(gaps), 1, 1)))
     clip.seconds = np.cumsum(gaps) / 1000
     apex = data.draw(st.integers(1, len(gaps) - 1))
     span, positions = spans.even_steps(clip, 0, apex, len(gaps) - 1)

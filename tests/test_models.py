@@ -91,7 +91,7 @@ def test_a_model_of_a_folds_training_rows_gives_that_folds_scores(
     predicted = {key: [row[key] for row in rows] for key in rows[0]}
     assert predicted["path"] == list(run["id"]) and predicted["predicted"] == list(run["predicted"])
     np.testing.assert_allclose(scores_in(predicted), scores_in(run), atol=1e-4)
-    assert np.ptp(scores_in(run), axis=0).max() > 1e-3
+    assert np.ptp(scores_in(run)) > 1e-3
 
 
 @each_method

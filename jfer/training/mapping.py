@@ -93,7 +93,12 @@ def _over_mesh(on_device: Callable[..., Tree], devices: int, helpers: int) -> Ca
     )
     results, options = jax.NamedSharding(mesh, dealt), _compiler_options(devices * helpers)
     call = jax.jit(mapped, donate_argnums=0, out_shardings=results, compiler_options=options)
-    return lambda consumed, arguments: call(jax.device_put(consumed, results), arguments)
+
+    @functools.wraps(call)
+    def from_anywhere(consumed: Tree, arguments: Tree) -> Tree:
+        return call(jax.device_put(consumed, results), arguments)  # only device memory is reused
+
+    return from_anywhere
 
 
 @functools.lru_cache(maxsize=64)
