@@ -14,8 +14,7 @@ from jfer.types import Array
 
 BLOCKS = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512), (512, 512, 512))
 
-_WINOGRAD_CHANNELS = 256
-_TILES_AT_ONCE = 200  # enough to reuse the weights, and few enough to stay in the cache
+_PIXELS_AT_ONCE = 3200  # on a CPU: several small maps share the weights, and all stay in the cache
 
 
 def feature_count(side: int, blocks: int) -> int:
@@ -36,12 +35,10 @@ def _block(layers: Sequence[Callable[[jax.Array], jax.Array]], images: jax.Array
 
 def _block_on_cpu(layers: Sequence[nnx.Conv], images: jax.Array) -> jax.Array:
     count, height, width, _ = images.shape
-    most = max(1, 16 * _TILES_AT_ONCE // (height * width))
+    most = max(1, _PIXELS_AT_ONCE // (height * width))
     size = max(size for size in range(1, most + 1) if count % size == 0)
     groups = images.reshape(-1, size, *images.shape[1:])
-    fastest = [
-        _by_winograd(one) if one.in_features >= _WINOGRAD_CHANNELS else one for one in layers
-    ]
+    fastest = [one if one.in_features == 3 else _by_winograd(one) for one in layers]
     results = jax.lax.map(functools.partial(_block, fastest), groups)
     return results.reshape(count, *results.shape[2:])
 

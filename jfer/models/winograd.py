@@ -5,10 +5,11 @@ import math
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Float
+from jaxtyping import Float, Int
 
-# Polynomials are evaluated at these points and at infinity.
-_POINTS = np.array([0, 1, -1, 2, -2])
+# Polynomials are evaluated at these points and at infinity. They round less than ±1 and ±2.
+_POINTS = np.array([0, 1, -1, 0.5, -2])
+_MOST_TILES = 48  # at once: enough to reuse the weights, and few enough to stay in a core's cache
 
 
 def _evaluation(terms: int) -> np.ndarray:
@@ -31,17 +32,23 @@ def winograd_kernel(kernel: Float[jax.Array, "3 3 C O"]) -> Float[jax.Array, "36
 def winograd_conv(
     images: Float[jax.Array, "B H W C"], kernel: Float[jax.Array, "36 C O"]
 ) -> Float[jax.Array, "B H W O"]:
-    """Convolve by a `winograd_kernel`, with a zero border. It pays from hundreds of channels."""
+    """Convolve by a `winograd_kernel`, with a zero border. It pays from 64 channels on."""
     count, height, width, channels = images.shape
     rows, columns = math.ceil(height / 4), math.ceil(width / 4)
     border = (0, 0), (1, 4 * rows - height + 1), (1, 4 * columns - width + 1), (0, 0)
     padded = jnp.pad(images, border)
-    y, x, image, row, column = np.ix_(*map(range, (6, 6, count, rows, columns)))
+    image, row, column, y, x = np.ix_(*map(range, (count, rows, columns, 6, 6)))
     pixels = np.ravel_multi_index((image, 4 * row + y, 4 * column + x), padded.shape[:3])
-    tiles = padded.reshape(-1, channels).at[pixels.ravel()].get(mode="promise_in_bounds")
+    tiles = count * rows * columns
+    groups = math.ceil(tiles / _MOST_TILES)
+    grouped = np.resize(pixels, (groups, math.ceil(tiles / groups), 36)).swapaxes(1, 2)
+    flat = padded.reshape(-1, channels)
 
-    spectra = (_OF_TILE @ tiles.reshape(36, -1)).reshape(36, -1, channels)
-    products = spectra @ kernel
-    blocks = (_TO_OUTPUT @ products.reshape(36, -1)).reshape(4, 4, count, rows, columns, -1)
-    outputs = blocks.transpose(2, 3, 0, 4, 1, 5).reshape(count, 4 * rows, 4 * columns, -1)
-    return outputs[:, :height, :width]
+    def convolve(pixels: Int[jax.Array, "36 n"]) -> Float[jax.Array, "n 16 O"]:
+        values = flat.at[pixels.ravel()].get(mode="promise_in_bounds", wrap_negative_indices=False)
+        products = (_OF_TILE @ values.reshape(36, -1)).reshape(36, -1, channels) @ kernel
+        return (_TO_OUTPUT @ products.reshape(36, -1)).reshape(16, -1, kernel.shape[2]).swapaxes(0, 1)
+
+    blocks = jax.lax.map(convolve, grouped).reshape(-1, 16, kernel.shape[2])[:tiles]
+    outputs = blocks.reshape(count, rows, columns, 4, 4, -1).swapaxes(2, 3)
+    return outputs.reshape(count, 4 * rows, 4 * columns, -1)[:, :height, :width]
