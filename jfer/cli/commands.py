@@ -1,5 +1,6 @@
 """Commands, their arguments and their exit statuses."""
 
+import atexit
 import dataclasses
 import gc
 import os
@@ -28,6 +29,7 @@ class _Commands(click.Group):
         os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
         os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
         gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
+        atexit.register(gc.freeze)  # and collecting them at the end would take half a second
         try:
             return super().invoke(ctx)
         except (JferError, OSError) as error:

@@ -18,7 +18,7 @@ from jfer.storage import digest, load_arrays, save_arrays
 
 PARTS = ("features", "compiled")
 
-_REVISION = 1  # raise it whenever the same input and settings come to give other features
+_REVISION = 2  # raise it whenever the same input and settings come to give other features
 _DEFAULT_GIGABYTES = 20
 
 

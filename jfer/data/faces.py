@@ -1,6 +1,8 @@
 """From one sample's source to the aligned faces that a method asks for."""
 
+import bisect
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +14,7 @@ from jfer.config import FaceSettings
 from jfer.data import alignment, apex, spans
 from jfer.data.alignment import Eyes, Transform
 from jfer.data.dataset import Hints, KeyFrames
-from jfer.data.detectors import Detector, detector
+from jfer.data.detectors import detector
 from jfer.data.following import Follower
 from jfer.data.media import Clip, EndedEarlyError, Frame, open_clip
 from jfer.data.spans import Span
@@ -85,8 +87,9 @@ class _Cutter:
 
     clip: Clip
     onset: int
+    offset: int
     anchor: _Anchor | None
-    follow_with: Detector | None
+    follower: Callable[[Frame, Transform, int], Follower] | None
     lost: int = 0
 
     def _frame(self, position: int, colour: bool = False) -> Frame:
@@ -97,6 +100,23 @@ class _Cutter:
             )
         return frame
 
+    def _followed(
+        self, follower: Follower, positions: Sequence[int], colour: bool
+    ) -> Iterator[tuple[Frame, Transform]]:
+        """Between the frames that the follower sees, the head moves evenly."""
+        start = stop = min(self.onset, positions[0])
+        before, done, last = None, 0, max(self.offset, positions[-1])
+        while done < len(positions):
+            due = positions[done : bisect.bisect_right(positions, stop)]
+            frames = [self._frame(position, colour) for position in due]
+            after = follower(self._frame(stop), stop - start)
+            self.lost = max(self.lost, follower.lost)
+            step = 0 if before is None else (after - before) / (stop - start)
+            for position, frame in zip(due, frames, strict=True):
+                yield frame, after - (stop - position) * step
+            before, done = after, done + len(due)
+            start, stop = stop, min(stop + follower.stride, last)
+
     def _placed(
         self, positions: Sequence[int], size: int, colour: bool
     ) -> Iterator[tuple[Frame, Transform]]:
@@ -106,18 +126,11 @@ class _Cutter:
                 yield frame, alignment.transform_from_box(0, 0, frame.shape[1], len(frame), size)
             return
         transform = alignment.transform_from_eyes(self.anchor.eyes, size)
-        if self.follow_with is None:
+        if self.follower is None:
             yield from ((frame, transform) for frame in frames)
-            return
-        follower, wanted = (
-            Follower(self.anchor.frame, transform, size, self.follow_with),
-            {*positions},
-        )
-        for position in range(min(self.onset, positions[0]), positions[-1] + 1):
-            transform = follower(frame := self._frame(position))
-            self.lost = max(self.lost, follower.lost)
-            if position in wanted:
-                yield self._frame(position, colour) if colour else frame, transform
+        else:
+            follower = self.follower(self.anchor.frame, transform, size)
+            yield from self._followed(follower, positions, colour)
 
     def __call__(
         self, positions: Sequence[int], size: int, colour: bool = False
@@ -127,15 +140,16 @@ class _Cutter:
         return (alignment.cut_face(frame, transform, size) for frame, transform in placed)
 
 
-def _apex(cut: _Cutter, keys: KeyFrames, offset: int, spot: bool) -> tuple[int | None, list[str]]:
+def _apex(cut: _Cutter, keys: KeyFrames, spot: bool) -> tuple[int | None, list[str]]:
     """The apex's position, or None for the middle frame."""
-    position = spans.annotated_apex(cut.clip, keys, cut.onset, offset)
-    if position is not None or cut.onset == offset:
+    position = spans.annotated_apex(cut.clip, keys, cut.onset, cut.offset)
+    if position is not None or cut.onset == cut.offset:
         return position, []
     impossible = f"the apex, frame {keys.apex}, is not after the onset and within the clip"
     causes = [] if keys.apex is None else [impossible]
     if spot:
-        if (index := apex.spot_apex(cut(range(cut.onset, offset + 1), apex.SIDE))) is not None:
+        faces = cut(range(cut.onset, cut.offset + 1), apex.SIDE)
+        if (index := apex.spot_apex(faces)) is not None:
             return cut.onset + index, [f"{cause}, so it is spotted" for cause in causes]
         causes.append("the face has too little texture to spot its apex")
     return None, [f"{cause}, so the middle frame is used" for cause in causes]
@@ -152,11 +166,13 @@ def _read(
     onset, offset = spans.find_ends(clip, keys)
     anchor, notes = (None, []) if hints.cropped else _locate(clip, onset, offset, hints, face)
     # A short clip keeps one transform: any error in following would drown a micro-expression.
-    is_long = spans.duration(clip, onset, offset, hints.fps) > _LONGEST_STILL_SECONDS
-    follows = face.follow == "always" or (face.follow == "auto" and is_long)
-    cut = _Cutter(clip, onset, anchor, detector(face) if follows else None)
+    seconds, follower = spans.duration(clip, onset, offset, hints.fps), None
+    if seconds > {"auto": _LONGEST_STILL_SECONDS, "always": 0, "never": np.inf}[face.follow]:
+        fps = (offset - onset) / seconds
+        follower = functools.partial(Follower, detect=detector(face), fps=fps)
+    cut = _Cutter(clip, onset, offset, anchor, follower)
 
-    peak, apex_notes = _apex(cut, keys, offset, face.apex == "spot")
+    peak, apex_notes = _apex(cut, keys, face.apex == "spot")
     span, shown = spans.even_steps(clip, onset, peak, offset)
     if abs(shown - np.arange(len(shown))).max() > 1:
         notes.append("its frame rate varies, so frames are taken at even steps of time")

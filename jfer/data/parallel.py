@@ -1,15 +1,30 @@
 """Working through samples on all cores in bounded memory."""
 
+import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import TypeVar
 
+import cv2
 import joblib
+import threadpoolctl
 
 _SAMPLES_PER_CORE = 24  # in one chunk
 
 Result = TypeVar("Result")
+
+
+@contextlib.contextmanager
+def _one_thread_each() -> Iterator[None]:
+    """With a sample on each core, the libraries' own threads would only spin."""
+    usual = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        with threadpoolctl.threadpool_limits(1, user_api="blas"):
+            yield
+    finally:
+        cv2.setNumThreads(usual)
 
 
 def in_chunks(
@@ -23,8 +38,9 @@ def in_chunks(
     def submit(start: int) -> dict[int, Future[Result]]:
         return {row: pool.submit(work, row) for row in range(start, min(start + size, count))}
 
-    try:
-        for chunk, _ in itertools.pairwise(map(submit, range(0, count + size, size))):
-            yield {row: future.result() for row, future in chunk.items()}
-    finally:
-        pool.shutdown(cancel_futures=True)
+    with _one_thread_each() if count >= cores else contextlib.nullcontext():
+        try:
+            for chunk, _ in itertools.pairwise(map(submit, range(0, count + size, size))):
+                yield {row: future.result() for row, future in chunk.items()}
+        finally:
+            pool.shutdown(cancel_futures=True)

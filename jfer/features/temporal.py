@@ -1,5 +1,7 @@
 """Linear filters along time. Clips are (T, H, W), with grey values from 0 to 255."""
 
+from typing import Any
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -10,12 +12,21 @@ from scipy import fft, ndimage
 from jfer.types import Array
 
 
-def interpolation_matrix(old: int, new: int) -> Float[np.ndarray, "new old"]:
+def _interpolation_matrix(old: int, new: int) -> Float[np.ndarray, "new old"]:
     """The weight of each old frame in each new one: the DCT-II series, at evenly spaced times."""
     times = np.linspace(0, old - 1, new)
     basis = np.sqrt(2 / old) * np.cos(np.pi * np.outer(times + 0.5, np.arange(old)) / old)
     basis[:, 0] /= np.sqrt(2)
     return fft.idct(basis, axis=1, norm="ortho")
+
+
+def interpolate_natively(clip: Real[Any, "T H W"], frames: int) -> Float[Any, "frames H W"]:
+    """`interpolate_time` by the array's own library. NumPy compiles nothing for a new length."""
+    weights = _interpolation_matrix(len(clip), frames).astype(np.float32)
+    grey = clip.reshape(len(clip), -1).astype(np.float32)
+    # Through the changes alone, a still pixel stays exactly as it is.
+    with jax.default_matmul_precision("highest"):
+        return (grey[0] + weights @ (grey - grey[0])).reshape(frames, *clip.shape[1:])
 
 
 def interpolate_time(
@@ -30,10 +41,7 @@ def interpolate_time(
     [0.0, 5.0, 10.0]
     """
     chex.assert_rank(clip, 3)
-    weights = interpolation_matrix(len(clip), frames).astype(np.float32)
-    grey = jnp.asarray(clip, jnp.float32)
-    # Through the changes alone, a still pixel stays exactly as it is.
-    return grey[0] + jnp.einsum("nt,thw->nhw", weights, grey - grey[0], precision="highest")
+    return interpolate_natively(jnp.asarray(clip), frames)
 
 
 def magnify_motion(

@@ -19,7 +19,7 @@ from jfer.errors import UnusableSampleError
 from jfer.features.blocks import PLANES, check_fit
 from jfer.features.gradients import higo_top, hog_top
 from jfer.features.lbp import MOST_POINTS, lbp_top, uniform_bins
-from jfer.features.temporal import interpolation_matrix, magnify_motion
+from jfer.features.temporal import interpolate_natively, magnify_motion
 from jfer.heads.selection import (
     Problem,
     SelectionSvm,
@@ -58,8 +58,7 @@ class Descriptor(Extractor):
 
     def gather(self, faces: UInt8[Any, "picked H W"]) -> Float[Any, "T H W"]:
         # Apart from the rest, on the host, since every length of clip would be compiled anew.
-        weights = interpolation_matrix(len(faces), self.frames)
-        return faces.__array_namespace__().einsum("nt,thw->nhw", weights, faces).astype(np.float32)
+        return interpolate_natively(faces, self.frames)
 
     def __call__(self, faces: Real[Array, "T H W"]) -> Float[jax.Array, " D"]:
         if self.magnify:
