@@ -7,7 +7,7 @@ import numpy as np
 from benchmarks.timing import CORES, in_new_process, processes, row, timed
 
 CASES = [("b3", 288, 32), ("b3", 112, 112), ("b0", 224, 64)]  # variant, side, images
-PEER_BATCHES = (1, 8, 32)
+BATCH, PEER_BATCHES = 8, (1, 8, 32)
 
 
 @functools.cache
@@ -68,10 +68,11 @@ def measure(case):
     state = efficientnet_state(in_new_process(peer_weights, variant), variant)
     structure = nnx.graphdef(nnx.eval_shape(lambda: EfficientNet(variant, rngs=nnx.Rngs(0))))
 
-    def features(image, state):
-        return nnx.merge(structure, state)(image[None]).mean((0, 1, 2))
+    def features(batch, state):
+        return nnx.merge(structure, state)(batch).mean((1, 2))
 
-    ours = timed(lambda: jfer.map_samples(features, images, shared=(state,)))
+    batched = images.reshape(-1, BATCH, side, side, 3)
+    ours = timed(lambda: np.concatenate(jfer.map_samples(features, batched, shared=(state,))))
 
     on_cpu = jax.default_backend() == "cpu"
     batches = PEER_BATCHES[:2] if on_cpu else PEER_BATCHES[1:]

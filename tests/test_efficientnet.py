@@ -62,6 +62,18 @@ def test_converted_weights_give_the_plain_convolution(rng):
     np.testing.assert_allclose(nnx.jit(EfficientNet.__call__)(model, images), expected, atol=1e-4)
 
 
+def test_a_batch_that_goes_in_groups_gives_each_images_own_maps(rng):
+    structure, shapes = nnx.split(nnx.eval_shape(lambda: EfficientNet(last=3, rngs=nnx.Rngs(0))))
+    state = jax.tree.map(lambda leaf: rng.uniform(0.01, 0.2, leaf.shape), shapes)
+    images, run = (
+        rng.integers(0, 256, (6, 24, 24, 3)),
+        jax.jit(lambda s, x: nnx.merge(structure, s)(x)),
+    )
+    alone = np.concatenate([run(state, image[None]) for image in images])
+    assert np.ptp(alone, axis=0).min() > 1e-4
+    np.testing.assert_allclose(run(state, images), alone, rtol=1e-5)
+
+
 def test_weights_of_another_network_are_refused_by_name(rng):
     with pytest.raises(JferError, match=r"efficientnet_b3: 'bn1.bias'.*has the shape \(32,\)"):
         efficientnet_state(timm_stem(rng), "b3", last=1)

@@ -6,7 +6,9 @@ channel, from 0 to 255. Padding and normalisation are those of timm's `efficient
 """
 
 import functools
+import itertools
 import math
+from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import chex
@@ -17,6 +19,7 @@ from flax import nnx
 from jaxtyping import Float, Real
 
 from jfer.models.efficientnet_depthwise import Maps, depthwise, windows
+from jfer.models.grouping import few_at_a_time
 from jfer.types import Array
 
 Variant = Literal["b0", "b1", "b2", "b3"]
@@ -27,6 +30,7 @@ _WIDTH_AND_DEPTH = {"b0": (1.0, 1.0), "b1": (1.0, 1.1), "b2": (1.1, 1.2), "b3": 
 _MEAN = 255 * np.array([0.485, 0.456, 0.406], np.float32)
 _DEVIATION = 255 * np.array([0.229, 0.224, 0.225], np.float32)
 _MOMENTUM, _EPSILON = 0.9, 1e-5
+_PIXELS_AT_ONCE = 400
 
 
 class Stage(NamedTuple):
@@ -144,6 +148,12 @@ class _Block(nnx.Module):
         return result + maps.astype(result.dtype) if result.shape == maps.shape else result
 
 
+def _in_turn(layers: Sequence[Callable[[Maps, bool], Maps]], training: bool, maps: Maps) -> Maps:
+    for layer in layers:
+        maps = layer(maps, training)
+    return maps
+
+
 class EfficientNet(nnx.Module):
     """The stages from `first` to `last`, without the classifier.
 
@@ -172,7 +182,8 @@ class EfficientNet(nnx.Module):
     def __call__(self, maps: Real[Array, "B H W C"], *, training: bool = False) -> Maps:
         """The last stage's maps. `training` uses the batch's statistics, and updates its own."""
         chex.assert_rank(maps, 4)
-        result = jnp.asarray(maps)
-        for name in sorted(self.layers):
-            result = self.layers[name](result, training)
+        result, in_groups = jnp.asarray(maps), not training and jax.default_backend() == "cpu"
+        for _, names in itertools.groupby(sorted(self.layers), lambda name: name.split("_")[0]):
+            run = functools.partial(_in_turn, [self.layers[name] for name in names], training)
+            result = few_at_a_time(run, result, _PIXELS_AT_ONCE) if in_groups else run(result)
         return result

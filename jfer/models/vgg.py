@@ -9,12 +9,13 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Float
 
+from jfer.models.grouping import few_at_a_time
 from jfer.models.winograd import winograd_conv, winograd_kernel
 from jfer.types import Array
 
 BLOCKS = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512), (512, 512, 512))
 
-_PIXELS_AT_ONCE = 3200  # on a CPU: several small maps share the weights, and all stay in the cache
+_PIXELS_AT_ONCE = 3200
 
 
 def feature_count(side: int, blocks: int) -> int:
@@ -34,13 +35,8 @@ def _block(layers: Sequence[Callable[[jax.Array], jax.Array]], images: jax.Array
 
 
 def _block_on_cpu(layers: Sequence[nnx.Conv], images: jax.Array) -> jax.Array:
-    count, height, width, _ = images.shape
-    most = max(1, _PIXELS_AT_ONCE // (height * width))
-    size = max(size for size in range(1, most + 1) if count % size == 0)
-    groups = images.reshape(-1, size, *images.shape[1:])
     fastest = [one if one.in_features == 3 else _by_winograd(one) for one in layers]
-    results = jax.lax.map(functools.partial(_block, fastest), groups)
-    return results.reshape(count, *results.shape[2:])
+    return few_at_a_time(functools.partial(_block, fastest), images, _PIXELS_AT_ONCE)
 
 
 class VggConvolutions(nnx.Module):

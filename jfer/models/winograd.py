@@ -47,7 +47,9 @@ def winograd_conv(
     def convolve(pixels: Int[jax.Array, "36 n"]) -> Float[jax.Array, "n 16 O"]:
         values = flat.at[pixels.ravel()].get(mode="promise_in_bounds", wrap_negative_indices=False)
         products = (_OF_TILE @ values.reshape(36, -1)).reshape(36, -1, channels) @ kernel
-        return (_TO_OUTPUT @ products.reshape(36, -1)).reshape(16, -1, kernel.shape[2]).swapaxes(0, 1)
+        return (
+            (_TO_OUTPUT @ products.reshape(36, -1)).reshape(16, -1, kernel.shape[2]).swapaxes(0, 1)
+        )
 
     blocks = jax.lax.map(convolve, grouped).reshape(-1, 16, kernel.shape[2])[:tiles]
     outputs = blocks.reshape(count, rows, columns, 4, 4, -1).swapaxes(2, 3)
