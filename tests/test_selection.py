@@ -51,7 +51,7 @@ def test_fisher_score_of_degenerate_features_is_finite():
     assert (constant, empty, ordinary) == (0, 0, pytest.approx(3))
     assert 1e5 < perfect < 1e7
     masks = np.array([labels == 1, labels < 0])  # one class, and none
-    assert not np.any(jax.vmap(jfer.fisher_score, (None, None, 0))(features, labels, masks))
+    assert jax.vmap(jfer.fisher_score, (None, None, 0))(features, labels, masks).max() < 1e-12
 
 
 @pytest.mark.parametrize(

@@ -34,20 +34,20 @@ def jobs():
 
 def test_the_loop_equals_plain_optax(images, jobs):
     trained = loop.train_models(NETWORK, jobs, images, SETTINGS)
-    gradient = jax.jit(
-        jax.value_and_grad(lambda p, x: NETWORK.loss(loop.bind(NETWORK, p), x, None))
-    )
+    adam, start = optax.adam(1e-3), jax.jit(loop.Initializer(NETWORK))
+
+    @jax.jit
+    def step(params, moments, batch):
+        gradient = jax.value_and_grad(lambda p: NETWORK.loss(loop.bind(NETWORK, p), batch, None))
+        loss, grads = gradient(params)
+        updates, moments = adam.update(grads, moments)
+        return optax.apply_updates(params, updates), moments, loss
+
     for job, result in zip(jobs[::3], trained[::3]):
-        params, adam, losses = (
-            loop.Initializer(NETWORK)(job.key, {})["params"],
-            optax.adam(1e-3),
-            [],
-        )
+        params, losses = start(job.key, {})["params"], []
         moments = adam.init(params)
         for rows in job.batches(0, 4 * job.steps_per_epoch(8), 8):
-            loss, grads = gradient(params, images[rows])
-            updates, moments = adam.update(grads, moments)
-            params = optax.apply_updates(params, updates)
+            params, moments, loss = step(params, moments, images[rows])
             losses.append(loss)
         chex.assert_trees_all_close(result.params, params, atol=1e-5)
         np.testing.assert_allclose(result.losses, np.reshape(losses, (4, -1)).mean(1), rtol=1e-5)

@@ -1,5 +1,7 @@
 """The Fisher score: how well each feature, on its own, separates the classes."""
 
+import functools
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -33,6 +35,14 @@ def masked_fisher_scores(
     return between / jnp.where(within > 0, within, 1)
 
 
+@functools.partial(jax.jit, static_argnums=3)
+def _fisher_score(features: Array, labels: Array, mask: Array, classes: int) -> jax.Array:
+    index = jnp.unique(labels, return_inverse=True, size=len(labels))[1]
+    members = index == jnp.arange(classes)[:, None]
+    scores = masked_fisher_scores(features, members, jnp.asarray(mask, bool)[None])[0]
+    return jnp.where(index.max() < classes, scores, jnp.nan)
+
+
 def fisher_score(
     features: Real[Array, "N D"],
     labels: Int[Array, " N"],
@@ -56,7 +66,4 @@ def fisher_score(
     chex.assert_equal_shape_prefix([features, labels, mask], 1)
     traced = isinstance(labels, jax.core.Tracer)
     classes = min(len(labels), _MOST_TRACED_CLASSES) if traced else len(np.unique(labels))
-    index = jnp.unique(jnp.asarray(labels), return_inverse=True, size=len(labels))[1]
-    members = index == jnp.arange(classes)[:, None]
-    scores = masked_fisher_scores(features, members, jnp.asarray(mask, bool)[None])[0]
-    return jnp.where(index.max() < classes, scores, jnp.nan)
+    return _fisher_score(features, labels, mask, classes)

@@ -1,13 +1,15 @@
 """Kernels between two sets of feature vectors."""
 
+import functools
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 import chex
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import Float
 
 from jfer.types import Array
@@ -40,41 +42,56 @@ def _intersection(x: jax.Array, y: jax.Array) -> jax.Array:
 _TERMS = {"chi-square": _chi_square, "intersection": _intersection}
 
 
-def _sum_of_terms(
-    kernel: AdditiveKernel, first: Float[Array, "D N"], second: Float[Array, "D M"]
-) -> Float[jax.Array, "N M"]:
-    """A few features at a time, so that nothing of size N×M×D exists. Zeros add nothing."""
-
-    def add(carry: tuple, following: tuple[jax.Array, jax.Array]) -> tuple[tuple, None]:
-        # Features wait one step in the carry. Sliced in the same loop as the sum, they would stop
-        # XLA from vectorising it on CPU, which costs a factor of ten.
-        total, (xs, ys) = carry
-        terms = (_TERMS[kernel](xs[i, :, None], ys[i]) for i in range(_STEP))
-        return (total + sum(terms), following), None
+def _sums_of_terms(
+    kernel: AdditiveKernel,
+    first: Float[Array, "D N"],
+    second: Float[Array, "D M"],
+    counts: Sequence[int],
+) -> Float[jax.Array, "counts N M"]:
+    """Up to each count, a few features at a time, so that nothing of size N×M×D exists."""
+    stretches = list(itertools.pairwise([0, *counts]))
+    # Each is filled up with zeros, which add nothing, to whole steps and one more.
+    ends = np.cumsum([0, *(math.ceil((stop - start) / _STEP) + 1 for start, stop in stretches)])
 
     def in_steps(columns: Array, extra_rows: int = 0) -> jax.Array:
-        filling = ((0, -len(columns) % _STEP + _STEP), (0, extra_rows))
-        padded = jnp.pad(jnp.asarray(columns, jnp.float32), filling)
-        return padded.reshape(-1, _STEP, padded.shape[1])
+        parts = [
+            jnp.pad(columns[start:stop], ((0, (start - stop) % _STEP + _STEP), (0, extra_rows)))
+            for start, stop in stretches
+        ]
+        return jnp.concatenate(parts, dtype=jnp.float32).reshape(ends[-1], _STEP, -1)
 
-    def sum_tile(xs: Float[jax.Array, "steps step n"]) -> Float[jax.Array, "n M"]:
+    def sum_tile(xs: Float[jax.Array, "steps step n"]) -> Float[jax.Array, "counts n M"]:
+        def add(step: jax.Array, carry: tuple) -> tuple:
+            # Features wait one step in the carry. Sliced in the same loop as the sum, they would
+            # stop XLA from vectorising it on CPU, which costs a factor of ten.
+            total, x, y = carry
+            terms = (_TERMS[kernel](x[i, :, None], y[i]) for i in range(_STEP))
+            return total + sum(terms), xs[step], ys[step]
+
+        def add_stretch(total: jax.Array, steps: tuple[Any, Any]) -> tuple[jax.Array, jax.Array]:
+            total = jax.lax.fori_loop(*steps, add, (total, xs[-1], ys[-1]))[0]
+            return total, total
+
         zero = jnp.zeros((xs.shape[2], width), jnp.float32)
-        return jax.lax.scan(add, (zero, (xs[-1], ys[-1])), (xs, ys))[0][0]
+        if len(counts) == 1:  # with fixed bounds, the loop can be differentiated
+            return add_stretch(zero, (0, int(ends[1])))[1][None]
+        return jax.lax.scan(add_stretch, zero, (ends[:-1], ends[1:]))[1]
 
     # Tiles of rows keep the running total in cache.
     rows, width = first.shape[1], second.shape[1]
     tiles = math.ceil(rows / math.ceil(_TILE_ENTRIES / width))
     xs, ys = in_steps(first, -rows % tiles), in_steps(second)
     tiled = jnp.moveaxis(xs.reshape(len(xs), _STEP, tiles, -1), 2, 0)
-    return jax.lax.map(sum_tile, tiled).reshape(-1, width)[:rows]
+    return jax.lax.map(sum_tile, tiled).swapaxes(0, 1).reshape(len(counts), -1, width)[:, :rows]
 
 
+@functools.partial(jax.jit, static_argnums=0)
 def additive_kernel(
     kernel: AdditiveKernel, first: Float[Array, "N D"], second: Float[Array, "M D"]
 ) -> Float[jax.Array, "N M"]:
     chex.assert_rank([first, second], 2)
     chex.assert_equal_shape_suffix([first, second], 1)
-    return _sum_of_terms(kernel, first.T, second.T)
+    return _sums_of_terms(kernel, first.T, second.T, [first.shape[1]])[0]
 
 
 def additive_kernel_row(
@@ -88,8 +105,7 @@ def growing_grams(
     kernel: AdditiveKernel, columns: Float[Array, "D N"], counts: Sequence[int]
 ) -> Float[jax.Array, "counts N N"]:
     """The Gram matrix of the first `count` features, for each rising count, in one pass."""
-    parts = [columns[start:stop] for start, stop in itertools.pairwise([0, *counts])]
-    return jnp.stack(list(itertools.accumulate(_sum_of_terms(kernel, p, p) for p in parts)))
+    return _sums_of_terms(kernel, columns, columns, counts)
 
 
 def chi_square_kernel(

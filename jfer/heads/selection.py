@@ -32,6 +32,7 @@ from jfer.heads.svm import (
     pooled_scores,
     svm_scores,
 )
+from jfer.runtime import import_meanwhile
 from jfer.training.mapping import map_folds, stream_samples
 from jfer.types import Array
 
@@ -77,9 +78,6 @@ class _Grams:
         return growing_grams(self.kernel, columns[ranking], self.counts)
 
 
-_whole_gram = jax.jit(additive_kernel, static_argnums=0)
-
-
 def _ranking_masks(problem: Problem, splits: int) -> Bool[np.ndarray, "splits+1 N"]:
     """One for each inner split, then one for the final fit. A leaky ranking sees every row."""
     masks = np.tile(problem.also_ranked, (splits + 1, 1))
@@ -109,6 +107,7 @@ def fit_selection_svms(
     Gram matrices cover all rows, so that every fold has one shape. An entry depends only on its two
     rows and the ranking, and a fit reads only those between its own rows.
     """
+    import_meanwhile("sklearn.svm")
     dimension = features.shape[1]
     selecting = tuple(count for count in counts if count < dimension)
     workers = workers_for(
@@ -116,7 +115,7 @@ def fit_selection_svms(
     )
     whole = []
     if dimension in counts:  # which needs no ranking, so all folds share it
-        whole.append(np.asarray(_whole_gram(settings.kernel, features, features)))
+        whole.append(np.asarray(additive_kernel(settings.kernel, features, features)))
     masks = np.stack([_ranking_masks(problem, settings.inner_folds) for problem in problems])
     rankings = np.zeros((*masks.shape[:2], 0), int)
     if selecting:

@@ -1,6 +1,7 @@
 """Kernel machines on nine views of the flow, averaged with a few small networks."""
 
 import dataclasses
+import functools
 import itertools
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
@@ -22,7 +23,7 @@ from jfer.heads.kernel_ensemble import (
 )
 from jfer.heads.parallel import map_heads, workers_for
 from jfer.methods.classifier import training_curves
-from jfer.methods.contract import Details, Fold, Samples, Workspace
+from jfer.methods.contract import Columns, Details, Fold, Samples, Workspace
 from jfer.methods.flow_classifier import (
     FlowClassifier,
     FlowNetwork,
@@ -101,14 +102,18 @@ class FlowEnsemble(FlowClassifier):
         parts = [balanced_probabilities(state.kernels, flow_views(features))]
         whole = parts[0]
         if state.networks:
-            each = [FlowClassifier.predict(self, features, one) for one in state.networks]
-            parts.append(jnp.stack(each).mean(0))
+            stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *state.networks)
+            each = jax.lax.map(functools.partial(FlowClassifier.predict, self, features), stacked)
+            parts.append(each.mean(0))
             whole += self.networks.share * (parts[1] - whole)
         weighted = jnp.stack([whole, *parts]) * state.kernels.prior
         return weighted / jnp.maximum(weighted.sum(1, keepdims=True), jnp.finfo(jnp.float32).tiny)
 
     def predict(self, features: Array, state: State) -> Float[jax.Array, " C"]:  # type: ignore[override]
         return self._parts(features, state)[0]
+
+    def score(self, state: Tree, features: np.ndarray, known: Columns) -> Float[np.ndarray, "N C"]:
+        return map_samples(self._parts, features, shared=(state,))[:, 0]  # as `details` compiles it
 
     def details(self, state: Tree, test_features: np.ndarray) -> Details:
         head = state.kernels

@@ -14,7 +14,10 @@ class _Weights(nnx.Module):
     """The parameters of a 3×3 convolution, laid out as in `nnx.Conv`."""
 
     def __init__(self, inputs: int, outputs: int, rngs: nnx.Rngs) -> None:
-        self.kernel = nnx.Param(nnx.initializers.glorot_uniform()(rngs(), (3, 3, inputs, outputs)))
+        # Glorot's, but drawn flat: on CPU, a small draw with four axes takes seconds to compile.
+        draws = jax.random.uniform(rngs(), (9 * inputs * outputs,), minval=-1)
+        bound = jnp.sqrt(3 * jnp.float32(2 / (9 * (inputs + outputs))))
+        self.kernel = nnx.Param(bound * draws.reshape(3, 3, inputs, outputs))
         self.bias = nnx.Param(jnp.zeros(outputs))
 
     def __call__(self) -> tuple[jax.Array, jax.Array]:

@@ -45,8 +45,11 @@ class Weights(nnx.Module):
 
     def __init__(self, *shape: int, rngs: nnx.Rngs) -> None:
         bound = math.prod(shape[:-1]) ** -0.5
-        self.kernel = nnx.Param(jax.random.uniform(rngs(), shape, minval=-bound, maxval=bound))
-        self.bias = nnx.Param(jax.random.uniform(rngs(), shape[-1:], minval=-bound, maxval=bound))
+        kernel, bias = (  # flat, which compiles far faster
+            jax.random.uniform(rngs(), (size,), minval=-bound, maxval=bound)
+            for size in (math.prod(shape), shape[-1])
+        )
+        self.kernel, self.bias = nnx.Param(kernel.reshape(shape)), nnx.Param(bias)
 
     def _product(self, inputs: Float[jax.Array, "I n"]) -> Float[jax.Array, "O n"]:
         return self.kernel[...].reshape(len(inputs), -1).T @ inputs

@@ -121,6 +121,6 @@ def restore(folder: Path, jobs: np.ndarray, like: Tree) -> tuple[int, Tree | Non
         leaves = {"steps": np.array([*entry.progress.values()])} | _load(entry.path)["state"]
         # Leaf by leaf, so that a large state is not held twice.
         parts.append(jax.tree.map_with_path(lambda at, _: leaves.pop(_name(at))[rows], like))  # noqa: B023
-    return len(alike), jax.tree.map(lambda *some: np.concatenate(some), *parts) if parts[
-        1:
-    ] else parts[0]
+    if len(parts) == 1:
+        return len(alike), parts[0]
+    return len(alike), jax.tree.map(lambda *some: np.concatenate(some), *parts)

@@ -85,12 +85,13 @@ class _Group:
         self.log["steps"] = np.minimum(self.log["steps"], self.last_steps)
 
     @property
+    def validates(self) -> bool:
+        return "judged" in self.log
+
+    @property
     def is_finished(self) -> bool:
-        return bool(
-            np.all(
-                self.log.get("judged", self.log["steps"] // self.per_epoch) == self.settings.epochs
-            )
-        )
+        epochs = self.log["judged"] if self.validates else self.log["steps"] // self.per_epoch
+        return bool(np.all(epochs == self.settings.epochs))
 
     def _feed(self, batches: Iterable[np.ndarray]) -> tuple[Tree, Int[np.ndarray, " jobs"]]:
         rows = np.zeros((len(self.jobs), self.feeder.slots, self.settings.batch_size), np.int32)
@@ -102,7 +103,7 @@ class _Group:
     def advance(self, stride: int) -> int:
         """Take up to `stride` steps, and say how many. Jobs wait for each other to be judged."""
         done, size = self.log["steps"], self.settings.batch_size
-        epochs = self.log["judged"] + 1 if "judged" in self.log else self.settings.epochs
+        epochs = self.log["judged"] + 1 if self.validates else self.settings.epochs
         stops = np.minimum(epochs * self.per_epoch, self.last_steps)
         feed, counts = self._feed(
             job.batches(start, min(start + stride, stop), size)
@@ -121,7 +122,7 @@ class _Group:
         epoch = steps[job, slot] // self.per_epoch[job]
         np.add.at(self.log["losses"], (job, epoch), losses[job, slot] / self.per_epoch[job])
         self.log["steps"] = done + counts
-        if "judged" in self.log and np.all(self.log["steps"] == stops):
+        if self.validates and np.all(self.log["steps"] == stops):
             self._judge()
         return int(counts.max())
 
@@ -140,11 +141,8 @@ class _Group:
         is_due = self.log["judged"] < self.settings.epochs  # resumed jobs may be at different ones
         is_best = np.zeros_like(is_due)
         for job in np.flatnonzero(is_due):
-            epoch, history, count = (
-                self.log["judged"][job],
-                self.log["validation"][job],
-                len(held[job]),
-            )
+            epoch, history = self.log["judged"][job], self.log["validation"][job]
+            count = len(held[job])
             history[epoch] = results[job, :count].mean(0) if count else np.nan
             is_best[job] = best_epoch(history[: epoch + 1]) == epoch
         self.state = self.layout.run(keep_best, self.state, self.layout.deal(is_best), consume=1)
@@ -209,9 +207,9 @@ def stream_models(
     def open_group(candidates: Sequence[Job]) -> _Group:
         keys = np.array([job.key for job in candidates])
         blank = functools.partial(_blank_log, epochs=settings.epochs, validates=validates)
-        count, saved = (
-            checkpoints.restore(folder, keys, like | blank(0)) if folder else (len(keys), None)
-        )
+        count, saved = len(keys), None
+        if folder:
+            count, saved = checkpoints.restore(folder, keys, like | blank(0))
         candidates, keys, log = candidates[:count], keys[:count], blank(count)
         layout = Layout.of_folds(count, compute.group_size, split=split)
         if saved:

@@ -28,10 +28,13 @@ def _on_cpu() -> bool:
     return jax.default_backend() == "cpu"
 
 
-def _compiler_options(devices: int) -> dict[str, Any]:
+def _compiler_options(fn: Callable[..., Tree], devices: int) -> dict[str, Any]:
     if not _on_cpu():
         return {}
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
+    if getattr(fn, "runs_once", False):
+        # At higher levels, LLVM takes seconds to unroll each small random kernel's draw.
+        options["xla_backend_optimization_level"] = 1
     if devices > 1 and 2 * devices > jax.local_device_count():
         # Each core has its own device, so splitting loops across cores only adds waiting.
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"
@@ -73,7 +76,9 @@ def _jitted(fn: Callable[..., Tree]) -> Any:
     return jax.jit(lambda *arguments: fn(*arguments))
 
 
-def _over_mesh(on_device: Callable[..., Tree], devices: int, helpers: int) -> Callable[..., Tree]:
+def _over_mesh(
+    on_device: Callable[..., Tree], devices: int, helpers: int, options: dict[str, Any]
+) -> Callable[..., Tree]:
     """What `pmap` cannot do: leave other processes out, and give an entry several devices."""
 
     def on_row(consumed: Tree, arguments: Tree) -> Tree:
@@ -91,7 +96,7 @@ def _over_mesh(on_device: Callable[..., Tree], devices: int, helpers: int) -> Ca
         axis_names={"folds"} if helpers > 1 else set(mesh.axis_names),  # XLA divides the rest
         check_vma=False,
     )
-    results, options = jax.NamedSharding(mesh, dealt), _compiler_options(devices * helpers)
+    results = jax.NamedSharding(mesh, dealt)
     call = jax.jit(mapped, donate_argnums=0, out_shardings=results, compiler_options=options)
 
     @functools.wraps(call)
@@ -135,8 +140,9 @@ def _across_devices(
         results = jax.lax.map(run_unless_padding, (jnp.arange(0, count, group_size), groups))
         return jax.tree.map(lambda leaf: leaf.reshape(count, *leaf.shape[2:]), results)
 
+    options = _compiler_options(fn, devices * helpers)
     if helpers > 1 or jax.process_count() > 1:
-        return _over_mesh(on_device, devices, helpers)
+        return _over_mesh(on_device, devices, helpers, options)
     # Nested: pmap mistakes flat `in_axes` for one axis per leaf when the counts happen to agree.
     mapped = jax.pmap(on_device, in_axes=(0, (0, 0, None)), donate_argnums=0)
     executables = {}  # pmap takes compiler options only when compiled ahead of time
@@ -146,7 +152,7 @@ def _across_devices(
         signature = (structure, *leaves)
         if signature not in executables:
             lowered = mapped.lower(*abstract(arguments))
-            executables[signature] = lowered.compile(_compiler_options(devices))
+            executables[signature] = lowered.compile(options)
         return executables[signature](*arguments)
 
     return call

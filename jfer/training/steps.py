@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -80,6 +80,7 @@ class Initializer:
 
     network: Network
     keeps_best: bool = False
+    runs_once: ClassVar[bool] = True  # so the mapper spends little on compiling it
 
     def __call__(self, job_key: UInt32[jax.Array, "2"], start: Tree) -> Tree:
         model = self.network.build(nnx.Rngs(_keys(job_key)[0]))
