@@ -41,7 +41,7 @@ def timed(fn, repeats=3):
     return Timing(statistics.median(times[1:]), times[0], peak, result)
 
 
-def _duration(seconds):
+def duration(seconds):
     return f"{seconds:.3g} s" if seconds >= 1 else f"{1000 * seconds:.3g} ms"
 
 
@@ -49,8 +49,8 @@ def row(work, ours, peer_seconds, per=1, agreement=""):
     """A line of the table. Both times are divided by `per`."""
     cells = [
         work,
-        _duration(ours.seconds / per),
-        _duration(peer_seconds / per),
+        duration(ours.seconds / per),
+        duration(peer_seconds / per),
         f"{peer_seconds / ours.seconds:.1f}×",
         f"{max(0, ours.first_seconds - ours.seconds):.1f} s",
         f"{ours.peak_bytes / 1e9:.1f} GB",
