@@ -3,27 +3,22 @@
 import jax
 import numpy as np
 import pytest
+from helpers import QUICK_FOREST
 from test_leaks import TESTED, first_fold, labels_leak, pixels_leak, same
 from trees import picture, text
 
 import jfer
 from jfer import JferError
 from jfer.data import stacks
+from jfer.data.digests import sample_digests
 from jfer.evaluation.inputs import as_samples
 from jfer.features.crops import CROPS
 from jfer.methods.attribute_forest.network import AugmentSettings
 from jfer.methods.contract import Fold, Samples, Workspace
-from jfer.methods.extraction import extract_features, sample_digests
+from jfer.methods.extraction import extract_features
 
-TINY = {
-    "face.size": 32,
-    "backbone": {"variant": "b0", "weights": "random", "size": 8, "last": 2, "grid": 2},
-    "fusion": {"width": 8, "size": 8},
-    "train": {"epochs": 2, "batch_size": 8, "validation": 0},
-    "forest": {"trees": 3, "min_group": 4},
-    "augment.views": 2,
-}
-CACHED = TINY | {"backbone.frozen": 1, "backbone.shared": True, "backbone.colour": False}
+CACHED = QUICK_FOREST | {"forest.trees": 3}
+TINY = {key: value for key, value in CACHED.items() if not key.startswith("backbone.")}
 
 
 @pytest.fixture(scope="module")

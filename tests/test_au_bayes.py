@@ -8,7 +8,7 @@ from test_gabor import by_opencv
 from test_leaks import TESTED, first_fold, labels_leak, pixels_leak, same
 
 import jfer
-from jfer.data.faces import Span
+from jfer.data.spans import Span
 from jfer.errors import UnusableSampleError
 
 QUICK = {"face.size": 64, "gabor.scales": 2, "gabor.directions": 4, "gabor.relative": True}

@@ -16,10 +16,11 @@ from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
 
 import jfer
 from jfer.data import stacks
+from jfer.data.digests import sample_digests
 from jfer.data.stacks import Sequences
 from jfer.methods.cnn_lstm.windows import WindowSettings
 from jfer.methods.contract import Fold, Samples, Workspace
-from jfer.methods.extraction import extract_features, sample_digests
+from jfer.methods.extraction import extract_features
 from jfer.models import SkipLstm, VggConvolutions, vgg_weights
 from jfer.models.winograd import winograd_conv, winograd_kernel
 
@@ -35,7 +36,7 @@ def plain_conv(images, kernel):
     return sum(padded[:, y : y + height, x : x + width] @ kernel[y, x] for y, x in shifts)
 
 
-@pytest.mark.parametrize("shape", [(2, 8, 12, 5), (1, 7, 1, 3)])
+@pytest.mark.parametrize("shape", [(2, 8, 12, 5), (1, 7, 1, 3), (3, 20, 19, 2)])
 def test_winograd_equals_a_plain_convolution(shape, rng):
     images, kernel = rng.normal(size=shape), rng.normal(size=(3, 3, shape[-1], 4))
     result = jax.jit(winograd_conv)(images, winograd_kernel(kernel))

@@ -10,8 +10,8 @@ from trees import picture, text
 import jfer
 from jfer import JferError
 from jfer.config import ProtocolSettings
+from jfer.data.digests import sample_digests
 from jfer.evaluation.protocols import plan_folds
-from jfer.methods.extraction import sample_digests
 
 
 def arrays(labels, subjects=None, width=2):

@@ -6,6 +6,7 @@ from helpers import QUICK, write_image, write_video
 
 import jfer
 from jfer.data import parallel
+from jfer.data.digests import sample_digests
 from jfer.methods import extraction
 
 
@@ -22,7 +23,7 @@ def extract(tmp_path, monkeypatch):
             jfer.load_config("flow-autoencoder", QUICK | overrides),
             jfer.load_dataset(data),
         )
-        result = extraction.extract_features(method, dataset, extraction.sample_digests(dataset))
+        result = extraction.extract_features(method, dataset, sample_digests(dataset))
         return result.features, len(decoded)
 
     return extract
@@ -61,7 +62,7 @@ def test_a_file_that_cannot_be_opened_is_left_out_and_stops_nothing(manifest, cl
     dataset = jfer.load_dataset(folder)
     shutil.rmtree(folder / clips["id"][5])
     method = jfer.load_config("flow-autoencoder", QUICK)
-    result = extraction.extract_features(method, dataset, extraction.sample_digests(dataset))
+    result = extraction.extract_features(method, dataset, sample_digests(dataset))
     ((name, reason),) = result.dataset.excluded
     assert (name, len(result.features)) == (clips["id"][5], 23)
     assert "cannot be opened: No such file" in reason

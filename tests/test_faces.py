@@ -8,7 +8,7 @@ import pytest
 from helpers import write_image, write_video
 
 from jfer.config import FaceSettings
-from jfer.data import alignment, detectors, haar, synthetic
+from jfer.data import alignment, detectors, haar, motion, synthetic
 from jfer.data.dataset import Hints, KeyFrames
 from jfer.data.faces import read_faces
 from jfer.errors import JferError, UnusableSampleError
@@ -174,6 +174,14 @@ def test_a_head_is_followed_in_a_long_clip_only(tmp_path, rng):
     assert shifts(fixed)[1] > 10
     slow_motion = read_faces(video, KeyFrames(), tuple, HAAR, Hints(fps=200)).pixels
     np.testing.assert_array_equal(slow_motion, fixed)
+
+
+@pytest.mark.parametrize(("reach", "most"), [(0, 10), (70, 22)])
+def test_few_frames_are_registered_and_fewer_of_a_still_head(rng, monkeypatch, reach, most):
+    frames, seen, moved = np.stack(list(wandering(rng, 60, reach))), [], motion.moved
+    monkeypatch.setattr(motion, "moved", lambda *points: seen.append(points) or moved(*points))
+    faces = read_faces(frames, KeyFrames(), every_frame, HAAR, Hints(fps=30)).pixels
+    assert most / 2 < len(seen) <= most and shifts(faces).max() < 0.3
 
 
 def test_following_adds_no_jitter_to_a_still_head(rng):

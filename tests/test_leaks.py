@@ -8,10 +8,11 @@ import pytest
 from helpers import QUICK, QUICK_FISHER, QUICK_LSTM
 
 import jfer
+from jfer.data.digests import sample_digests
 from jfer.evaluation.inputs import as_samples
 from jfer.evaluation.protocols import plan_folds
 from jfer.methods.contract import Samples, Workspace
-from jfer.methods.extraction import extract_features, sample_digests
+from jfer.methods.extraction import extract_features
 from jfer.training.batches import Job
 
 METHODS = {"flow-autoencoder": QUICK, "fisher-top": QUICK_FISHER}

@@ -5,8 +5,8 @@ from hypothesis import strategies as st
 
 import jfer
 from jfer.config import ProtocolSettings
+from jfer.data.digests import sample_digests
 from jfer.evaluation.protocols import plan_folds
-from jfer.methods.extraction import sample_digests
 
 
 def plan(columns, **settings):

@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jfer
+from jfer.evaluation import inputs
 from jfer.evaluation.tables import csv_text, latex_text, markdown_text
 from jfer.methods import extraction
 from jfer.methods.fisher_top import FisherTop
@@ -68,6 +69,17 @@ def test_a_sweep_resumes_and_grows_and_shares_features(clips, monkeypatch, tmp_p
     for costs in ([1], [1, 4]):
         jfer.sweep("fisher-top", clips, grid={"svm.c": costs}, overrides=QUICK_FISHER, out="sweep")
     assert (fitted, len(decoded), len(table_of("sweep"))) == ([(1,), (4,)], 24, 3)
+
+
+def test_a_sweep_reads_its_data_again_only_for_other_samples(weak, monkeypatch):
+    hashed, digests = [], inputs.sample_digests
+    monkeypatch.setattr(inputs, "sample_digests", lambda d: hashed.append(len(d)) or digests(d))
+    two = sorted({str(label) for label in weak["label"]})[:2]
+    grid = {"data.keep": [[], two], "svm.c": [1, 4]}
+    cells = jfer.sweep("fisher-top", weak, grid=grid, overrides={"select.keep": "all"}).cells
+    everything, fewer = hashed
+    assert fewer < everything
+    assert [cell.result.metrics["samples"] for cell in cells] == [everything] * 2 + [fewer] * 2
 
 
 def test_the_command_sweeps_a_file_with_any_method(flows):

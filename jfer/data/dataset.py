@@ -88,6 +88,10 @@ class Dataset:
         subjects = self.columns.get("subject", self.ids)
         return np.where(subjects == "", self.ids, subjects)
 
+    def shares_samples(self, other: "Dataset") -> bool:
+        """Whether one was made from the other with no change to a row or a column."""
+        return self.inputs is other.inputs and self.columns is other.columns
+
     def source(self, row: int) -> Path | np.ndarray:
         """A path or an array. An image comes as a clip of one frame."""
         return self.inputs[row][None] if self.stage == "image" else self.inputs[row]

@@ -20,8 +20,6 @@ from jfer.data.media import Clip, EndedEarlyError, Frame, open_clip
 from jfer.data.spans import Span
 from jfer.errors import UnusableSampleError
 
-__all__ = ["Faces", "Span", "read_faces"]
-
 LARGEST_FACES_BYTES = 2**30
 
 _FRAMES_SEARCHED = 5

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 import scipy.io
 
+from jfer.data.digests import sample_digests
 from jfer.data.loading import DataLike, load_dataset
 from jfer.data.stacks import Sequences
 from jfer.errors import JferError
-from jfer.methods.extraction import extract_features, sample_digests
+from jfer.methods.extraction import extract_features
 from jfer.methods.presets import ConfigLike, load_config
 from jfer.runtime import configure
 from jfer.storage import save_arrays, write_atomically

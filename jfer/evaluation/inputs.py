@@ -12,12 +12,13 @@ from natsort import natsorted
 from jfer import cluster
 from jfer.data import detectors
 from jfer.data.dataset import Dataset
+from jfer.data.digests import sample_digests
 from jfer.data.loading import DataLike, load_dataset
 from jfer.errors import JferError
 from jfer.evaluation import run_folder
 from jfer.evaluation.protocols import Plan, plan_folds
 from jfer.methods.contract import Fold, Method, Samples, Workspace
-from jfer.methods.extraction import Pipeline, extract_features, sample_digests
+from jfer.methods.extraction import Pipeline, extract_features
 from jfer.methods.own import code_digest
 from jfer.methods.saved import SavedModel, fingerprint, read_model, read_record
 from jfer.runtime import configure
@@ -57,18 +58,27 @@ class Inputs:
     """A method with its data and weights, read and hashed but not yet decoded."""
 
     method: Method
-    dataset: Dataset
+    loaded: Dataset
+    dataset: Dataset  # as the method has prepared it
     digests: Mapping[str, str]
     pipeline: Pipeline
     start: SavedModel | None
 
     @classmethod
-    def read(cls, method: Method, data: DataLike) -> "Inputs":
+    def read(cls, method: Method, data: DataLike, last: "Inputs | None" = None) -> "Inputs":
+        """What is unchanged since the `last` inputs of this `data` is not read or hashed again."""
         configure()
-        dataset = method.prepare(load_dataset(data, method.data))
-        pipeline = Pipeline.of(method, dataset)
+        last = last if last and last.method.data == method.data else None
+        loaded = last.loaded if last else load_dataset(data, method.data)
+        dataset = method.prepare(loaded)
+        last = last if last and dataset.shares_samples(last.dataset) else None
+        if last and method.extractor() == last.pipeline.extractor:
+            pipeline = Pipeline.holding(method, last.pipeline.constants)
+        else:
+            pipeline = Pipeline.of(method, dataset)
         start = _starting_model(method, pipeline)
-        return cls(method, dataset, sample_digests(dataset), pipeline, start)
+        digests = last.digests if last else sample_digests(dataset)
+        return cls(method, loaded, dataset, digests, pipeline, start)
 
     @functools.cached_property
     def identity(self) -> dict[str, Any]:

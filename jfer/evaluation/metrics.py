@@ -75,15 +75,11 @@ def score_predictions(
 
     Several seeds' predictions follow one another. Scores are then means, and counts are sums.
     """
-    group_of, predicted = (
-        np.unique(groups, return_inverse=True)[1],
-        predicted.reshape(-1, len(labels)),
-    )
+    group_of = np.unique(groups, return_inverse=True)[1]
+    predicted = predicted.reshape(-1, len(labels))
     by_seed = np.stack([confusion_matrix(labels, one, len(classes)) for one in predicted])
-    confusion, by_group = (
-        by_seed.sum(0),
-        group_confusions(labels, predicted, group_of, len(classes)),
-    )
+    confusion = by_seed.sum(0)
+    by_group = group_confusions(labels, predicted, group_of, len(classes))
     resampled = resample(by_group, len(classes), seed)
     group_accuracy = np.bincount(group_of, (labels == predicted).mean(0)) / np.bincount(group_of)
     generator = np.random.default_rng(seed)

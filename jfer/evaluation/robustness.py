@@ -15,12 +15,13 @@ from jfer.data.corruptions import Corruption
 from jfer.data.loading import DataLike
 from jfer.errors import JferError
 from jfer.evaluation import run_folder
-from jfer.evaluation.experiment import checked_scores, pool
+from jfer.evaluation.experiment import checked_scores
 from jfer.evaluation.figures import draw
 from jfer.evaluation.inputs import Experiment, Inputs
 from jfer.evaluation.metrics import ends, score_columns, score_predictions, with_interval
 from jfer.evaluation.result import SCORE_NAMES
 from jfer.evaluation.run_folder import Outcome
+from jfer.evaluation.summary import pool
 from jfer.evaluation.tables import write_tables
 from jfer.methods.contract import Fold, Method
 from jfer.methods.extraction import extract_features
@@ -166,10 +167,8 @@ def _curve(result: Robustness, kind: str) -> Scores:
 def _examples(clean: Experiment, corruptions: Sequence[Corruption]) -> Gallery:
     """One test face under every damage, as the method was given it."""
     row = int(np.argmax(clean.plan.folds[0].test))
-    faces, name = (
-        clean.inputs.pipeline.read(clean.dataset, row).pixels,
-        clean.inputs.digests[clean.dataset.ids[row]],
-    )
+    faces = clean.inputs.pipeline.read(clean.dataset, row).pixels
+    name = clean.inputs.digests[clean.dataset.ids[row]]
     by_kind: dict[str, list[tuple[np.ndarray, str]]] = {}
     for damage in corruptions:
         shown = by_kind.setdefault(damage.kind, [(faces[0], "clean")])

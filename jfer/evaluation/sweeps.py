@@ -82,8 +82,7 @@ def _nested_choice(cells: Sequence[Cell], seed: int) -> tuple[dict[str, Any] | N
     )
 
 
-def _default_folder(methods: Sequence[Method], data: DataLike) -> Path:
-    first = Inputs.read(methods[0], data)
+def _default_folder(methods: Sequence[Method], first: Inputs) -> Path:
     names = [run_folder.folder_name(method, first.dataset, first.identity) for method in methods]
     return run_folder.DEFAULT_HOME / f"sweep-{names[0].rpartition('-')[0]}-{digest(names)[:8]}"
 
@@ -110,7 +109,8 @@ def sweep(
 
     configure()
     require_one_process("A sweep")
-    folder = Path(out).expanduser() if out else _default_folder(methods, data)
+    inputs = Inputs.read(methods[0], data)
+    folder = Path(out).expanduser() if out else _default_folder(methods, inputs)
     run_folder.check_unused(folder, _RECORD)
     with run_folder.lock(folder):
         record: dict[str, Any] = {"format_version": run_folder.FORMAT_VERSION}
@@ -119,7 +119,9 @@ def sweep(
         cells: list[Cell] = []
         for point, method in zip(points, methods, strict=True):
             progress("Cells", len(cells), len(points))
-            cells.append(Cell(point, run_experiment(method, data, progress, home=folder / "cells")))
+            inputs = Inputs.read(method, data, inputs)
+            run = run_experiment(inputs, folder / "cells" / inputs.folder_name, progress)
+            cells.append(Cell(point, run))
         progress("Cells", len(cells), len(points))
 
         result = Sweep(cells, *_nested_choice(cells, methods[0].seed), folder)

@@ -98,10 +98,8 @@ class _Task:
                 path: leaf.shape for path, leaf in flatten_dict(nnx.to_pure_dict(state)).items()
             }
 
-        now, then = (
-            shapes(self),
-            shapes(dataclasses.replace(self, classes=len(params["class_weights"]))),
-        )
+        now = shapes(self)
+        then = shapes(dataclasses.replace(self, classes=len(params["class_weights"])))
         saved = flatten_dict(params).items()
         return unflatten_dict(
             {path: leaf for path, leaf in saved if now.get(path) == then.get(path)}

@@ -13,7 +13,7 @@ from pydantic import Field
 
 from jfer.config import ComputeSettings, DataSettings, FaceSettings, ProtocolSettings, Settings
 from jfer.data.dataset import Dataset, Stage
-from jfer.data.faces import Span
+from jfer.data.spans import Span
 from jfer.errors import JferError
 from jfer.methods.panels import Panel, spread
 from jfer.training.batches import Job

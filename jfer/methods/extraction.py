@@ -13,7 +13,7 @@ from jfer.config import FaceSettings
 from jfer.data import cache, detectors, stacks
 from jfer.data.cache import Extracted, FeatureCache
 from jfer.data.dataset import Dataset
-from jfer.data.digests import content_digest, sample_digests
+from jfer.data.digests import content_digest
 from jfer.data.faces import Faces, read_faces
 from jfer.data.parallel import in_chunks
 from jfer.data.stacks import Sequences
@@ -24,8 +24,6 @@ from jfer.runtime import cache_folder
 from jfer.storage import digest
 from jfer.training.mapping import in_groups, map_samples
 from jfer.types import Progress, Tree, no_progress
-
-__all__ = ["Alteration", "Extraction", "Pipeline", "extract_features", "sample_digests"]
 
 _FRAMES_AT_ONCE = 16
 _CLIPS_PER_CORE = 4  # in one chunk, where all of a clip's frames are kept
@@ -105,11 +103,8 @@ class Pipeline:
         alter: Alteration | None = None,
     ) -> Iterator[Extracted | UnusableSampleError]:
         """Each sample's features in turn, or why it has none. With `digests`, they are cached."""
-        store, limit, has_grown = (
-            self._cache(alter) if digests else None,
-            cache.limit_bytes(),
-            False,
-        )
+        store = self._cache(alter) if digests else None
+        limit, has_grown = cache.limit_bytes(), False
         names = [digests[name] for name in dataset.ids] if digests else []
 
         def load_or_decode(row: int) -> Any:

@@ -14,7 +14,7 @@ from jaxtyping import Float, Real, UInt8
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from jfer.config import Settings
-from jfer.data.faces import Span
+from jfer.data.spans import Span
 from jfer.errors import UnusableSampleError
 from jfer.features.blocks import PLANES, check_fit
 from jfer.features.gradients import higo_top, hog_top

@@ -17,7 +17,7 @@ from pydantic import Field, PositiveInt
 
 from jfer.config import Settings, TrainSettings
 from jfer.data.dataset import Stage
-from jfer.data.faces import Span
+from jfer.data.spans import Span
 from jfer.errors import UnusableSampleError
 from jfer.features.flow import Normalization, normalize_flow, resize_flow
 from jfer.features.tvl1 import tvl1_flow

@@ -11,7 +11,7 @@ from jaxtyping import Bool, Float, Real
 from pydantic import AfterValidator, Field, model_validator
 
 from jfer.config import Settings
-from jfer.data.faces import Span
+from jfer.data.spans import Span
 from jfer.errors import UnusableSampleError
 from jfer.features.gabor import Window, gabor_magnitudes
 from jfer.heads.svm import Grid

@@ -12,29 +12,22 @@ import numpy as np
 from jaxtyping import Float
 
 from jfer.data.dataset import Dataset
+from jfer.data.digests import sample_digests
 from jfer.data.loading import load_dataset
 from jfer.errors import JferError
 from jfer.features.crops import paint_crops
-from jfer.heads.forest_conditional import (
-    marginalise,
-    probabilities_by_group,
-)
+from jfer.heads.forest_conditional import marginalise, probabilities_by_group
 from jfer.heads.parallel import workers_for
 from jfer.heads.rbf import RbfSvm, rbf_bytes, rbf_svm_scores
 from jfer.methods.attribute_forest import panels as report
 from jfer.methods.attribute_forest.descriptors import Descriptor, with_geometry
 from jfer.methods.attribute_forest.fitting import fit_folds
-from jfer.methods.attribute_forest.groups import (
-    Members,
-    unread_genders,
-)
-from jfer.methods.attribute_forest.network import (
-    Still,
-)
+from jfer.methods.attribute_forest.groups import Members, unread_genders
+from jfer.methods.attribute_forest.network import Still
 from jfer.methods.attribute_forest.recipe import Recipe, State
 from jfer.methods.classifier import training_curves, training_details
 from jfer.methods.contract import Columns, Details, Fold, Samples, Workspace, known_columns
-from jfer.methods.extraction import Extraction, extract_features, sample_digests
+from jfer.methods.extraction import Extraction, extract_features
 from jfer.methods.panels import Panel
 from jfer.storage import digest
 from jfer.training.mapping import map_samples
@@ -186,10 +179,8 @@ class AttributeForest(Recipe):
     ) -> Sequence[Panel]:
         tested = []
         for fold, kept in zip(folds, details, strict=True):
-            opinions, members = (
-                Opinion(*map(kept.__getitem__, Opinion._fields)),
-                np.asarray(kept["members"]),
-            )
+            opinions = Opinion(*(kept[name] for name in Opinion._fields))
+            members = np.asarray(kept["members"])
             known = known_columns(samples.columns, fold.test)
             tested.append(
                 report.Tested(

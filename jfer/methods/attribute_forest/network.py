@@ -15,7 +15,7 @@ from pydantic import Field, model_validator
 
 from jfer.config import Settings
 from jfer.data.dataset import Stage
-from jfer.data.faces import Span
+from jfer.data.spans import Span
 from jfer.data.weights import load_weights
 from jfer.features.crops import face_crops
 from jfer.methods.classifier import loss_and_hits
@@ -48,7 +48,7 @@ class Stages(Settings):
         return EfficientNet(self.variant, first=self.first, last=self.last, rngs=rngs)
 
     def holding(self, weights: Tree) -> EfficientNet:
-        return bind(self, weights)  # type: ignore[arg-type]  # which never asks for a loss
+        return bind(self, weights)
 
     def _drawn(self) -> Tree:
         return nnx.to_pure_dict(nnx.state(self.build(nnx.Rngs(0))))
@@ -239,10 +239,8 @@ class Network(Settings):
         cached = features[view, : -(_PICTURE**2)].astype(jnp.float32)
         if backbone.frozen == backbone.last:
             return cached.reshape(self.crops, -1)
-        images, channels = (
-            1 if backbone.shared else self.crops,
-            stage(backbone.variant, backbone.frozen).channels,
-        )
+        images = 1 if backbone.shared else self.crops
+        channels = stage(backbone.variant, backbone.frozen).channels
         side = math.isqrt(len(cached) // (images * channels))
         return cached.reshape(images, side, side, channels)
 

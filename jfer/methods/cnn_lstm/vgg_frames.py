@@ -10,7 +10,7 @@ from flax import nnx
 from jaxtyping import Float, Real
 
 from jfer.data.dataset import Stage
-from jfer.data.faces import Span
+from jfer.data.spans import Span
 from jfer.data.weights import load_weights
 from jfer.errors import JferError
 from jfer.methods.contract import Extractor
