@@ -1,9 +1,7 @@
-"""The process and its machine. JAX settings are applied on request, and never on import."""
+"""Process-wide JAX settings, applied on request and never on import."""
 
 import contextlib
-import importlib
 import os
-import threading
 from pathlib import Path
 
 import jax
@@ -26,11 +24,6 @@ def host_memory() -> int:
     with contextlib.suppress(OSError, ValueError):  # no container, or no limit
         return min(total, int(_CONTAINER_LIMIT.read_text()))
     return total
-
-
-def import_meanwhile(module: str) -> None:
-    """Start a slow import that will soon be needed, since compiling leaves Python idle."""
-    threading.Thread(target=importlib.import_module, args=[module]).start()
 
 
 def describe_devices() -> str:

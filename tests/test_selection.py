@@ -10,6 +10,7 @@ from sklearn.svm import SVC
 
 import jfer
 from jfer.features.kernels import growing_grams
+from jfer.heads import selection
 from jfer.heads.selection import (
     Problem,
     SelectionSvmSettings,
@@ -42,6 +43,20 @@ def test_fisher_score_is_the_scaled_f_statistic_of_the_masked_rows(seed, offset)
     expected = statistic * (classes - 1) / (mask.sum() - classes)
     scores = jax.jit(jfer.fisher_score)(features, labels, mask)
     np.testing.assert_allclose(scores, expected, rtol=1e-3, atol=1e-6)
+
+
+@pytest.mark.parametrize("kernel", ["chi-square", "intersection"])
+def test_padding_the_kept_features_changes_no_score(kernel, rng):
+    features, labels = rng.normal(size=(30, 12)).astype(np.float32), np.arange(30) % 3
+    problem = selection.Problem(np.arange(24), np.arange(24) // 12, np.zeros(30, bool))
+    settings = selection.SelectionSvmSettings(kernel=kernel)
+    (head,) = selection.fit_selection_svms(features, labels, 3, [problem], [4], settings)
+    wide = selection.padded(head._replace(ranking=np.arange(9)))
+    scores = jax.jit(jax.vmap(selection.selection_svm_scores, (None, None, 0)), static_argnums=1)
+    assert len(wide.kept) == 9
+    np.testing.assert_allclose(
+        scores(wide, kernel, features), scores(head, kernel, features), atol=1e-5
+    )
 
 
 def test_fisher_score_of_degenerate_features_is_finite():

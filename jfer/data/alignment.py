@@ -22,7 +22,7 @@ def similarity(turn: complex, shift: complex) -> Transform:
 
 
 def compose(outer: Transform, inner: Transform) -> Transform:
-    return outer @ np.vstack([inner, [0, 0, 1]])
+    return outer @ np.array([*inner.tolist(), (0, 0, 1)])
 
 
 def transform_from_eyes(eyes: Eyes, size: int) -> Transform:
@@ -44,16 +44,20 @@ def transform_from_box(
     return np.array([[x, 0, left + (x - 1) / 2], [0, y, top + (y - 1) / 2]])
 
 
+def _warp(frame: Frame, transform: Transform, size: int) -> Frame:
+    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
+    return cv2.warpAffine(
+        frame, transform, (size, size), flags=flags, borderMode=cv2.BORDER_REPLICATE
+    )
+
+
 def cut_face(frame: Frame, transform: Transform, size: int) -> Frame:
     """The aligned face. A large one is averaged down, since aliasing would look like motion."""
-    factor = max(1, math.ceil(np.hypot(*transform[:, :2]).max() - 0.25))
+    factor = max(1, math.ceil(max(map(math.hypot, *transform[:, :2].tolist())) - 0.25))
     factor = min(factor, math.ceil(max(frame.shape) / size))  # a given box may dwarf the frame
+    if factor == 1:
+        return _warp(frame, transform, size)
     finer = compose(transform, transform_from_box(0, 0, 1, 1, factor))
-    face = cv2.warpAffine(
-        frame,
-        finer,
-        (size * factor, size * factor),
-        flags=cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP,
-        borderMode=cv2.BORDER_REPLICATE,
+    return cv2.resize(
+        _warp(frame, finer, size * factor), (size, size), interpolation=cv2.INTER_AREA
     )
-    return cv2.resize(face, (size, size), interpolation=cv2.INTER_AREA)

@@ -157,6 +157,7 @@ class _VideoClip(Clip):
         finally:
             packets.release()
         self.capture: cv2.VideoCapture | None = None
+        self._last: tuple[int, Frame] | None = None
 
     def _open(self, *options: int) -> cv2.VideoCapture:
         name = os.fsencode(self._path.absolute())  # not every name is valid text
@@ -201,6 +202,8 @@ class _VideoClip(Clip):
         return cv2.cvtColor(self._decode(position), cv2.COLOR_BGR2RGB)
 
     def _decode(self, position: int) -> Frame:
+        if self._last and self._last[0] == position:
+            return self._last[1]
         if self.capture is None or position < self._grabbed - 1:
             self.close()
             self.capture = self._open(cv2.CAP_PROP_N_THREADS, 1)  # clips are decoded side by side
@@ -212,6 +215,7 @@ class _VideoClip(Clip):
             self.numbers = range(min(self._grabbed, position))
             self.close()
             raise EndedEarlyError(f"the video cannot be decoded from frame {len(self)} on")
+        self._last = position, pixels
         return pixels
 
 

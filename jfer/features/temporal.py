@@ -23,10 +23,11 @@ def _interpolation_matrix(old: int, new: int) -> Float[np.ndarray, "new old"]:
 def interpolate_natively(clip: Real[Any, "T H W"], frames: int) -> Float[Any, "frames H W"]:
     """`interpolate_time` by the array's own library. NumPy compiles nothing for a new length."""
     weights = _interpolation_matrix(len(clip), frames).astype(np.float32)
-    grey = clip.reshape(len(clip), -1).astype(np.float32)
-    # Through the changes alone, a still pixel stays exactly as it is.
+    changes = clip.reshape(len(clip), -1).astype(np.float32)
+    first = changes[0].copy()
+    changes -= first  # through these alone, a still pixel stays exactly as it is
     with jax.default_matmul_precision("highest"):
-        return (grey[0] + weights @ (grey - grey[0])).reshape(frames, *clip.shape[1:])
+        return (first + weights @ changes).reshape(frames, *clip.shape[1:])
 
 
 def interpolate_time(

@@ -32,7 +32,6 @@ from jfer.heads.svm import (
     pooled_scores,
     svm_scores,
 )
-from jfer.runtime import import_meanwhile
 from jfer.training.mapping import map_folds, stream_samples
 from jfer.types import Array
 
@@ -107,7 +106,6 @@ def fit_selection_svms(
     Gram matrices cover all rows, so that every fold has one shape. An entry depends only on its two
     rows and the ranking, and a fit reads only those between its own rows.
     """
-    import_meanwhile("sklearn.svm")
     dimension = features.shape[1]
     selecting = tuple(count for count in counts if count < dimension)
     workers = workers_for(
@@ -165,6 +163,14 @@ def fit_selection_svms(
         svm, support = keep_support(svm, features[np.ix_(rows, kept)])
         yield SelectionSvm(kept, support, svm, np.asarray(c), ranking, uf1, accuracy)
     next(held_out, None)  # nothing is left, but this lets its threads end
+
+
+def padded(head: SelectionSvm) -> SelectionSvm:
+    """As many features as were ranked, so that folds share compiled code. Zeros change no score."""
+    extra = 0, max(0, len(head.ranking) - len(head.kept))
+    return head._replace(
+        kept=np.pad(head.kept, extra), support=np.pad(head.support, ((0, 0), extra))
+    )
 
 
 def selection_svm_scores(

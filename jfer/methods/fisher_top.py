@@ -26,10 +26,11 @@ from jfer.heads.selection import (
     SelectionSvmSettings,
     feature_support,
     fit_selection_svms,
+    padded,
     selection_svm_scores,
 )
 from jfer.heads.svm import Grid
-from jfer.methods.contract import Details, Extractor, Fold, Method, Samples, Workspace
+from jfer.methods.contract import Columns, Details, Extractor, Fold, Method, Samples, Workspace
 from jfer.methods.panels import Curves, FaceMaps, Panel
 from jfer.types import Array
 
@@ -118,6 +119,11 @@ class FisherTop(Method):
 
     def predict(self, features: Array, state: SelectionSvm) -> Float[jax.Array, " C"]:
         return selection_svm_scores(state, self.svm.kernel, features)
+
+    def score(
+        self, state: SelectionSvm, features: np.ndarray, known: Columns
+    ) -> Float[np.ndarray, "N C"]:
+        return super().score(padded(state), features, known)
 
     def evidence(self, state: SelectionSvm, features: Array) -> Mapping[str, Array]:
         rows, columns = self.descriptor.blocks[:2]
