@@ -19,6 +19,10 @@ class ProtocolSettings(Settings):
     folds: int = Field(10, ge=2)
     fit_on: Literal["train", "all"] = "train"
 
+    @property
+    def is_leak_free(self) -> bool:
+        return self.fit_on == "train"
+
 
 def _names(value: Any) -> Any:
     """Class names need no quotes on the command line: `anger,fear` and `[anger, fear]` serve."""

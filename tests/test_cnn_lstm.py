@@ -20,7 +20,7 @@ from jfer.data.digests import sample_digests
 from jfer.data.stacks import Sequences
 from jfer.methods.cnn_lstm.windows import WindowSettings
 from jfer.methods.contract import Fold, Samples, Workspace
-from jfer.methods.extraction import extract_features
+from jfer.methods.extraction import Pipeline, extract_features
 from jfer.models import SkipLstm, VggConvolutions, vgg_weights
 from jfer.models.winograd import winograd_conv, winograd_kernel
 
@@ -158,6 +158,13 @@ def test_the_order_of_frames_is_learned_where_a_mean_is_at_chance(method, rng):
     means = arrays["frame_features"].reshape(len(label), 3, -1).mean(1, dtype=float)
     model, folds = LogisticRegression(max_iter=1000), LeaveOneGroupOut()
     assert cross_val_score(model, means, label, groups=subject, cv=folds).mean() < 0.5
+
+
+def test_short_clips_share_a_call_on_the_devices(method, clips, monkeypatch):
+    calls, compute = [], Pipeline.compute
+    monkeypatch.setattr(Pipeline, "compute", lambda *a: calls.append(len(a[1])) or compute(*a))
+    dataset = jfer.load_dataset(clips)
+    assert len(list(Pipeline.of(method, dataset).each(dataset))) == 24 and calls == [24]
 
 
 def test_features_that_outgrow_memory_lie_on_disk_unchanged(method, clips, monkeypatch):

@@ -102,12 +102,6 @@ def summary(result: Result) -> None:
     console.print(f"Report: {result.folder / 'report.html'}")
 
 
-def cell(value: object) -> str:
-    if isinstance(value, float | np.floating):
-        return "" if np.isnan(value) else f"{value:.3f}"
-    return str(value)
-
-
 def table(columns: Mapping[str, Iterable], notes: Iterable[str] = (), listed_in: str = "") -> None:
     console, shown = _console(), Table(box=None, pad_edge=False)
     for name in columns:

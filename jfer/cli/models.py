@@ -52,11 +52,12 @@ def _check_out(file: Path) -> None:
 
 def _show(columns: Mapping[str, Any], classes: Sequence[str]) -> None:
     from jfer.cli import display
+    from jfer.evaluation.tables import rounded
 
     short = {f"probability_{name}": name for name in classes if name not in columns}
     display.table(
         {
-            short.get(key, key): [display.cell(value) for value in values]
+            short.get(key, key): [rounded(value) for value in values]
             for key, values in columns.items()
             if values.dtype.kind != "U" or any(values)
         }

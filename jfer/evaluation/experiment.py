@@ -4,7 +4,6 @@ import dataclasses
 import os
 import time
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -98,15 +97,14 @@ def evaluate(
         JferError: the config, the data or the folder is at fault; the message says how.
     """
     inputs = Inputs.read(load_config(config, overrides), data)
-    folder = Path(out).expanduser() if out else run_folder.DEFAULT_HOME / inputs.folder_name
-    return run_experiment(inputs, folder, progress)
+    return run_experiment(Experiment.set_up(inputs, out, progress), progress)
 
 
-def run_experiment(inputs: Inputs, folder: Path, progress: Progress) -> Result:
-    method, experiment = inputs.method, Experiment.set_up(inputs, folder, progress)
+def run_experiment(experiment: Experiment, progress: Progress) -> Result:
+    method = experiment.inputs.method
     by_seed = _with_seeds(method, experiment.plan.folds)
     folds = [fold for some in by_seed for fold in some]
-    with run_folder.claim(folder, method, inputs.identity):
+    with run_folder.claim(experiment.folder, method, experiment.inputs.identity):
         if jax.process_count() > 1:
             _run_share(experiment, folds, progress)
         if cluster.is_leader():

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -148,7 +149,10 @@ class Experiment:
     folder: Path
 
     @classmethod
-    def set_up(cls, inputs: Inputs, folder: Path, progress: Progress) -> "Experiment":
+    def set_up(
+        cls, inputs: Inputs, out: str | os.PathLike[str] | None, progress: Progress
+    ) -> "Experiment":
+        folder = Path(out).expanduser() if out else run_folder.DEFAULT_HOME / inputs.folder_name
         inputs.plan(inputs.dataset)  # to refuse before any long work
         run_folder.check(folder, inputs.method, inputs.identity)
         dataset, samples = inputs.extract(progress)

@@ -121,7 +121,7 @@ def plan_folds(
                 f"With '{name}' {without}held out, fewer than two classes are left to train on. "
                 "Add subjects that show the other classes."
             )
-        learn = train if settings.fit_on == "train" else train | True
+        learn = train if settings.is_leak_free else np.ones_like(train)
         folds.append(Fold(name, train, test, learn, seed))
 
     notes = []

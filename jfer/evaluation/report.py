@@ -3,13 +3,12 @@
 import base64
 import json
 from collections.abc import Sequence
-from typing import Any
 
 import jinja2
-import numpy as np
 
 from jfer.evaluation.figures import draw
 from jfer.evaluation.result import PROTOCOL_NAMES, SCORE_NAMES, Result
+from jfer.evaluation.tables import rounded
 from jfer.methods.panels import Panel, Table
 from jfer.storage import write_atomically
 
@@ -22,16 +21,11 @@ _TEMPLATES = jinja2.Environment(
 )
 
 
-def _cell(value: Any) -> str:
-    if isinstance(value, float | np.floating):
-        return "–" if np.isnan(value) else f"{value:.3f}"
-    return str(value)
-
-
 def _content(panel: Panel) -> str | list[list[str]]:
     """A picture in base64, or a table's rows."""
     if isinstance(panel, Table):
-        return [list(map(_cell, row)) for row in zip(*panel.columns.values(), strict=True)]
+        rows = zip(*panel.columns.values(), strict=True)
+        return [[rounded(cell, "–") for cell in row] for row in rows]
     return base64.b64encode(draw(panel)).decode()
 
 

@@ -89,7 +89,7 @@ def _corruptions(
     return list(dict.fromkeys(corruptions))
 
 
-def _set_up(method: Method, data: DataLike, out: Path | None, progress: Progress) -> Experiment:
+def _inputs(method: Method, data: DataLike) -> Inputs:
     if method.seeds > 1:
         raise JferError("Robustness is tested with one seed. Set seeds=1.")
     inputs = Inputs.read(method, data)
@@ -99,11 +99,11 @@ def _set_up(method: Method, data: DataLike, out: Path | None, progress: Progress
             f"{inputs.dataset.name} enters the method as {inputs.dataset.stage}, and damage is "
             "done to pixels. Give pictures or clips, and a method that starts from them."
         )
-    return Experiment.set_up(inputs, out or run_folder.DEFAULT_HOME / inputs.folder_name, progress)
+    return inputs
 
 
 def _notes(clean: Experiment) -> Iterator[str]:
-    if clean.inputs.method.protocol.fit_on == "all":
+    if not clean.inputs.method.protocol.is_leak_free:
         yield "NOT LEAK-FREE: features were learned or selected on the test samples too."
     if excluded := clean.dataset.excluded:
         name, reason = excluded[0]
@@ -220,7 +220,7 @@ def robustness(
     """
     method = load_config(config, overrides)
     corruptions = _corruptions(levels, method.seed)
-    clean = _set_up(method, data, Path(out).expanduser() if out else None, progress)
+    clean = Experiment.set_up(_inputs(method, data), out, progress)
     samples, damages = clean.samples, [None, *corruptions]
     tested = clean.plan.tested
     with run_folder.claim(clean.folder, method, clean.inputs.identity):
@@ -228,7 +228,7 @@ def robustness(
             {
                 "damage": damage.kind if damage else _CLEAN,
                 "level": damage.level if damage else None,
-                "leak_free": method.protocol.fit_on == "train",
+                "leak_free": method.protocol.is_leak_free,
                 **score_predictions(
                     samples.labels[tested],
                     predicted,

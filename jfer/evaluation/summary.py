@@ -44,7 +44,7 @@ def _metrics(
     outcomes: Mapping[Fold, Outcome],
 ) -> dict[str, Any]:
     method, dataset, samples = experiment.inputs.method, experiment.dataset, experiment.samples
-    plan, leak_free = experiment.plan, method.protocol.fit_on == "train"
+    plan, leak_free = experiment.plan, method.protocol.is_leak_free
     labels, groups = samples.labels[plan.tested], samples.groups[plan.tested]
 
     def score(rows: np.ndarray | slice) -> dict[str, Any]:

@@ -100,14 +100,12 @@ def readable_table(sweep: Sweep) -> dict[str, list[Any]]:
 
 def _exact_table(sweep: Sweep) -> dict[str, list[Any]]:
     described, scores, notes = zip(*_rows(sweep), strict=True)
-    folders = [f"cells/{cell.result.folder.name}" for cell in sweep.cells] + [""] * bool(
-        sweep.nested
-    )
+    folders = [f"cells/{cell.result.folder.name}" for cell in sweep.cells]
     return {
         **_columns(described),
         **score_columns(scores, _SCORES),
         "note": list(notes),
-        "folder": folders,
+        "folder": [*folders, ""] if sweep.nested else folders,
     }
 
 

@@ -15,7 +15,7 @@ from jfer.data.loading import DataLike
 from jfer.errors import JferError
 from jfer.evaluation import run_folder
 from jfer.evaluation.experiment import run_experiment
-from jfer.evaluation.inputs import Inputs
+from jfer.evaluation.inputs import Experiment, Inputs
 from jfer.evaluation.metrics import score_predictions
 from jfer.evaluation.result import Result
 from jfer.evaluation.sweep_report import Cell, Sweep, write_sweep
@@ -120,8 +120,9 @@ def sweep(
         for point, method in zip(points, methods, strict=True):
             progress("Cells", len(cells), len(points))
             inputs = Inputs.read(method, data, inputs)
-            run = run_experiment(inputs, folder / "cells" / inputs.folder_name, progress)
-            cells.append(Cell(point, run))
+            experiment = Experiment.set_up(inputs, folder / "cells" / inputs.folder_name, progress)
+            cells.append(Cell(point, run_experiment(experiment, progress)))
+            del experiment  # or its features would be held beside the next cell's
         progress("Cells", len(cells), len(points))
 
         result = Sweep(cells, *_nested_choice(cells, methods[0].seed), folder)

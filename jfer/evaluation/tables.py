@@ -29,6 +29,13 @@ _LATEX = str.maketrans(
 )
 
 
+def rounded(cell: Any, missing: str = "") -> str:
+    """A cell for people to read."""
+    if isinstance(cell, float | np.floating):
+        return missing if np.isnan(cell) else f"{cell:.3f}"
+    return str(cell)
+
+
 def _rows(columns: Columns) -> list[Sequence[Any]]:
     return [list(columns), *zip(*columns.values(), strict=True)]
 

@@ -71,7 +71,7 @@ def magnify_motion(
     ]
     down, across = (ndimage.gaussian_filter(np.eye(n), (blur, 0)) for n in (height, width))
     grey = jnp.asarray(clip, jnp.float32)
-    change = jnp.einsum(
-        "nt,yh,xw,thw->nyx", passed.T @ passed, down, across, grey - grey[0], precision="highest"
-    )
-    return grey + factor * change
+    # The band has few frequencies, so they are blurred in place of the frames.
+    waves = jnp.einsum("kt,thw->khw", passed, grey - grey[0], precision="highest")
+    blurred = jnp.einsum("yh,xw,khw->kyx", down, across, waves, precision="highest")
+    return grey + factor * jnp.einsum("kt,khw->thw", passed, blurred, precision="highest")

@@ -27,6 +27,7 @@ from jfer.types import Progress, Tree, no_progress
 
 _FRAMES_AT_ONCE = 16
 _CLIPS_PER_CORE = 4  # in one chunk, where all of a clip's frames are kept
+_FRAMES_PER_DEVICE = 6 * _FRAMES_AT_ONCE  # in one call, so that little of it is padding
 
 
 class Alteration(Protocol):
@@ -40,6 +41,18 @@ class Alteration(Protocol):
 class Extraction(NamedTuple):
     dataset: Dataset  # with the unusable samples excluded
     features: Any  # an array, or `Sequences` if the extractor works per frame
+
+
+def _with_enough_frames(chunks: Iterator[dict[int, Any]]) -> Iterator[dict[int, Any]]:
+    """Join chunks of short clips, given as their faces, their features or an error."""
+    joined, frames = dict[int, Any](), 0
+    for chunk in chunks:
+        joined |= chunk
+        frames += sum(len(got[0]) if isinstance(got, tuple) else 1 for got in chunk.values())
+        if frames >= _FRAMES_PER_DEVICE * jax.local_device_count():
+            yield joined
+            joined, frames = {}, 0
+    yield joined
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -117,8 +130,11 @@ class Pipeline:
             except UnusableSampleError as error:
                 return error.with_traceback(None)  # whose frames would keep pixels alive
 
-        size = (_CLIPS_PER_CORE,) if self.extractor.per_frame else ()
-        for chunk in in_chunks(load_or_decode, len(dataset), *size):
+        if self.extractor.per_frame:
+            chunks = _with_enough_frames(in_chunks(load_or_decode, len(dataset), _CLIPS_PER_CORE))
+        else:
+            chunks = in_chunks(load_or_decode, len(dataset))
+        for chunk in chunks:
             if decoded := {row: got for row, got in chunk.items() if isinstance(got, Faces)}:
                 computed = self.compute([got.pixels for got in decoded.values()])
                 for (row, faces), features in zip(decoded.items(), computed, strict=True):
