@@ -193,7 +193,7 @@ def feature_support(
     winner = selection_svm_scores(head, kernel, features).argmax()
     weights = head.svm.coefficients @ head.svm.sides[:, winner]
 
-    def share(value: jax.Array, column: Array) -> jax.Array:
+    def share(value: Array, column: Array) -> jax.Array:
         return additive_kernel_row(kernel, value[None], column[:, None]) @ weights
 
     usual = head.support.mean(0, where=head.svm.coefficients.any(1, keepdims=True))

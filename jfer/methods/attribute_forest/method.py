@@ -167,7 +167,7 @@ class AttributeForest(Recipe):
             if state.network is None:  # or the inner splits are of faces that it was trained on
                 details["inner_uf1"] = state.head.inner_uf1
         else:
-            details["group forests"] = np.sum(np.any(state.head.seen, axis=1))
+            details["group forests"] = np.asarray(np.any(state.head.seen, axis=1).sum())
         if state.attributes:
             details["checked"] = state.attributes.checked
         if state.network:
