@@ -5,7 +5,11 @@ import importlib
 import os
 import tempfile
 
+lazy import jax
+lazy import joblib
+
 from benchmarks.timing import in_new_process
+lazy import jfer
 
 BENCHMARKS = (
     "tvl1",
@@ -21,8 +25,6 @@ BENCHMARKS = (
 
 
 def measure(name, case):
-    import jfer
-
     jfer.configure()
     return importlib.import_module(f"benchmarks.{name}").measure(case)
 
@@ -32,9 +34,6 @@ def cases(name):
 
 
 def hardware():
-    import jax
-    import joblib
-
     return f"{joblib.cpu_count()} cores, {jax.devices()[0].device_kind}, jax {jax.__version__}"
 
 

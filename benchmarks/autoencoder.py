@@ -6,8 +6,15 @@ The peer trains a few of the models, and its time is scaled up by the number of 
 import functools
 
 import numpy as np
+lazy import jax
+lazy import torch
+lazy from torch import nn
 
 from benchmarks.timing import CORES, in_new_process, processes, row, timed
+lazy from jfer.config import TrainSettings
+lazy from jfer.methods.flow_autoencoder import AutoencoderSettings
+lazy from jfer.training.batches import Job
+lazy from jfer.training.loop import train_models
 
 CASES = [(442, 68, 28), (180, 10, 28), (150, 7, 48)]  # clips, subjects, side
 BATCH = 32
@@ -15,9 +22,6 @@ BATCH = 32
 
 def torch_loss(images, epochs, threads):
     """Train one model; return the mean loss of its last epoch."""
-    import torch
-    from torch import nn
-
     torch.set_num_threads(threads)
     torch.manual_seed(0)
     device = "cuda" if torch.cuda.is_available() else "cpu"
@@ -52,13 +56,6 @@ def torch_with_own_threads(images, epochs):
 
 
 def measure(case):
-    import jax
-
-    from jfer.config import TrainSettings
-    from jfer.methods.flow_autoencoder import AutoencoderSettings
-    from jfer.training.batches import Job
-    from jfer.training.loop import train_models
-
     clips, subjects, side = case
     on_cpu = jax.default_backend() == "cpu"
     epochs = max(3, 200 // subjects) if on_cpu else 600

@@ -8,18 +8,20 @@ validates nor checkpoints, so neither does jfer.
 import functools
 
 import numpy as np
+lazy import torch
+lazy from torch import nn
 
 from benchmarks import vgg
 from benchmarks.timing import CORES, in_new_process, processes, row, timed
+lazy import jfer
+lazy from jfer.data.stacks import Sequences
+lazy from jfer.methods.contract import Fold, Samples, Workspace
 
 CASES = [(24, 25, 1), (24, 25, 4)]  # clips, frames of each, folds
 EPOCHS, CLASSES, BATCH = 20, 6, 32
 
 
 def torch_fit(frames, positions, labels, threads, width=128):
-    import torch
-    from torch import nn
-
     torch.set_num_threads(threads)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     frames, positions, labels = (
@@ -52,10 +54,6 @@ def torch_with_own_threads(*arguments):
 
 
 def measure(case):
-    import jfer
-    from jfer.data.stacks import Sequences
-    from jfer.methods.contract import Fold, Samples, Workspace
-
     count, length, fold_count = case
     changes = {"train.epochs": EPOCHS, "train.validation": 0, "cnn.mirror": False}
     method = jfer.load_config("cnn-lstm-small", changes)

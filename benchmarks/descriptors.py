@@ -7,6 +7,8 @@ import numpy as np
 from skimage.feature import local_binary_pattern
 
 from benchmarks.timing import CORES, processes, row, timed
+lazy import jfer
+lazy from jfer.data import synthetic
 
 CASES = [
     (name, shape, blocks)
@@ -65,9 +67,6 @@ def peer_all(name, blocks, clips):
 
 
 def measure(case):
-    import jfer
-    from jfer.data import synthetic
-
     name, (frames, height, width), blocks = case
     drawn = synthetic.draw_dataset(subjects=CORES, repeats=1, frames=frames, side=height)["frames"]
     clips = np.tile(drawn[..., :width], (400 // frames, 1, 1, 1))

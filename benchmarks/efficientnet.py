@@ -3,8 +3,16 @@
 import functools
 
 import numpy as np
+lazy import jax
+lazy import timm
+lazy import torch
+lazy from flax import nnx
+lazy from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from benchmarks.timing import CORES, in_new_process, processes, row, timed
+lazy import jfer
+lazy from jfer.models import EfficientNet
+lazy from jfer.models.efficientnet_weights import efficientnet_state
 
 CASES = [("b3", 288, 32), ("b3", 112, 112), ("b0", 224, 64)]  # variant, side, images
 BATCH, PEER_BATCHES = 8, (1, 8, 32)
@@ -17,9 +25,6 @@ def peer_model(variant):
     The biases keep it nearly linear. Without them it is so chaotic that timm's own float32 and
     float64 results differ by a fifth.
     """
-    import timm
-    import torch
-
     torch.manual_seed(0)
     model = timm.create_model(f"efficientnet_{variant}", bn_momentum=1.0)
     with torch.no_grad():
@@ -36,9 +41,6 @@ def peer_weights(variant):
 
 
 def peer_features(images, variant, batch, threads):
-    import torch
-    from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
-
     torch.set_num_threads(threads)
     model = peer_model(variant)
     device = model.conv_stem.weight.device
@@ -56,13 +58,6 @@ def peer_with_own_threads(images, variant, batch):
 
 
 def measure(case):
-    import jax
-    from flax import nnx
-
-    import jfer
-    from jfer.models import EfficientNet
-    from jfer.models.efficientnet_weights import efficientnet_state
-
     variant, side, count = case
     images = np.random.default_rng(0).integers(0, 256, (count, side, side, 3), np.uint8)
     state = efficientnet_state(in_new_process(peer_weights, variant), variant)

@@ -8,6 +8,8 @@ import cv2
 import numpy as np
 
 from benchmarks.timing import CORES, processes, row, timed
+lazy import jfer
+lazy from jfer.data import synthetic
 
 CASES = [
     ("filter2D", 128, 4),
@@ -63,9 +65,6 @@ def peer_all(name, stride, faces):
 
 
 def measure(case):
-    import jfer
-    from jfer.data import synthetic
-
     name, side, stride = case
     drawn = synthetic.draw_dataset(subjects=CORES, repeats=2, side=side)["frames"]
     faces = drawn.reshape(-1, side, side)

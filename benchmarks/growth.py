@@ -14,8 +14,13 @@ import time
 from pathlib import Path
 
 import numpy as np
+lazy import jax
+lazy from safetensors.numpy import save_file
 
 from benchmarks.timing import duration, in_new_process, timed
+lazy import jfer
+lazy from benchmarks.vgg import peer_weights
+lazy from jfer.data import synthetic
 
 CLIPS, SUBJECTS, TESTED = 240, 10, ("s01", "s02")
 CODED = {"negative": "anger,4 17", "positive": "happiness,6 12", "surprise": "surprise,1 2 26"}
@@ -35,8 +40,6 @@ METHODS = {
 
 
 def write_clips(folder, count):
-    from jfer.data import synthetic
-
     clips = synthetic.draw_dataset(subjects=SUBJECTS, repeats=count // SUBJECTS // 3, frames=4)
     synthetic.write_dataset(folder, clips)
     rows = [
@@ -47,10 +50,6 @@ def write_clips(folder, count):
 
 
 def write_vgg(file):
-    from safetensors.numpy import save_file
-
-    from benchmarks.vgg import peer_weights
-
     save_file({name: np.ascontiguousarray(one) for name, one in peer_weights().items()}, file)
 
 
@@ -106,8 +105,6 @@ def measure_commands(wanted):
 
 def functions(times):
     """Each array function's arguments, with so many `times` the pixels or the features."""
-    from jfer.data import synthetic
-
     generator, side = np.random.default_rng(0), round(150 * times**0.5)
     clip = synthetic.draw_clip(synthetic.draw_person(generator, side), "positive", generator, 13)
     flow, features = generator.normal(size=(side, side, 2)), generator.random((300, 3000 * times))
@@ -124,10 +121,6 @@ def functions(times):
 
 
 def measure_functions(wanted):
-    import jax
-
-    import jfer
-
     def call(name, arguments):
         return getattr(jfer, name)(*arguments).block_until_ready()
 

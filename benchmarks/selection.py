@@ -15,6 +15,8 @@ from sklearn.metrics.pairwise import additive_chi2_kernel
 from sklearn.svm import SVC
 
 from benchmarks.timing import CORES, row, timed
+lazy import jfer
+lazy from jfer.methods.contract import Fold, Samples, Workspace
 
 CASES = [(246, 19_116, 26), (164, 12_744, 16), (500, 4_000, 10)]  # samples, features, subjects
 COUNTS, COSTS = (100, 200, 400, 800, 1600, 3200), (0.25, 1, 4, 16)
@@ -48,9 +50,6 @@ def peer_fold(features, labels, rows, parts, test, whole):
 
 
 def measure(case):
-    import jfer
-    from jfer.methods.contract import Fold, Samples, Workspace
-
     count, dimension, subjects = case
     generator, ids = np.random.default_rng(0), np.arange(count)
     labels, groups = generator.integers(5, size=count), ids % subjects

@@ -23,7 +23,7 @@ def measure(shape):
     firsts, seconds = (clips[:, frame, :, left : left + width].copy() for frame in (0, 1))
 
     ours = timed(lambda: jfer.map_samples(jfer.tvl1_flow, firsts, seconds))
-    own_threads = timed(lambda: list(map(opencv_flow, firsts[:4], seconds[:4])), 1)
+    own_threads = timed(lambda: list(map(opencv_flow, firsts[:4], seconds[:4], strict=True)), 1)
     cv2.setNumThreads(1)
     with ThreadPoolExecutor(CORES) as pool:
         pair_per_core = timed(lambda: list(pool.map(opencv_flow, firsts, seconds)), 1)

@@ -3,17 +3,22 @@
 import functools
 
 import numpy as np
+lazy import jax
+lazy import timm
+lazy import torch
+lazy from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 
 from benchmarks.timing import CORES, in_new_process, processes, row, timed
+lazy from jfer.config import FaceSettings
+lazy from jfer.methods.cnn_lstm.vgg_frames import VggFrames
+lazy from jfer.methods.extraction import Pipeline
+lazy from jfer.models.vgg_weights import convolution_params
 
 CASES = [(224, 32), (96, 128), (160, 64)]  # side, images
 
 
 @functools.cache
 def peer_model():
-    import timm
-    import torch
-
     torch.manual_seed(0)
     device = "cuda" if torch.cuda.is_available() else "cpu"
     return timm.create_model("vgg16").features.eval().to(device, memory_format=torch.channels_last)
@@ -24,9 +29,6 @@ def peer_weights():
 
 
 def peer_features(images, batch, threads, blocks=5):
-    import torch
-    from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
-
     torch.set_num_threads(threads)
     model = peer_model()[: (5, 10, 17, 24, 31)[blocks - 1]]
     device = model[0].weight.device
@@ -45,8 +47,6 @@ def _with_own_threads(images, batch, blocks):
 
 def fastest_peer(images, blocks=5):
     """The peer's seconds, with its own threads or a process per core, and its features."""
-    import jax
-
     on_cpu = jax.default_backend() == "cpu"
     threaded = in_new_process(_with_own_threads, images, 8 if on_cpu else 32, blocks)
     seconds = [threaded.seconds]
@@ -59,11 +59,6 @@ def fastest_peer(images, blocks=5):
 
 
 def pipeline(blocks=5):
-    from jfer.config import FaceSettings
-    from jfer.methods.cnn_lstm.vgg_frames import VggFrames
-    from jfer.methods.extraction import Pipeline
-    from jfer.models.vgg_weights import convolution_params
-
     frames = VggFrames(weights="", preprocessing="imagenet", blocks=blocks, stride=1, mirror=False)
     params = convolution_params(in_new_process(peer_weights), blocks)
     return Pipeline(frames, FaceSettings(), (params,))

@@ -17,15 +17,18 @@ from pathlib import Path
 import cv2
 import joblib
 import numpy as np
+lazy from sklearn.metrics import classification_report
+lazy from sklearn.metrics.pairwise import additive_chi2_kernel
 
 from benchmarks.timing import CORES, Timing, row
+lazy from benchmarks.descriptors import peer_lbp
+lazy from benchmarks.selection import peer_fold
+lazy from jfer.data import synthetic
 
 CASES = [(180, 10, 90), (246, 26, 25)]  # videos, subjects, frames at 30 a second
 
 
 def write_videos(folder, count, subjects, frames):
-    from jfer.data import synthetic
-
     def write(number):
         label, subject = synthetic.CLASSES[number // subjects % 3], number % subjects
         person = synthetic.draw_person(np.random.default_rng(subject), 240)
@@ -44,8 +47,6 @@ def write_videos(folder, count, subjects, frames):
 
 
 def peer_features(files):
-    from benchmarks.descriptors import peer_lbp
-
     cv2.setNumThreads(1)
     cascade = cv2.CascadeClassifier(f"{cv2.data.haarcascades}haarcascade_frontalface_alt2.xml")
     features = []
@@ -63,11 +64,6 @@ def peer_features(files):
 
 
 def peer(manifest):
-    from sklearn.metrics import classification_report
-    from sklearn.metrics.pairwise import additive_chi2_kernel
-
-    from benchmarks.selection import peer_fold
-
     with manifest.open() as text:
         paths, names, subjects = np.array([*csv.reader(text)][1:]).T
     labels, groups = (np.unique(column, return_inverse=True)[1] for column in (names, subjects))

@@ -3,6 +3,79 @@
 Names load on first use, so importing jfer is quick and changes no JAX setting.
 """
 
-import lazy_loader
+lazy from jfer import models
+lazy from jfer.cluster import join_cluster
+lazy from jfer.config import Settings
+lazy from jfer.data.dataset import Dataset
+lazy from jfer.data.loading import load_dataset
+lazy from jfer.deployment.model import Model, load_model
+lazy from jfer.deployment.training import train
+lazy from jfer.errors import JferError
+lazy from jfer.evaluation.comparison import Comparison, compare
+lazy from jfer.evaluation.experiment import evaluate
+lazy from jfer.evaluation.export import extract
+lazy from jfer.evaluation.result import Result
+lazy from jfer.evaluation.robustness import Robustness, robustness
+lazy from jfer.evaluation.sweep_report import Sweep
+lazy from jfer.evaluation.sweeps import sweep
+lazy from jfer.features.fisher import fisher_score
+lazy from jfer.features.flow import augment_flow, mirror_flow, normalize_flow, optical_strain
+lazy from jfer.features.gabor import gabor_magnitudes
+lazy from jfer.features.gradients import higo_top, hog_top
+lazy from jfer.features.kernels import chi_square_kernel, intersection_kernel
+lazy from jfer.features.lbp import lbp_top
+lazy from jfer.features.temporal import interpolate_time, magnify_motion
+lazy from jfer.features.tvl1 import tvl1_flow
+lazy from jfer.methods.classifier import Classifier
+lazy from jfer.methods.contract import Extractor, Method
+lazy from jfer.methods.fisher_top import Descriptor
+lazy from jfer.methods.flow_autoencoder import ApexFlow
+lazy from jfer.methods.presets import load_config
+lazy from jfer.methods.scikit import ScikitMethod
+lazy from jfer.runtime import configure
+lazy from jfer.training.mapping import map_folds, map_samples
 
-__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [
+    "ApexFlow",
+    "Classifier",
+    "Comparison",
+    "Dataset",
+    "Descriptor",
+    "Extractor",
+    "JferError",
+    "Method",
+    "Model",
+    "Result",
+    "Robustness",
+    "ScikitMethod",
+    "Settings",
+    "Sweep",
+    "augment_flow",
+    "chi_square_kernel",
+    "compare",
+    "configure",
+    "evaluate",
+    "extract",
+    "fisher_score",
+    "gabor_magnitudes",
+    "higo_top",
+    "hog_top",
+    "interpolate_time",
+    "intersection_kernel",
+    "join_cluster",
+    "lbp_top",
+    "load_config",
+    "load_dataset",
+    "load_model",
+    "magnify_motion",
+    "map_folds",
+    "map_samples",
+    "mirror_flow",
+    "models",
+    "normalize_flow",
+    "optical_strain",
+    "robustness",
+    "sweep",
+    "train",
+    "tvl1_flow",
+]

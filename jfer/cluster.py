@@ -6,15 +6,13 @@ Each process computes on its own devices alone, so losing one stops no other.
 import atexit
 import contextlib
 from collections.abc import Sequence
-from typing import TypeVar
 
 import jax
+lazy from jax.experimental.multihost_utils import ProcessFailureError, live_devices
 
 from jfer.errors import JferError
 
 _SECONDS_UNTIL_LOST = 60
-
-Item = TypeVar("Item")
 
 
 def join_cluster(process: int | None = None, processes: int | None = None) -> None:
@@ -41,7 +39,7 @@ def is_leader() -> bool:
     return jax.process_index() == 0
 
 
-def share(items: Sequence[Item]) -> Sequence[Item]:
+def share[Item](items: Sequence[Item]) -> Sequence[Item]:
     """This process's stretch of the items."""
     index, count = jax.process_index(), jax.process_count()
     return items[len(items) * index // count : len(items) * (index + 1) // count]
@@ -50,8 +48,6 @@ def share(items: Sequence[Item]) -> Sequence[Item]:
 def wait_for_others() -> None:
     """Return once each process has come here too, or is lost."""
     if jax.process_count() > 1:
-        from jax.experimental.multihost_utils import ProcessFailureError, live_devices
-
         with contextlib.suppress(ProcessFailureError), live_devices(jax.devices()):
             pass
 

@@ -1,7 +1,7 @@
 """Frozen settings that all methods share."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
@@ -41,11 +41,10 @@ def _pairs(value: Any) -> Any:
     return sorted(value.items())
 
 
-_Name = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
-_Names = Annotated[tuple[_Name, ...], BeforeValidator(_names)]
-_Value = TypeVar("_Value")
-Pairs = Annotated[
-    tuple[tuple[_Name, _Value], ...],
+type _Name = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
+type _Names = Annotated[tuple[_Name, ...], BeforeValidator(_names)]
+type Pairs[Value] = Annotated[
+    tuple[tuple[_Name, Value], ...],
     BeforeValidator(_pairs),
     PlainSerializer(lambda pairs: dict(pairs)),
 ]

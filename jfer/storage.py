@@ -42,5 +42,5 @@ def load_arrays(path: Path) -> dict[str, np.ndarray] | None:
     try:
         with path.open("rb") as file, np.load(file, allow_pickle=False) as stored:
             return dict(stored)
-    except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile):
+    except FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile:
         return None

@@ -1,16 +1,16 @@
 """Types that every layer shares."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
 
-Array: TypeAlias = jax.Array | np.ndarray
-Tree: TypeAlias = Any
+type Array = jax.Array | np.ndarray
+type Tree = Any
 """Arrays nested in tuples and dicts."""
 
-Progress: TypeAlias = Callable[[str, int, int], None]
+type Progress = Callable[[str, int, int], None]
 """Called with a stage's name, the work done and the work in all."""
 
 

@@ -147,7 +147,7 @@ def test_test_attributes_change_no_fitted_state():
     data = people()
     changed = data | {"gender": np.where(data["split"] == "test", "male", data["gender"])}
     states = [jax.tree.leaves(fitted(one, **{"balance.faces": 500})[1]) for one in (data, changed)]
-    assert all(map(np.array_equal, *states))
+    assert all(map(np.array_equal, *states, strict=True))
 
 
 @given(st.integers(0, 120), st.integers(0, 60))

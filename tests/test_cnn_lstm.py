@@ -78,7 +78,7 @@ def test_the_lstm_and_its_gradient_equal_the_equations(rng):
     value, gradient = ours(params)
     params = jax.tree.map(lambda leaf: np.asarray(leaf, float), params)
     nudge = jax.tree.map(lambda leaf: 1e-6 * rng.normal(size=leaf.shape), params)
-    change = sum(map(np.vdot, jax.tree.leaves(gradient), jax.tree.leaves(nudge)))
+    change = sum(map(np.vdot, jax.tree.leaves(gradient), jax.tree.leaves(nudge), strict=True))
     np.testing.assert_allclose(value, plain(params), rtol=1e-5)
     np.testing.assert_allclose(
         change, plain(jax.tree.map(np.add, params, nudge)) - plain(params), rtol=1e-3

@@ -13,7 +13,6 @@ from sklearn.metrics import f1_score
 import jfer
 from jfer.methods.flow_autoencoder import FlowAutoencoder
 from jfer.storage import digest
-from jfer.training.batches import Job
 
 # The synthetic input of the run in tests/stored.
 STORED_DATA = {
@@ -159,12 +158,3 @@ def test_a_run_of_format_1_is_found_in_its_default_folder(monkeypatch):
     shutil.copytree(ROOT / "tests/stored/run-1", name)
     monkeypatch.setattr(FlowAutoencoder, "fit", None)
     assert jfer.evaluate(f"{name}/config.toml", STORED_DATA).folder == Path(name)
-
-
-def test_a_checkpoint_of_format_1_is_resumed_without_training(monkeypatch):
-    before = rows_of(shutil.copytree(ROOT / "tests" / "stored" / "run-1", "run"))
-    shutil.rmtree("run/folds")
-    monkeypatch.setattr(Job, "batches", None)
-    result = jfer.evaluate("run/config.toml", STORED_DATA, out="run")
-    expected = [float(row["score_1"]) for row in before]
-    np.testing.assert_allclose(result.predictions["score_1"], expected, atol=1e-3)

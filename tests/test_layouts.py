@@ -247,7 +247,7 @@ def test_fer2013_and_ferplus(tmp_path, rng):
     file = text(
         tmp_path / "fer2013.csv",
         "emotion,pixels,Usage",
-        *map("{},{},{}".format, "01234", cells, usage),
+        *map("{},{},{}".format, "01234", cells, usage, strict=True),
     )
     dataset = load(file)
     assert dataset.labels.tolist() == ["anger", "fear", "happiness", "sadness"]

@@ -38,7 +38,7 @@ def first_fold(method, arrays):
 
 
 def same(first, second):
-    return all(map(np.array_equal, jax.tree.leaves(first), jax.tree.leaves(second)))
+    return all(map(np.array_equal, jax.tree.leaves(first), jax.tree.leaves(second), strict=True))
 
 
 def labels_leak(method, clips):

@@ -7,6 +7,12 @@ from typing import Any
 
 import click
 
+lazy from jfer.cli import display
+lazy from jfer.config import DataSettings, FaceSettings
+lazy from jfer.data.loading import refuse_faults
+lazy from jfer.evaluation.inspection import inspect_dataset
+lazy from jfer.evaluation.result import PROTOCOL_NAMES
+
 _MOST_SUBJECTS = 200
 
 
@@ -22,15 +28,13 @@ def _subject_table(summary: Mapping[str, Any]) -> Iterator[str]:
     ]
     first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
     for name, *cells in rows:
-        yield "  ".join([name.ljust(first), *map(str.rjust, cells, widths)])
+        yield "  ".join([name.ljust(first), *map(str.rjust, cells, widths, strict=True)])
     if len(subjects) > _MOST_SUBJECTS:
         yield f"--json lists {len(subjects) - _MOST_SUBJECTS:,} more subjects."
 
 
 def _lines(summary: Mapping[str, Any]) -> Iterator[str]:
     """The long lists come first, so that the totals are what stays on the screen."""
-    from jfer.evaluation.result import PROTOCOL_NAMES
-
     if summary["subjects"] and summary["classes"]:
         yield from (*_subject_table(summary), "")
     if summary["problems"]:
@@ -83,11 +87,6 @@ def check(
 
     PATH is a dataset's folder, a manifest or an .npz file.
     """
-    from jfer.cli import display
-    from jfer.config import DataSettings, FaceSettings
-    from jfer.data.loading import refuse_faults
-    from jfer.evaluation.inspection import inspect_dataset
-
     data = DataSettings(class_set=class_set, subject_pattern=subject_pattern)
     with display.progress_bars() as progress:
         found = inspect_dataset(

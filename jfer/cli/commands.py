@@ -1,7 +1,7 @@
 """Commands, their arguments and their exit statuses."""
 
 import atexit
-import dataclasses
+import copy
 import gc
 import os
 import re
@@ -18,6 +18,13 @@ from jfer.cli.models import predict, train
 from jfer.cli.options import data_option, key_values, out_option, set_option
 from jfer.cli.robustness import robustness
 from jfer.errors import JferError
+lazy from jfer import cluster
+lazy from jfer.cli import display
+lazy from jfer.data import synthetic
+lazy from jfer.data.cache import PARTS, limit_bytes, stored_files, trim
+lazy from jfer.evaluation import export
+lazy from jfer.evaluation.sweep_report import readable_table
+lazy from jfer.runtime import cache_folder
 
 _USER_ERROR = 2
 _INTERRUPTED = 130
@@ -53,9 +60,6 @@ main.add_command(robustness)
 
 
 def _evaluate(config: str, data: Any, out: Path | None, overrides: dict[str, Any]) -> None:
-    from jfer import cluster
-    from jfer.cli import display
-
     with display.progress_bars() as progress:
         result = jfer.evaluate(config, data, out=out, overrides=overrides, progress=progress)
     if cluster.is_leader():
@@ -99,9 +103,6 @@ def run(
 
 
 def _sweep(config: str, data: Any, out: Path | None, **options: Any) -> None:
-    from jfer.cli import display
-    from jfer.evaluation.sweep_report import readable_table
-
     with display.progress_bars() as progress:
         result = jfer.sweep(config, data, out=out, progress=progress, **options)
     display.table_summary(readable_table(result), result.notes, result.folder)
@@ -136,9 +137,6 @@ def sweep(config: str, data: str, out: Path | None, **options: Any) -> None:
 @click.option("--force", is_flag=True, help="Replace FILE if it exists.")
 def extract(config: str, data: str, out: Path, overrides: dict[str, Any], force: bool) -> None:
     """Save a method's label-free features or flows."""
-    from jfer.cli import display
-    from jfer.evaluation import export
-
     export.check_target(out, replace=force)
     with display.progress_bars() as progress:
         arrays = jfer.extract(config, data, overrides=overrides, progress=progress)
@@ -161,8 +159,6 @@ def compare(runs: tuple[str, ...], score: str, out: Path | None) -> None:
 
     RUN is a run's folder, or another tool's table with the columns id and predicted.
     """
-    from jfer.cli import display
-
     result = jfer.compare(*runs, score=score, out=out)
     display.table(result.table(), result.notes)
     click.echo(f"Table (.csv, .md, .tex) and plot: {result.folder}")
@@ -172,9 +168,6 @@ def compare(runs: tuple[str, ...], score: str, out: Path | None) -> None:
 @click.option("--clear", is_flag=True, help="Remove all cached features and compiled code.")
 def cache(clear: bool) -> None:
     """Show or clear the cache."""
-    from jfer.data.cache import PARTS, limit_bytes, stored_files, trim
-    from jfer.runtime import cache_folder
-
     if clear:
         trim(cache_folder(), -1)
     click.echo(
@@ -190,12 +183,10 @@ def cache(clear: bool) -> None:
 @click.option("--noise", is_flag=True, help="Instead, show how a leak scores on random numbers.")
 def demo(out: Path | None, noise: bool) -> None:
     """Draw synthetic clips and score flow-autoencoder on them."""
-    from jfer.data import synthetic
-
     if noise:
         dataset = jfer.load_dataset(synthetic.draw_noise()).noting(synthetic.NOISE_NOTE)
         grid = {"protocol.fit_on": ["train", "all"]}
-        _sweep("fisher-top", dataclasses.replace(dataset, name="noise"), out, grid=grid)
+        _sweep("fisher-top", copy.replace(dataset, name="noise"), out, grid=grid)
         return
     click.echo("Drawing synthetic micro-expression clips.", err=True)
     with tempfile.TemporaryDirectory() as scratch:

@@ -6,10 +6,16 @@ from pathlib import Path
 from typing import Any
 
 import click
+lazy import numpy as np
 
 import jfer
 from jfer.cli.options import data_option, set_option
 from jfer.errors import JferError
+lazy from jfer.cli import display
+lazy from jfer.deployment.card import card_lines
+lazy from jfer.deployment.pictures import check_replaceable, write_timeline
+lazy from jfer.evaluation.tables import csv_text, rounded
+lazy from jfer.storage import write_atomically
 
 _SOME_UNSCORED = 1
 
@@ -29,9 +35,6 @@ def train(config: str, data: str, out: Path, **options: Any) -> None:
 
     CONFIG is as for run. The same command resumes.
     """
-    from jfer.cli import display
-    from jfer.deployment.card import card_lines
-
     with display.progress_bars() as progress:
         model = jfer.train(config, data, out=out, progress=progress, **options)
     click.echo("\n".join([*card_lines(model.card), f"Model: {out}"]))
@@ -51,9 +54,6 @@ def _check_out(file: Path) -> None:
 
 
 def _show(columns: Mapping[str, Any], classes: Sequence[str]) -> None:
-    from jfer.cli import display
-    from jfer.evaluation.tables import rounded
-
     short = {f"probability_{name}": name for name in classes if name not in columns}
     display.table(
         {
@@ -100,12 +100,6 @@ def predict(
     FILE may also be a manifest or an .npz file. A file that cannot be used gets a row with the
     reason, and the exit status is then 1.
     """
-    import numpy as np
-
-    from jfer.cli import display
-    from jfer.evaluation.tables import csv_text
-    from jfer.storage import write_atomically
-
     if timeline is None and any(value is not None for value in sliding.values()):
         raise JferError("--step and --fps are for a timeline. Add --timeline SECONDS.")
     if timeline is not None and pictures:
@@ -113,8 +107,6 @@ def predict(
     if out:
         _check_out(out)
     if plot := out and timeline is not None and out.with_suffix(".png"):
-        from jfer.deployment.pictures import check_replaceable, write_timeline
-
         check_replaceable(plot)
     loaded = jfer.load_model(model, method=method, overrides=overrides)
     with display.progress_bars(in_logs=False) as progress:

@@ -7,6 +7,7 @@ import click
 
 import jfer
 from jfer.cli.options import data_option, key_values, out_option, set_option
+lazy from jfer.cli import display
 
 
 @click.command()
@@ -28,8 +29,6 @@ def robustness(config: str, data: str, out: Path | None, **options: Any) -> None
     CONFIG is as for run. The test faces are covered, made noisy and shrunk, at several levels.
     The same command resumes.
     """
-    from jfer.cli import display
-
     with display.progress_bars() as progress:
         result = jfer.robustness(config, data, out=out, progress=progress, **options)
     display.table_summary(result.table(), result.notes, result.folder)

@@ -11,8 +11,8 @@ from jfer.data.media import Frame
 EYES = np.array([[0.32, 0.33], [0.68, 0.33]])
 """Where the eye centres of an aligned face lie, as (x, y) in a square of side one."""
 
-Transform = Float[np.ndarray, "2 3"]
-Eyes = Float[np.ndarray, "2 2"]
+type Transform = Float[np.ndarray, "2 3"]
+type Eyes = Float[np.ndarray, "2 2"]
 """Eye centres as (x, y), the left one in the picture first."""
 
 
@@ -53,7 +53,7 @@ def _warp(frame: Frame, transform: Transform, size: int) -> Frame:
 
 def cut_face(frame: Frame, transform: Transform, size: int) -> Frame:
     """The aligned face. A large one is averaged down, since aliasing would look like motion."""
-    factor = max(1, math.ceil(max(map(math.hypot, *transform[:, :2].tolist())) - 0.25))
+    factor = max(1, math.ceil(max(map(math.hypot, *transform[:, :2].tolist(), strict=True)) - 0.25))
     factor = min(factor, math.ceil(max(frame.shape) / size))  # a given box may dwarf the frame
     if factor == 1:
         return _warp(frame, transform, size)

@@ -34,7 +34,7 @@ class FeatureCache:
     folder: Path
 
     @classmethod
-    def for_settings(cls, root: Path, settings: Any) -> "FeatureCache":
+    def for_settings(cls, root: Path, settings: Any) -> FeatureCache:
         return cls(root / "features" / digest([_REVISION, settings])[:24])
 
     def load(self, sample: str) -> Extracted | None:

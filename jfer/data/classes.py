@@ -1,6 +1,6 @@
 """Choosing, renaming, merging and keeping classes."""
 
-import dataclasses
+import copy
 from collections.abc import Sequence
 
 from natsort import natsorted
@@ -25,7 +25,7 @@ def _labelled_by(dataset: Dataset, name: str) -> Dataset:
         raise JferError(f"{dataset.name} has no class set '{name}'. Choose one of: {known}.")
     cells = [labels.get(sample, "") for sample in dataset.ids.tolist()]
     outside = {row: f"{OUTSIDE_SET} '{name}'" for row, cell in enumerate(cells) if not cell}
-    return dataclasses.replace(dataset.with_columns(label=cells).without(outside), whole=dataset)
+    return copy.replace(dataset.with_columns(label=cells).without(outside), whole=dataset)
 
 
 def choose_class_set(dataset: Dataset, name: str) -> Dataset:
@@ -34,7 +34,7 @@ def choose_class_set(dataset: Dataset, name: str) -> Dataset:
         return _labelled_by(dataset, name)
     if name == "standard":
         return dataset
-    whole = dataclasses.replace(dataset.whole, notes=dataset.notes)
+    whole = copy.replace(dataset.whole, notes=dataset.notes)
     dropped = {sample: why for sample, why in dataset.excluded if not why.startswith(OUTSIDE_SET)}
     rows = {
         row: dropped[sample] for row, sample in enumerate(whole.ids.tolist()) if sample in dropped

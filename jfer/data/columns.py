@@ -33,7 +33,7 @@ SPLITS = {
     "testing": "test",
 }
 
-Locate = Callable[[int], str]
+type Locate = Callable[[int], str]
 """Says where a sample is written, such as `clips.csv, row 7`."""
 
 
@@ -167,7 +167,7 @@ def _parse(key: str, cells: Sequence[str], locate: Locate) -> tuple[list[str], l
     for row, cell in enumerate(cells):
         try:
             parsed.append(cell and parse(cell))
-        except (ValueError, KeyError):
+        except ValueError, KeyError:
             parsed.append("")
             notes.append(
                 f"{locate(row)}: {key} '{cell}' is not {wanted}, so it counts as not annotated."

@@ -11,8 +11,8 @@ from pydantic import Field
 from jfer.config import Settings
 from jfer.storage import digest
 
-Kind = Literal["occlusion", "gaussian", "salt-and-pepper", "resolution"]
-Faces = Real[np.ndarray, "T H W ..."]
+type Kind = Literal["occlusion", "gaussian", "salt-and-pepper", "resolution"]
+type Faces = Real[np.ndarray, "T H W ..."]
 
 
 def _occluded(faces: Faces, share: float, generator: np.random.Generator) -> Faces:

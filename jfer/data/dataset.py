@@ -1,5 +1,6 @@
 """The value that every reader returns."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Mapping, Sequence
@@ -8,15 +9,20 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-Stage = Literal["files", "frames", "image", "flow", "features"]
+type Stage = Literal["files", "frames", "image", "flow", "features"]
 
 
 class KeyFrames(NamedTuple):
-    """Frame numbers as annotated; None where there is no annotation."""
+    """Frame numbers and times as annotated; None where there is no annotation.
+
+    `start` and `end` are seconds from the first frame. They stand in for a missing onset or offset.
+    """
 
     onset: int | None = None
     apex: int | None = None
     offset: int | None = None
+    start: float | None = None
+    end: float | None = None
 
 
 class Hints(NamedTuple):
@@ -51,6 +57,7 @@ class Dataset:
         faults: mistakes in the source for which `load_dataset` refuses it.
         class_sets: the makers' ways to label it, each from id to class; or why one is absent.
         whole: the dataset as read, once a class set has been chosen from it.
+        identities: for each sample, an array of hashes of its decoded frames, once they are known.
     """
 
     name: str
@@ -65,7 +72,8 @@ class Dataset:
     class_sets: Mapping[str, Mapping[str, str] | str] = dataclasses.field(
         default_factory=dict, repr=False
     )
-    whole: "Dataset | None" = dataclasses.field(default=None, repr=False)
+    whole: Dataset | None = dataclasses.field(default=None, repr=False)
+    identities: np.ndarray | None = dataclasses.field(default=None, repr=False)
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -88,7 +96,7 @@ class Dataset:
         subjects = self.columns.get("subject", self.ids)
         return np.where(subjects == "", self.ids, subjects)
 
-    def shares_samples(self, other: "Dataset") -> bool:
+    def shares_samples(self, other: Dataset) -> bool:
         """Whether one was made from the other with no change to a row or a column."""
         return self.inputs is other.inputs and self.columns is other.columns
 
@@ -100,31 +108,34 @@ class Dataset:
         return [self.columns[key][row] if key in self.columns else "" for key in keys]
 
     def key_frames(self, row: int) -> KeyFrames:
-        cells = self._cells(row, KeyFrames._fields)
-        return KeyFrames(*(int(cell) if cell else None for cell in cells))
+        *frames, start, end = self._cells(row, KeyFrames._fields)
+        onset, apex, offset = (int(cell) if cell else None for cell in frames)
+        times = (float(cell) if cell else None for cell in (start, end))
+        return KeyFrames(onset, apex, offset, *times)
 
     def hints(self, row: int) -> Hints:
         cropped, eyes, box, fps = self._cells(row, Hints._fields)
         points = (tuple(map(float, cell.split())) for cell in (eyes, box))
         return Hints(bool(cropped), next(points), next(points), float(fps) if fps else None)
 
-    def with_columns(self, **columns: Sequence[str] | np.ndarray) -> "Dataset":
+    def with_columns(self, **columns: Sequence[str] | np.ndarray) -> Dataset:
         arrays = {name: np.array(cells, str) for name, cells in columns.items()}
-        return dataclasses.replace(self, columns={**self.columns, **arrays})
+        return copy.replace(self, columns={**self.columns, **arrays})
 
-    def without(self, reasons: Mapping[int, str]) -> "Dataset":
+    def without(self, reasons: Mapping[int, str]) -> Dataset:
         """Move rows to `excluded`."""
         if not reasons:
             return self
         keep = np.ones(len(self), bool)
         keep[list(reasons)] = False
         excluded = [Remark(str(self.ids[row]), reasons[row]) for row in sorted(reasons)]
-        return dataclasses.replace(
+        return copy.replace(
             self,
             inputs=self.inputs[keep],
             columns={name: column[keep] for name, column in self.columns.items()},
             excluded=(*self.excluded, *excluded),
+            identities=None if self.identities is None else self.identities[keep],
         )
 
-    def noting(self, *notes: str) -> "Dataset":
-        return dataclasses.replace(self, notes=(*self.notes, *notes))
+    def noting(self, *notes: str) -> Dataset:
+        return copy.replace(self, notes=(*self.notes, *notes))

@@ -12,7 +12,7 @@ from jfer.data.digests import content_digest
 from jfer.data.media import Frame
 from jfer.errors import JferError
 
-Detector = Callable[[Frame], list[Eyes]]
+type Detector = Callable[[Frame], list[Eyes]]
 """Gives the eyes of each face in a frame, from the largest face to the smallest."""
 
 

@@ -32,9 +32,11 @@ def sample_digest(dataset: Dataset, row: int) -> str:
     """A hash of the sample's content, its key frames and what is known of its face."""
     try:
         content = content_digest(dataset.source(row))
-    except (OSError, UnusableSampleError):  # decoding it gives the reason, and leaves it out
+    except OSError, UnusableSampleError:  # decoding it gives the reason, and leaves it out
         content = f"unreadable {dataset.ids[row]}"
-    return digest([content, dataset.key_frames(row), dataset.hints(row)])
+    onset, apex, offset, *times = dataset.key_frames(row)
+    parts = [content, (onset, apex, offset), dataset.hints(row)]
+    return digest(parts if times == [None, None] else [*parts, times])
 
 
 def sample_digests(dataset: Dataset) -> dict[str, str]:

@@ -75,7 +75,7 @@ class Tree:
     listings: dict[Path, Listing]
 
     @classmethod
-    def of(cls, root: Path) -> "Tree":
+    def of(cls, root: Path) -> Tree:
         listings, queue = {root: list_folder(root)}, [root]
         for folder in queue:
             names = [name for name in listings[folder].folders if not _NUMBERED.fullmatch(name)]
@@ -88,7 +88,7 @@ class Tree:
                     queue.append(folder / name)
         return cls(root, listings)
 
-    def under(self, root: Path) -> "Tree":
+    def under(self, root: Path) -> Tree:
         inside = {path: found for path, found in self.listings.items() if path.is_relative_to(root)}
         return Tree(root, inside)
 

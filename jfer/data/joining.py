@@ -1,7 +1,7 @@
 """Making one dataset of several, in which their samples and subjects stay distinct."""
 
 import collections
-import dataclasses
+import copy
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,9 +20,7 @@ def _named_apart(parts: Sequence[Dataset]) -> list[Dataset]:
     for part in parts:
         uses[part.name] += 1
         clash = uses[part.name] > 1 and part.layout in _OWN_DATA
-        named.append(
-            dataclasses.replace(part, name=f"{part.name}-{uses[part.name]}") if clash else part
-        )
+        named.append(copy.replace(part, name=f"{part.name}-{uses[part.name]}") if clash else part)
     return named
 
 
@@ -37,7 +35,7 @@ def _prefixed(part: Dataset) -> Dataset:
     if "dataset" not in part.columns:
         columns["dataset"] = np.full(len(part), part.name)
     excluded = tuple(Remark(f"{part.name}/{name}", reason) for name, reason in part.excluded)
-    return dataclasses.replace(part.with_columns(**columns), excluded=excluded)
+    return copy.replace(part.with_columns(**columns), excluded=excluded)
 
 
 def _inputs(parts: Sequence[Dataset]) -> tuple[Stage, np.ndarray]:
@@ -99,4 +97,4 @@ def train_and_test(train: Sequence[Dataset], test: Sequence[Dataset]) -> Dataset
     sides = [(part, "train") for part in train] + [(part, "test") for part in test]
     joined = join([part.with_columns(split=[side] * len(part)) for part, side in sides])
     name = "-to-".join("+".join(part.name for part in side) for side in (train, test))
-    return dataclasses.replace(joined, name=name, protocol="cross")
+    return copy.replace(joined, name=name, protocol="cross")

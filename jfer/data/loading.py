@@ -1,11 +1,11 @@
 """From whatever `--data` names, and the config's `data` table, to a `Dataset`."""
 
-import dataclasses
+import copy
 import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from jfer.config import DataSettings
 from jfer.data.classes import choose_class_set, edit_classes
@@ -16,7 +16,7 @@ from jfer.data.readers.arrays import from_arrays
 from jfer.data.readers.layouts import read_path
 from jfer.errors import JferError
 
-DataLike: TypeAlias = Dataset | Mapping[str, Any] | str | os.PathLike[str]
+type DataLike = Dataset | Mapping[str, Any] | str | os.PathLike[str]
 
 
 def _with_subjects(dataset: Dataset, pattern: str) -> Dataset:
@@ -34,7 +34,7 @@ def _with_subjects(dataset: Dataset, pattern: str) -> Dataset:
         subjects.append(match[min(1, match.re.groups)] or "")
     subjects = one_spelling(subjects)
     faults = (*dataset.faults, *subject_faults(subjects, ids.__getitem__))
-    return dataclasses.replace(dataset.with_columns(subject=subjects), faults=faults)
+    return copy.replace(dataset.with_columns(subject=subjects), faults=faults)
 
 
 def read_dataset(data: DataLike, settings: DataSettings = DataSettings()) -> Dataset:

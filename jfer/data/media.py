@@ -25,7 +25,7 @@ MOST_FRAMES = 1_000_000
 _WHITES = (1, *(2**bits - 1 for bits in (8, 10, 12, 14, 16)))
 _FRAMES_OF_SLACK = 3  # a header's duration may be that of the sound
 
-Frame = UInt8[np.ndarray, "H W ..."]
+type Frame = UInt8[np.ndarray, "H W ..."]
 """Grey, unless RGB was asked for."""
 
 

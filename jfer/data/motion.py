@@ -9,7 +9,7 @@ from jaxtyping import Bool, Complex
 
 from jfer.data.media import Frame
 
-Points = Complex[np.ndarray, " P"]
+type Points = Complex[np.ndarray, " P"]
 
 _WINDOW = (15, 15)
 _ROUNDS = 8

@@ -4,15 +4,12 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import TypeVar
 
 import cv2
 import joblib
 import threadpoolctl
 
 _SAMPLES_PER_CORE = 24  # in one chunk
-
-Result = TypeVar("Result")
 
 
 @contextlib.contextmanager
@@ -27,7 +24,7 @@ def _one_thread_each() -> Iterator[None]:
         cv2.setNumThreads(usual)
 
 
-def in_chunks(
+def in_chunks[Result](
     work: Callable[[int], Result], count: int, per_core: int = _SAMPLES_PER_CORE
 ) -> Iterator[dict[int, Result]]:
     """Results by row, a chunk at a time. Threads work on the next chunk meanwhile."""

@@ -4,7 +4,6 @@ import dataclasses
 import itertools
 import tempfile
 from collections.abc import Iterator
-from typing import TypeAlias
 
 import numpy as np
 from jaxtyping import Int, Shaped
@@ -23,20 +22,20 @@ class Sequences:
     lengths: Int[np.ndarray, " N"]
 
     @classmethod
-    def of(cls, frames: np.ndarray, lengths: Int[np.ndarray, " N"]) -> "Sequences":
+    def of(cls, frames: np.ndarray, lengths: Int[np.ndarray, " N"]) -> Sequences:
         return cls(frames, np.cumsum(lengths) - lengths, lengths)
 
     def __len__(self) -> int:
         return len(self.starts)
 
-    def __getitem__(self, rows: np.ndarray | slice) -> "Sequences":
+    def __getitem__(self, rows: np.ndarray | slice) -> Sequences:
         return Sequences(self.frames, self.starts[rows], self.lengths[rows])
 
     def __iter__(self) -> Iterator[np.ndarray]:
         return (self.frames[a : a + n] for a, n in zip(self.starts, self.lengths, strict=True))
 
 
-Features: TypeAlias = np.ndarray | Sequences
+type Features = np.ndarray | Sequences
 
 
 def concatenate(parts: Iterator[np.ndarray]) -> np.ndarray:

@@ -19,7 +19,7 @@ _HEADER_SEARCH_ROWS = 50
 _MOST_CELLS = 2**25  # calamine's own limit, 100 million, takes gigabytes more as Python lists
 _SEPARATORS = ",;\t|"
 
-_Rows = Iterator[Sequence[object]]
+type _Rows = Iterator[Sequence[object]]
 
 
 @dataclasses.dataclass(frozen=True)

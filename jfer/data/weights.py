@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import safetensors
+lazy import huggingface_hub
 
 from jfer.errors import JferError
 from jfer.runtime import cache_folder
@@ -19,8 +20,6 @@ def _from_hub(name: str) -> Path:
     placed = cache_folder() / "weights" / name / _HUB_FILE
     if placed.exists():
         return placed
-    import huggingface_hub  # slow to import, and needed only here
-
     try:
         # What is there already is used as it is, so that no new upload changes a run's scores.
         cached = huggingface_hub.try_to_load_from_cache(name, _HUB_FILE)

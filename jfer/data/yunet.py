@@ -5,6 +5,7 @@ from pathlib import Path
 
 import cv2
 import numpy as np
+lazy import huggingface_hub
 
 from jfer.data import haar
 from jfer.data.alignment import Eyes
@@ -27,8 +28,6 @@ _loaded = threading.local()  # a detector cannot be shared between threads
 
 
 def _download() -> str:
-    import huggingface_hub  # slow to import, and needed only here
-
     try:
         return str(huggingface_hub.hf_hub_download(_REPOSITORY, _FILE, revision=_REVISION))
     except Exception as error:  # the client lets its HTTP library's own errors through

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+lazy from scipy.optimize import minimize_scalar
 
 from jfer.types import Array
 
@@ -31,8 +32,6 @@ def calibrate(scores: Float[np.ndarray, "N C"], labels: Int[np.ndarray, " N"]) -
     Each label is doubted by 1 / (N + 1), as in Platt's scaling, so that a few right answers do not
     make the model certain.
     """
-    from scipy.optimize import minimize_scalar
-
     plain, (count, classes) = uncalibrated(scores), scores.shape
     targets = (count * np.eye(classes)[labels] + 1 / classes) / (count + 1)
 

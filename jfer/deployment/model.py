@@ -27,16 +27,17 @@ from jfer.methods.presets import flatten
 from jfer.methods.saved import SavedModel, read_model
 from jfer.runtime import configure
 from jfer.types import Array, Progress, no_progress
+lazy from jfer.deployment import pictures as drawing
 
 _SCORED_BYTES = 2**26  # of features at once
 
-Row = dict[str, Any]
+type Row = dict[str, Any]
 
 
 class _Sample(NamedTuple):
     place: Row  # its path, and in a timeline its times
     found: Extracted | UnusableSampleError
-    known: Columns = {}  # noqa: RUF012
+    known: Columns = frozendict()
 
 
 def _batches(samples: Iterable[_Sample]) -> Iterator[list[_Sample]]:
@@ -196,8 +197,6 @@ class Model:
                 for index, (row, sample) in enumerate(self._rows(self._samples(dataset))):
                     rows.append(row)
                     if pictures and isinstance(sample.found, Extracted):
-                        from jfer.deployment import pictures as drawing  # slow to import
-
                         name = f"{len(rows)}-{Path(row['path']).stem[:80]}.png"
                         file, features = Path(pictures).expanduser() / name, sample.found.features
                         drawing.write_picture(file, self.saved, dataset, index, features, row)

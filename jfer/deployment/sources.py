@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from jfer.data.readers.arrays import from_arrays, read_npz
 from jfer.data.readers.manifest import read_manifest
 from jfer.errors import JferError
 
-Source: TypeAlias = str | os.PathLike[str] | Mapping[str, Any] | Dataset
+type Source = str | os.PathLike[str] | Mapping[str, Any] | Dataset
 
 
 def _are_frames(names: list[str]) -> bool:

@@ -1,5 +1,6 @@
 """Several runs on the same samples in one table, each tested against the first."""
 
+import copy
 import dataclasses
 import json
 import os
@@ -173,7 +174,7 @@ def compare(
     entries = [read_entry(path) for path in paths]
     if len({entry.name for entry in entries}) < len(entries):
         entries = [
-            dataclasses.replace(one, name=printable(path))
+            copy.replace(one, name=printable(path))
             for one, path in zip(entries, paths, strict=True)
         ]
     _check_samples(entries)

@@ -1,5 +1,6 @@
 """Predictions to compare: a run's, or another tool's in a table."""
 
+import copy
 import dataclasses
 import json
 from collections.abc import Mapping
@@ -76,6 +77,6 @@ def read_entry(path: Path) -> Entry:
         }
     except (ValueError, KeyError, TypeError) as error:
         raise JferError(f"The records in {path} are damaged. Run its command again.") from error
-    return dataclasses.replace(
+    return copy.replace(
         _from_table(path / "predictions.csv", printable(path.resolve().name)), **facts
     )

@@ -1,6 +1,6 @@
 """The experiment runner: dataset, features, folds, predictions, metrics, report."""
 
-import dataclasses
+import copy
 import os
 import time
 from collections.abc import Mapping, Sequence
@@ -40,7 +40,7 @@ def _with_seeds(method: Method, folds: Sequence[Fold]) -> list[list[Fold]]:
     if method.seeds == 1:
         return [list(folds)]
     return [
-        [dataclasses.replace(fold, name=f"{fold.name}, seed {seed}", seed=seed) for fold in folds]
+        [copy.replace(fold, name=f"{fold.name}, seed {seed}", seed=seed) for fold in folds]
         for seed in range(method.seed, method.seed + method.seeds)
     ]
 

@@ -66,7 +66,7 @@ class Inputs:
     start: SavedModel | None
 
     @classmethod
-    def read(cls, method: Method, data: DataLike, last: "Inputs | None" = None) -> "Inputs":
+    def read(cls, method: Method, data: DataLike, last: Inputs | None = None) -> Inputs:
         """What is unchanged since the `last` inputs of this `data` is not read or hashed again."""
         configure()
         last = last if last and last.method.data == method.data else None
@@ -151,7 +151,7 @@ class Experiment:
     @classmethod
     def set_up(
         cls, inputs: Inputs, out: str | os.PathLike[str] | None, progress: Progress
-    ) -> "Experiment":
+    ) -> Experiment:
         folder = Path(out).expanduser() if out else run_folder.DEFAULT_HOME / inputs.folder_name
         inputs.plan(inputs.dataset)  # to refuse before any long work
         run_folder.check(folder, inputs.method, inputs.identity)

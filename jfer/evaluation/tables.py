@@ -11,7 +11,7 @@ import numpy as np
 
 from jfer.storage import write_atomically
 
-Columns = Mapping[str, Sequence[Any] | np.ndarray]
+type Columns = Mapping[str, Sequence[Any] | np.ndarray]
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")

@@ -14,8 +14,8 @@ from jaxtyping import Float, Int, Real
 
 from jfer.types import Array
 
-Blocks = tuple[int, int, int]
-Plane = tuple[int, int]
+type Blocks = tuple[int, int, int]
+type Plane = tuple[int, int]
 
 PLANES: dict[str, Plane] = {"XY": (1, 2), "XT": (0, 2), "YT": (0, 1)}
 """The three orthogonal planes, each as its (vertical, horizontal) axes of the clip."""
@@ -26,10 +26,10 @@ GREY_TOLERANCE = 1e-4
 _MOST_TILE_ROWS = 24
 _MOST_MASKED_BINS = 16
 
-Neighbours = Callable[[Sequence[int]], Float[jax.Array, " voxels"]]
+type Neighbours = Callable[[Sequence[int]], Float[jax.Array, " voxels"]]
 """The grey values at a (t, y, x) shift from each of some voxels."""
 
-Vote = Callable[[Neighbours, Plane], tuple[Int[jax.Array, " voxels"], jax.Array | int]]
+type Vote = Callable[[Neighbours, Plane], tuple[Int[jax.Array, " voxels"], jax.Array | int]]
 """Each voxel's bin in a plane, and its weight. The bin past the last is not counted."""
 
 
@@ -126,7 +126,9 @@ def block_histograms(
         weights = [jnp.asarray(weight, jnp.float32) for _, weight in votes]
         # The branch also stops XLA from computing the votes anew for each bin's mask.
         return jax.lax.cond(
-            y < bottom, lambda: list(map(counter.add, totals, chosen, weights)), lambda: totals
+            y < bottom,
+            lambda: list(map(counter.add, totals, chosen, weights, strict=True)),
+            lambda: totals,
         )
 
     def count(ends: Int[jax.Array, "2 2"]) -> Float[jax.Array, "planes ..."]:

@@ -9,7 +9,7 @@ from jaxtyping import Float, Real
 
 from jfer.types import Array
 
-Normalization = Literal["minmax", "median"]
+type Normalization = Literal["minmax", "median"]
 
 
 def resize_flow(flow: Real[Array, "H W C"], size: int) -> Float[jax.Array, "size size C"]:

@@ -14,7 +14,7 @@ from jaxtyping import Float, Int, Real
 
 from jfer.types import Array
 
-Window = tuple[int, int, int, int]
+type Window = tuple[int, int, int, int]
 """Left, top, width and height, in pixels."""
 
 SIGMA = 0.56

@@ -14,7 +14,7 @@ from jaxtyping import Float
 
 from jfer.types import Array
 
-AdditiveKernel = Literal["chi-square", "intersection"]
+type AdditiveKernel = Literal["chi-square", "intersection"]
 
 _STEP = 8  # features in one pass
 _TILE_ENTRIES = 2**16

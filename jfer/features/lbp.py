@@ -14,7 +14,7 @@ from jaxtyping import Float, Int, Real
 from jfer.features.blocks import GREY_TOLERANCE, Blocks, Neighbours, Plane, block_histograms
 from jfer.types import Array
 
-Radii = tuple[float, float, float]
+type Radii = tuple[float, float, float]
 MOST_POINTS = 16
 
 

@@ -1,7 +1,7 @@
 """Naive Bayes from the action units of one region to expressions, and the fusion of regions."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,8 @@ from jaxtyping import Bool, Float, Int
 
 from jfer.types import Array
 
-Fusion = Literal["equal", "learned", "joint"]
+type Fusion = Literal["equal", "learned", "joint"]
+FUSIONS: tuple[Fusion, ...] = get_args(Fusion.__value__)
 
 
 class NaiveBayes(NamedTuple):

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 from pydantic import Field, PositiveFloat
+lazy from scipy import optimize, special
 
 from jfer.config import Settings
 from jfer.features.kernels import rbf_kernel
@@ -91,8 +92,6 @@ def view_weights(
 
     It is drawn towards equal weights, since a few hundred samples cannot tell similar views apart.
     """
-    from scipy import optimize, special  # here, so that predicting does not wait for them
-
     wanted, shares = np.eye(outputs.shape[2])[labels], weights[:, None] / weights.sum()
 
     def loss_and_gradient(mix: np.ndarray) -> tuple[float, np.ndarray]:

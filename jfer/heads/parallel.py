@@ -2,15 +2,12 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 
 import joblib
 import threadpoolctl
 
 from jfer.errors import JferError
 from jfer.runtime import host_memory
-
-Result = TypeVar("Result")
 
 
 def workers_for(bytes_each: int) -> int:
@@ -24,7 +21,9 @@ def workers_for(bytes_each: int) -> int:
     return max(1, min(joblib.cpu_count(), int(0.75 * memory / bytes_each)))
 
 
-def map_heads(fit: Callable[..., Result], *per_fold: Iterable, workers: int) -> Iterator[Result]:
+def map_heads[Result](
+    fit: Callable[..., Result], *per_fold: Iterable, workers: int
+) -> Iterator[Result]:
     """Yield `fit` of each fold's arguments, in order.
 
     Threads do, since scikit-learn's solvers release the GIL, and they share the features.

@@ -2,21 +2,21 @@
 
 import functools
 from collections.abc import Iterable, Sequence
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from pydantic import BeforeValidator, Field, PositiveFloat
+lazy from sklearn.svm import _libsvm
 
 from jfer.config import Settings
 from jfer.heads.scaling import fill_to_power_of_two
 from jfer.scores import confusion_matrix, overall_scores
 from jfer.types import Array
 
-Value = TypeVar("Value")
-Grid = Annotated[
+type Grid[Value] = Annotated[
     tuple[Value, ...],
     BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given]),
     Field(min_length=1),
@@ -45,8 +45,6 @@ def _solve(
     This calls the solver under `SVC`. On a small problem that class spends twice as long checking
     as solving, and holds the GIL meanwhile, so threads could not share out a grid search.
     """
-    from sklearn.svm import _libsvm  # here, so that predicting does not wait for it
-
     present, index, counts = np.unique(labels, return_inverse=True, return_counts=True)
     balanced = len(labels) / (len(present) * counts)
     _libsvm.set_verbosity_wrap(0)

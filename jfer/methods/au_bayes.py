@@ -4,7 +4,7 @@ Xie, Lu, Jiang, Sun and Wang, 2016, doi:10.15918/j.tbit1001-0645.2016.02.011.
 """
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple, Self, get_args
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -18,6 +18,7 @@ from jfer.data.dataset import Dataset
 from jfer.data.files import folded
 from jfer.errors import JferError
 from jfer.heads.bayes import (
+    FUSIONS,
     Fusion,
     RegionalBayes,
     fit_naive_bayes,
@@ -244,7 +245,7 @@ class AuBayes(Method):
             found=pooled("found"),
             posteriors=pooled("posteriors"),
             by_fusion=decisions[:, -1],
-            by_intensity=decisions[..., get_args(Fusion).index(self.bayes.fusion)],
+            by_intensity=decisions[..., FUSIONS.index(self.bayes.fusion)],
             ceiling=np.concatenate([self._ceiling(samples, fold) for fold in folds]),
         ).panels()
 
@@ -252,7 +253,7 @@ class AuBayes(Method):
 def _decide(
     posteriors: Float[Array, "*N R C"], head: RegionalBayes
 ) -> Int[jax.Array, "*N fusions"]:
-    return jnp.stack([fuse(head, posteriors, way).argmax(-1) for way in get_args(Fusion)], axis=-1)
+    return jnp.stack([fuse(head, posteriors, way).argmax(-1) for way in FUSIONS], axis=-1)
 
 
 def _decisions(head: RegionalBayes, posteriors: Array) -> Int[np.ndarray, "*N fusions"]:

@@ -2,12 +2,11 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import get_args
 
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jfer.heads.bayes import Fusion, unit_frequencies
+from jfer.heads.bayes import FUSIONS, unit_frequencies
 from jfer.heads.templates import unit_f1
 from jfer.methods.panels import Table
 from jfer.methods.regions import Region
@@ -102,10 +101,10 @@ class Outcome:
     def _fusion(self, coded: np.ndarray) -> Table:
         alone = zip(self.regions, self.posteriors.argmax(-1).T, strict=True)
         rows = {f"{name} alone": (self.labels, predicted) for name, predicted in alone}
-        for name, predicted in zip(get_args(Fusion), self.by_fusion.T, strict=True):
+        for name, predicted in zip(FUSIONS, self.by_fusion.T, strict=True):
             rows[name] = self.labels, predicted
         if coded.any():
-            for name, predicted in zip(get_args(Fusion), self.ceiling[coded].T, strict=True):
+            for name, predicted in zip(FUSIONS, self.ceiling[coded].T, strict=True):
                 rows[f"{name}, true units"] = self.labels[coded], predicted
         return Table(
             "Equal against learned weights",

@@ -1,6 +1,7 @@
 """A base for methods that are one Flax network from a sample's features to its class."""
 
 import abc
+import copy
 import dataclasses
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -81,7 +82,7 @@ class _Weighted(nnx.Module):
 class _Task:
     """A `Classifier` as the training loop's `Network`."""
 
-    method: "Classifier"
+    method: Classifier
     shape: tuple[int, ...]  # of one sample's features
     classes: int
 
@@ -99,7 +100,7 @@ class _Task:
             }
 
         now = shapes(self)
-        then = shapes(dataclasses.replace(self, classes=len(params["class_weights"])))
+        then = shapes(copy.replace(self, classes=len(params["class_weights"])))
         saved = flatten_dict(params).items()
         return unflatten_dict(
             {path: leaf for path, leaf in saved if now.get(path) == then.get(path)}

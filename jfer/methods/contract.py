@@ -83,7 +83,7 @@ class Samples:
             held_out[rows] = parts == parts.max()
         return held_out
 
-    def job(self, fold: "Fold", part: str = "", *, validation: float = 0) -> Job:
+    def job(self, fold: Fold, part: str = "", *, validation: float = 0) -> Job:
         """A network's job on a fold's training rows, of which that share chooses the epoch."""
         held_out = self.validation(fold.train, validation, fold.seed)
         return Job.of(fold.seed, self.ids, fold.train, part, held_out)
@@ -131,8 +131,8 @@ class Workspace:
     start: Tree = None  # of the model that `train.init_from` names
 
 
-Details = Mapping[str, Array]
-Columns = Mapping[str, np.ndarray]
+type Details = Mapping[str, Array]
+type Columns = Mapping[str, np.ndarray]
 
 
 def known_columns(columns: Columns, rows: np.ndarray | slice) -> Columns:

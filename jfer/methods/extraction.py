@@ -64,11 +64,11 @@ class Pipeline:
     constants: tuple[Tree, ...]
 
     @classmethod
-    def of(cls, method: Method, dataset: Dataset) -> "Pipeline":
+    def of(cls, method: Method, dataset: Dataset) -> Pipeline:
         return cls.holding(method, method.extractor().constants() if dataset.has_pixels else ())
 
     @classmethod
-    def holding(cls, method: Method, constants: tuple[Tree, ...]) -> "Pipeline":
+    def holding(cls, method: Method, constants: tuple[Tree, ...]) -> Pipeline:
         return cls(method.extractor(), detectors.prepare(method.face), constants)
 
     @functools.cached_property

@@ -3,7 +3,7 @@
 Wen, Yang, Ma, Zhang and Li, 2021, doi:10.3778/j.issn.1002-8331.1911-0399.
 """
 
-import dataclasses
+import copy
 import functools
 from collections.abc import Iterator, Sequence
 from typing import ClassVar, NamedTuple
@@ -125,7 +125,7 @@ class FlowAutoencoder(Method):
         for fold in folds:
             for index, component in enumerate(_COMPONENTS):
                 job = Job.of(fold.seed, samples.ids, fold.learn, component)
-                jobs.append(dataclasses.replace(job, rows=2 * job.rows + index))
+                jobs.append(copy.replace(job, rows=2 * job.rows + index))
                 starts[job.name] = saved[index].params if saved else {}
         trained = train_models(
             self.autoencoder,

@@ -1,6 +1,6 @@
 """A base for networks on onset-to-apex flow with optical strain."""
 
-import dataclasses
+import copy
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -22,7 +22,7 @@ from jfer.training.mapping import map_samples
 from jfer.types import Array, Tree
 
 _SMALLEST = 28
-Scaling = Literal["minmax", "centred", "standard"]
+type Scaling = Literal["minmax", "centred", "standard"]
 
 
 class StrainFlow(ApexFlow):
@@ -85,8 +85,8 @@ class FlowClassifier(Classifier):
 
     def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[Tree]:
         # Scaled here and not in `inputs`, which would find every median anew in each epoch.
-        scaled = dataclasses.replace(samples, features=map_samples(self.flow, samples.features))
-        start = dataclasses.replace(workspace, start=workspace.start and workspace.start.trained)
+        scaled = copy.replace(samples, features=map_samples(self.flow, samples.features))
+        start = copy.replace(workspace, start=workspace.start and workspace.start.trained)
         grid = np.zeros(samples.features.shape[1], np.float32)
         return (FlowNetwork(trained, grid) for trained in super().fit(scaled, folds, start))
 

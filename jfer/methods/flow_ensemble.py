@@ -1,6 +1,6 @@
 """Kernel machines on nine views of the flow, averaged with a few small networks."""
 
-import dataclasses
+import copy
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
@@ -87,15 +87,15 @@ class FlowEnsemble(FlowClassifier):
             return fit_kernel_ensemble(views, rows, learn, labels, parts, classes, self.kernels)
 
         members = [
-            dataclasses.replace(fold, seed=fold.seed * _MOST_NETWORKS + member)
+            copy.replace(fold, seed=fold.seed * _MOST_NETWORKS + member)
             for fold in folds
             for member in range(count)
         ]
         saved = workspace.start.networks if workspace.start else ()
-        start = dataclasses.replace(workspace, start=saved[0] if saved else None)
+        start = copy.replace(workspace, start=saved[0] if saved else None)
         trained = super().fit(samples, members, start) if members else iter(())
         networks = [tuple(itertools.islice(trained, count)) for _ in folds]
-        return map(State, map_heads(fit_kernels, folds, workers=workers), networks)
+        return map(State, map_heads(fit_kernels, folds, workers=workers), networks, strict=True)
 
     def _parts(self, features: Array, state: State) -> Float[jax.Array, "parts C"]:
         """The probabilities of the whole, then of the kernel machines and of any networks."""

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from jaxtyping import Float, Int, Real
@@ -82,7 +82,7 @@ class Scores:
     reference: tuple[str, float] | None = None
 
 
-Panel: TypeAlias = Curves | Gallery | FaceMaps | Timelines | Table
+type Panel = Curves | Gallery | FaceMaps | Timelines | Table
 
 
 def spread(length: int, count: int) -> Int[np.ndarray, " count"]:

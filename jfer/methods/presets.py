@@ -7,7 +7,7 @@ import pkgutil
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import pydantic
 
@@ -15,7 +15,7 @@ from jfer.errors import JferError
 from jfer.methods.contract import Method
 from jfer.methods.own import load_method
 
-ConfigLike: TypeAlias = Method | Mapping[str, Any] | str | os.PathLike[str]
+type ConfigLike = Method | Mapping[str, Any] | str | os.PathLike[str]
 
 # Imported on demand, so that a run pays only for the libraries of its own method.
 _METHODS = {

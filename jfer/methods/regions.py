@@ -25,11 +25,11 @@ def _unit(name: str) -> str:
     return name
 
 
-Unit = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_unit)]
+type Unit = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_unit)]
 """An action unit's number, or several joined by `+` that count when all are present."""
 
-_Share = Annotated[float, Field(ge=0, le=1)]
-Box = tuple[_Share, _Share, _Share, _Share]
+type _Share = Annotated[float, Field(ge=0, le=1)]
+type Box = tuple[_Share, _Share, _Share, _Share]
 """Left, top, width and height, as shares of the face's side."""
 
 

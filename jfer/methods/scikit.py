@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import jax
 import numpy as np
 from jaxtyping import Float
+lazy import skops.io
 
 from jfer.errors import JferError
 from jfer.heads.parallel import map_heads, workers_for
@@ -24,8 +25,6 @@ class ScikitMethod(Method):
         """A new classifier or pipeline, which gets each sample's features as one flat row."""
 
     def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[Tree]:
-        import skops.io  # it imports all of scikit-learn
-
         def fit_fold(fold: Fold) -> Tree:
             rows = samples.rows(fold.train)
             features = samples.features[rows].reshape(len(rows), -1)
@@ -36,8 +35,6 @@ class ScikitMethod(Method):
         return map_heads(fit_fold, folds, workers=workers_for(4 * samples.features.nbytes))
 
     def _load(self, stored: bytes) -> Any:
-        import skops.io
-
         if unknown := sorted({*skops.io.get_untrusted_types(data=stored)} - {*self.trusted}):
             raise JferError(
                 f"The estimator holds types that skops does not trust. If you do, add "

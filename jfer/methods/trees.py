@@ -33,6 +33,8 @@ def outline(tree: Tree, arrays: dict[str, np.ndarray]) -> Any:
 
 
 def _records_in(hint: Any) -> Iterator[Any]:
+    if isinstance(hint, typing.TypeAliasType):
+        hint = hint.__value__
     is_record = isinstance(hint, type) and hasattr(hint, "_fields")
     yield from [hint] * is_record
     for part in typing.get_type_hints(hint).values() if is_record else typing.get_args(hint):
@@ -41,7 +43,7 @@ def _records_in(hint: Any) -> Iterator[Any]:
 
 @functools.cache
 def _plain_record(fields: tuple[str, ...]) -> Any:
-    return collections.namedtuple("Record", fields)  # type: ignore[misc]
+    return collections.namedtuple("Record", fields)
 
 
 def rebuild(shape: Any, arrays: Mapping[str, np.ndarray], user: Callable[..., Any]) -> Tree:

@@ -22,8 +22,8 @@ from jfer.models.efficientnet_depthwise import Maps, depthwise, windows
 from jfer.models.grouping import few_at_a_time
 from jfer.types import Array
 
-Variant = Literal["b0", "b1", "b2", "b3"]
-Vector = Float[jax.Array, " C"]
+type Variant = Literal["b0", "b1", "b2", "b3"]
+type Vector = Float[jax.Array, " C"]
 STAGES = 9
 
 _WIDTH_AND_DEPTH = {"b0": (1.0, 1.0), "b1": (1.0, 1.1), "b2": (1.1, 1.2), "b3": (1.2, 1.4)}

@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-Maps = Float[jax.Array, "B H W C"]
-Kernel = Float[jax.Array, "k k C"]
+type Maps = Float[jax.Array, "B H W C"]
+type Kernel = Float[jax.Array, "k k C"]
 
 
 def _padded(maps: Maps, size: int) -> Maps:

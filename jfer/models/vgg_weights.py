@@ -19,7 +19,7 @@ from jfer.errors import JferError
 from jfer.models.vgg import BLOCKS
 from jfer.types import Array, Tree
 
-Preprocessing = Literal["imagenet", "vgg-face", "vgg-face-bgr"]
+type Preprocessing = Literal["imagenet", "vgg-face", "vgg-face-bgr"]
 
 _IMAGENET_MEAN, _IMAGENET_SCALE = 255 * np.array([[0.485, 0.456, 0.406], [0.229, 0.224, 0.225]])
 _FACE_MEAN = np.array([129.1863, 104.7624, 93.5940])

@@ -26,7 +26,7 @@ class Job:
         mask: Bool[np.ndarray, " N"],
         part: str = "",
         held_out: Bool[np.ndarray, " N"] | None = None,
-    ) -> "Job":
+    ) -> Job:
         """The job on the rows in `mask`. `part` tells apart several models of one fold.
 
         The rows in `held_out` are not trained on, and choose the best epoch. Neither the order of
@@ -43,7 +43,7 @@ class Job:
     def name(self) -> bytes:
         return self.key.tobytes()
 
-    def over(self, pieces: Callable[[np.ndarray], np.ndarray]) -> "Job":
+    def over(self, pieces: Callable[[np.ndarray], np.ndarray]) -> Job:
         """The same job on the `pieces` of its rows, such as the windows of its clips."""
         held_out = None if self.held_out is None else pieces(self.held_out)
         return Job(self.key, pieces(self.rows), held_out)

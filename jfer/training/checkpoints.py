@@ -18,6 +18,7 @@ from jfer.errors import JferError
 from jfer.storage import load_arrays, save_arrays
 from jfer.training.mapping import tree_bytes
 from jfer.types import Tree
+lazy from jfer.training.orbax_io import checkpointer
 
 FORMAT_VERSION = 2
 
@@ -27,7 +28,7 @@ _LARGEST_KEPT_BYTES = 2**30  # of a finished group, once the next is under way
 class _Entry(NamedTuple):
     path: Path
     progress: dict[bytes, int]  # of each job, in the order of the rows
-    is_spent: bool = False
+    is_spent: bool
 
 
 def _name(path: Any) -> str:
@@ -35,10 +36,8 @@ def _name(path: Any) -> str:
 
 
 def _load(path: Path) -> dict[str, Any]:
-    from jfer.training.orbax_io import checkpointer  # most of a second to import
-
     try:
-        with checkpointer(local=not path.name.isdigit()) as orbax:
+        with checkpointer() as orbax:
             return orbax.restore(path.absolute() / "state")
     except Exception as error:  # Orbax and TensorStore raise many kinds
         raise JferError(
@@ -47,10 +46,8 @@ def _load(path: Path) -> dict[str, Any]:
 
 
 def _entries(folder: Path) -> Iterator[_Entry]:
-    for path in sorted(folder.glob("[!.]*")):
-        if path.name.isdigit():  # version 1: no index, and named by the steps that all had taken
-            yield _Entry(path, {job.tobytes(): int(path.name) for job in _load(path)["jobs"]})
-        elif path.suffix == ".npz" and (index := load_arrays(path)):
+    for path in sorted(folder.glob("[!.]*.npz")):
+        if index := load_arrays(path):
             if index["format_version"] > FORMAT_VERSION:
                 raise JferError(f"{folder} was written by a newer jfer. Upgrade jfer.")
             progress = dict(
@@ -67,8 +64,6 @@ def _remove(path: Path) -> None:
 
 def save(folder: Path, jobs: np.ndarray, state: Tree, *, is_finished: bool) -> None:
     """Store `state`, whose leaves have one row per row of `jobs`, in place of earlier ones."""
-    from jfer.training.orbax_io import checkpointer
-
     mine, earlier = f"process{jax.process_index()}-", list(_entries(folder))
     for path in {*folder.glob(f"*{mine}*/")} - {entry.path for entry in earlier}:
         shutil.rmtree(path, ignore_errors=True)  # what a kill left unfinished
@@ -118,7 +113,7 @@ def restore(folder: Path, jobs: np.ndarray, like: Tree) -> tuple[int, Tree | Non
     for entry, run in itertools.groupby(zip(alike, names, strict=False), lambda pair: pair[0]):
         assert entry is not None
         rows = [list(entry.progress).index(name) for _, name in run]
-        leaves = {"steps": np.array([*entry.progress.values()])} | _load(entry.path)["state"]
+        leaves = _load(entry.path)["state"]
         # Leaf by leaf, so that a large state is not held twice.
         parts.append(jax.tree.map_with_path(lambda at, _: leaves.pop(_name(at))[rows], like))  # noqa: B023
     if len(parts) == 1:

@@ -42,7 +42,7 @@ class Feeder:
     slots: int  # batches in one feed
 
     @classmethod
-    def of(cls, layout: Layout, data: Tree, batch_size: int) -> "Feeder":
+    def of(cls, layout: Layout, data: Tree, batch_size: int) -> Feeder:
         on_disk = any(isinstance(leaf, np.memmap) for leaf in jax.tree.leaves(data))
         if not on_disk and fits_on_devices(tree_bytes(data), layout.devices * layout.helpers):
             return cls(layout, data, layout.share(data), _MOST_SLOTS)

@@ -42,7 +42,7 @@ def _compiler_options(fn: Callable[..., Tree], devices: int) -> dict[str, Any]:
 
 
 def _mesh(devices: int, helpers: int) -> jax.sharding.Mesh:
-    chosen = np.reshape(jax.local_devices()[: devices * helpers], (devices, helpers))  # type: ignore[call-overload]
+    chosen = np.reshape(jax.local_devices()[: devices * helpers], (devices, helpers))
     return jax.sharding.Mesh(chosen, ("folds", BATCH_AXIS))
 
 
@@ -169,7 +169,7 @@ class Layout:
     helpers: int = 1  # devices that stand for each of `devices`, along `BATCH_AXIS`
 
     @classmethod
-    def of_folds(cls, count: int, group_size: int = 0, *, split: bool = False) -> "Layout":
+    def of_folds(cls, count: int, group_size: int = 0, *, split: bool = False) -> Layout:
         per_device = math.ceil(count / jax.local_device_count())
         groups = math.ceil(per_device / _group_size(group_size, per_device))
         group_size = math.ceil(per_device / groups)  # even groups need the least padding

@@ -35,17 +35,15 @@ def _is_news(record: logging.LogRecord) -> bool:
     return "Skipping merge of OCDBT" not in str(record.msg)
 
 
-def checkpointer(*, local: bool = True) -> ocp.Checkpointer:
-    """Without `local`, it reads what Orbax's own handler wrote."""
+def checkpointer() -> ocp.Checkpointer:
     logging.getLogger("absl").addFilter(_is_news)
     index, handlers = jax.process_index(), ocp.type_handlers
     alone = ocp.options.MultiprocessingOptions(index, {index}, f"process{index}")
-    arrays = _LocalArrays() if local else handlers.NumpyHandler()
     handler = ocp.PyTreeCheckpointHandler(
-        use_ocdbt=not local,
+        use_ocdbt=False,
         multiprocessing_options=alone,
         type_handler_registry=handlers.create_type_handler_registry(
-            (np.ndarray, arrays), (jax.Array, handlers.ArrayHandler())
+            (np.ndarray, _LocalArrays()), (jax.Array, handlers.ArrayHandler())
         ),
     )
     return ocp.Checkpointer(handler, multiprocessing_options=alone)

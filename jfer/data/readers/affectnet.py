@@ -1,6 +1,6 @@
 """AffectNet's manually annotated part: two lists with boxes and landmarks, and the photos."""
 
-import dataclasses
+import copy
 from pathlib import Path
 
 import numpy as np
@@ -58,4 +58,4 @@ def read_affectnet(tree: Tree, images: Path) -> Dataset:
         found += [_entry(images, split, where, row) for where, row in read_list(file, _COLUMNS)]
     dataset = entries.assemble("affectnet", found, protocol="split")
     sets = {"seven": entries.labels_without(dataset, "contempt")}
-    return dataclasses.replace(dataset, class_sets=sets)
+    return copy.replace(dataset, class_sets=sets)

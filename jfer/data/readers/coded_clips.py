@@ -1,6 +1,6 @@
 """CASME II and SAMM: a coding sheet, and a folder of frames for each of its rows."""
 
-import dataclasses
+import copy
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -115,7 +115,7 @@ def read_casme2(tree: Tree, sheet: Path) -> Dataset:
     else:
         remedy = f"Put CASME2-ObjectiveClasses.xlsx beside {sheet.name}."
         sets |= dict.fromkeys(("objective", "megc2018"), remedy)
-    return dataclasses.replace(dataset, class_sets=sets)
+    return copy.replace(dataset, class_sets=sets)
 
 
 def read_samm(tree: Tree, sheet: Path) -> Dataset:
@@ -124,4 +124,4 @@ def read_samm(tree: Tree, sheet: Path) -> Dataset:
     sets = {"standard": labels_without(dataset, "disgust", "fear", "sadness")}
     if "objectiveclasses" in table.columns:
         sets |= _objective_sets(dataset, table, "objectiveclasses")
-    return dataclasses.replace(dataset, class_sets=sets)
+    return copy.replace(dataset, class_sets=sets)

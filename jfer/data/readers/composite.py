@@ -1,6 +1,6 @@
 """The MEGC2019 composite of CASME II, SAMM and SMIC, and MEGC2018's of the first two."""
 
-import dataclasses
+import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
@@ -65,17 +65,17 @@ def _shared_set(parts: Sequence[Dataset], name: str) -> Mapping[str, str] | str:
 
 
 def read_composite(tree: Tree, parts: Sequence[Dataset]) -> Dataset:
-    dataset = dataclasses.replace(join(parts), name="megc", protocol="loso")
+    dataset = copy.replace(join(parts), name="megc", protocol="loso")
     sets = {name: _shared_set(parts, name) for name in ("objective", "megc2018")}
     if absent := [name for name in PARTS if name not in [part.name for part in parts]]:
         sets["standard"] = (
             f"MEGC2019 also needs {absent[0]} in {tree.root}. "
             "Add it, give one dataset's own folder, or set data.class_set=megc2018."
         )
-        return dataclasses.replace(dataset, class_sets=sets)
+        return copy.replace(dataset, class_sets=sets)
     lists = tree.tables(_LIST)
     labels, remarks = _listed(dataset, lists[0]) if lists else (_derived(dataset), [])
-    return dataclasses.replace(
+    return copy.replace(
         dataset,
         class_sets=sets | {"standard": labels, "all": labels},
         excluded=(*dataset.excluded, *remarks),

@@ -1,6 +1,6 @@
 """What the readers of datasets' own folders share: a list of entries becomes a `Dataset`."""
 
-import dataclasses
+import copy
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -43,7 +43,7 @@ def assemble(layout: str, entries: Sequence[Entry], **fields: Any) -> Dataset:
     dataset = build_dataset(
         name, "files", sources, cells, lambda row: entries[row].where or cells["id"][row], unusable
     )
-    return dataclasses.replace(dataset, layout=layout, **fields)
+    return copy.replace(dataset, layout=layout, **fields)
 
 
 def named_class(code: str, classes: Mapping[str, str], where: str) -> tuple[str, str]:

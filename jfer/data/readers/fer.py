@@ -1,6 +1,6 @@
 """FER2013, whose pixels are in its table, and FER+, which relabels it by votes."""
 
-import dataclasses
+import copy
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -24,7 +24,7 @@ _NO_CLASS = ("unknown", "nf")
 def _pixels(cell: str) -> np.ndarray | None:
     try:
         return np.array(cell.split(), np.uint8).reshape(_SIDE, _SIDE)
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return None
 
 
@@ -74,4 +74,4 @@ def read_fer(tree: Tree, file: Path) -> Dataset:
     votes = tree.tables(r"fer2013new\.csv")
     remedy = f"Put FER+'s fer2013new.csv beside {file.name}."
     sets = {"ferplus": _voted_labels(votes[0], cells["id"]) if votes else remedy}
-    return dataclasses.replace(dataset, layout="fer2013", protocol="split", class_sets=sets)
+    return copy.replace(dataset, layout="fer2013", protocol="split", class_sets=sets)

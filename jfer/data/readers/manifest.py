@@ -1,7 +1,7 @@
 """A manifest: a table that lists videos, images or folders of frames."""
 
 import collections
-import dataclasses
+import copy
 import difflib
 import functools
 import os
@@ -109,5 +109,5 @@ def read_manifest(path: Path, *, labelled: bool = True) -> Dataset:
     columns, unusable = {**table.columns, "id": ids}, dict.fromkeys(missing, MISSING)
     dataset = build_dataset(printable(name), "files", files, columns, table.locate, unusable)
     moved = [f"Paths that start with {start} are read from the manifest's folder."] if start else []
-    dataset = dataclasses.replace(dataset, layout="manifest", faults=(*faults, *dataset.faults))
+    dataset = copy.replace(dataset, layout="manifest", faults=(*faults, *dataset.faults))
     return dataset.noting(*_unused_columns(table), *moved)

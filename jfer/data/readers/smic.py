@@ -1,6 +1,6 @@
 """SMIC: `HS/s1/micro/<class>/<clip>/`, with `non_micro/<clip>/` beside it."""
 
-import dataclasses
+import copy
 from pathlib import Path
 
 from jfer.data.dataset import Dataset
@@ -57,4 +57,4 @@ def read_smic(tree: Tree, folder: Path) -> Dataset:
     micro = labels_without(dataset, _CALM)
     detection = {name: "micro" if name in micro else _CALM for name in dataset.ids.tolist()}
     sets = {"standard": micro, "all": micro, "detection": detection}
-    return dataclasses.replace(dataset, class_sets=sets)
+    return copy.replace(dataset, class_sets=sets)

@@ -1,7 +1,7 @@
 """The features without a network that attribute-forest's ablations compare it with."""
 
 import collections
-import dataclasses
+import copy
 from typing import Literal
 
 import jax
@@ -52,4 +52,4 @@ def with_geometry(dataset: Dataset) -> Dataset:
     )
     points = [np.array(cell.split(), np.float32) for cell in dataset.columns["landmarks"].tolist()]
     features = map_samples(landmark_geometry, np.reshape(points, (-1, usual, 2)))
-    return dataclasses.replace(dataset, stage="features", inputs=features)
+    return copy.replace(dataset, stage="features", inputs=features)

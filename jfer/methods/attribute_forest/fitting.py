@@ -1,5 +1,6 @@
 """Fitting attribute-forest: a balanced sample, the network, the attribute forest, the head."""
 
+import copy
 import dataclasses
 from collections.abc import Callable, Iterable, Iterator, Sequence
 
@@ -30,9 +31,9 @@ from jfer.types import Progress, Tree
 _ROWS_AT_ONCE = 2048  # read from what may be a file on disk
 _CHECKED_PARTS = 5
 
-Rows = Int[np.ndarray, " n"]
-Mask = Bool[np.ndarray, " N"]
-Vectors = Float[np.ndarray, "n D"]
+type Rows = Int[np.ndarray, " n"]
+type Mask = Bool[np.ndarray, " N"]
+type Vectors = Float[np.ndarray, "n D"]
 
 
 def _start(recipe: Recipe, saved: State | None, classes: int) -> Tree:
@@ -164,7 +165,7 @@ def fit_folds(
         masks.append(learn := fit.balanced(fold.train, start))
         if not np.array_equal(fold.learn, fold.train):
             learn = fit.balanced(fold.learn, start)
-        learning = dataclasses.replace(fold, train=learn)
+        learning = copy.replace(fold, train=learn)
         jobs.append(samples.job(learning, validation=recipe.train.validation))
 
     networks: Iterable[Trained | None] = [None] * len(folds)

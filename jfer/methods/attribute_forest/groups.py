@@ -24,8 +24,8 @@ GENDERS = ("female", "male")
 
 _SPELLINGS = {"female": 0, "f": 0, "woman": 0, "male": 1, "m": 1, "man": 1}
 
-Possible = Bool[np.ndarray, "N cells"]
-Members = Bool[np.ndarray, "groups cells"]
+type Possible = Bool[np.ndarray, "N cells"]
+type Members = Bool[np.ndarray, "groups cells"]
 
 
 class Estimator(NamedTuple):

@@ -34,7 +34,7 @@ _HUB_NAMES = {
 }
 _PICTURE = 48  # the side of the grey copy that is cached beside a face's maps, for the report
 
-Batch = tuple[Real[jax.Array, "B ..."], Int[jax.Array, " B"]]
+type Batch = tuple[Real[jax.Array, "B ..."], Int[jax.Array, " B"]]
 
 
 class Stages(Settings):
@@ -180,7 +180,7 @@ class FusionSettings(Settings):
 
 
 class Model(nnx.Module):
-    def __init__(self, network: "Network", rngs: nnx.Rngs) -> None:
+    def __init__(self, network: Network, rngs: nnx.Rngs) -> None:
         self.backbone = network.backbone.late.build(rngs)
         self.fusion = InstanceAttention(
             network.backbone.instance_size,

@@ -4,6 +4,7 @@ Chen, Tong, Chen and Cao, "Video expression recognition with an end-to-end featu
 network".
 """
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -190,14 +191,14 @@ class CnnLstm(Method):
             return (_standardisation(clips[samples.rows(fold_of[job.name].learn)]) for job in some)
 
         def trained_per_frame(some: Sequence[Job]) -> Iterable[Tree]:
-            models = train(dataclasses.replace(network, widths=()), some, first_weights, "frames")
+            models = train(copy.replace(network, widths=()), some, first_weights, "frames")
             return (_without_classifier(model.params) for model in models)
 
         start: Any = trained_per_frame if self.lstm.variant == "separate" else first_weights
         if workspace.start:
             start = _without_classifier(workspace.start.network.params)
         models = train(network, jobs, start, "windows")
-        return map(functools.partial(self._state, samples), clip_jobs, models)
+        return map(functools.partial(self._state, samples), clip_jobs, models, strict=True)
 
     def _state(self, samples: Samples, job: Job, trained: Trained) -> State:
         if job.held_out is None:
