@@ -187,6 +187,7 @@ def build_dataset(
     cells: Mapping[str, Sequence[str]],
     locate: Locate,
     unusable: Mapping[int, str] | None = None,
+    identities: np.ndarray | None = None,
 ) -> Dataset:
     """Make a `Dataset` of text columns, which must include `id`. `unusable` rows are excluded."""
     check_count(name, len(inputs))
@@ -216,7 +217,9 @@ def build_dataset(
 
     arrays = {key: np.array(column, str) for key, column in columns.items()}
     faults = tuple(_faults(columns, locate))
-    dataset = Dataset(name, stage, inputs, arrays, notes=tuple(notes), faults=faults)
+    dataset = Dataset(
+        name, stage, inputs, arrays, notes=tuple(notes), faults=faults, identities=identities
+    )
     # Data that only supplies attributes needs no labels.
     needs_labels = any(columns["label"]) or not columns.keys() & {"gender", "age"}
     unlabelled = np.flatnonzero(needs_labels & (dataset.labels == "")).tolist()

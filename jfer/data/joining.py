@@ -55,6 +55,18 @@ def _inputs(parts: Sequence[Dataset]) -> tuple[Stage, np.ndarray]:
     return "files", np.fromiter(sources, object, sum(map(len, parts)))
 
 
+def _identities(parts: Sequence[Dataset]) -> np.ndarray | None:
+    if all(part.identities is None for part in parts):
+        return None
+    unknown = np.empty(0, np.uint64)
+    rows = (
+        unknown if part.identities is None else part.identities[row]
+        for part in parts
+        for row in range(len(part))
+    )
+    return np.fromiter(rows, object, sum(map(len, parts)))
+
+
 def _namesakes(parts: Sequence[Dataset]) -> list[str]:
     """Two sheets of the user's own may well list the same people."""
     own = [
@@ -89,7 +101,17 @@ def join(parts: Sequence[Dataset]) -> Dataset:
         raise JferError(f"Two of the datasets in {name} hold {ids[uses > 1][0]}. Name each once.")
     stage, inputs = _inputs(parts)
     excluded = tuple(remark for part in parts for remark in part.excluded)
-    return Dataset(name, stage, inputs, columns, excluded, tuple(notes), _JOINED, faults=faults)
+    return Dataset(
+        name,
+        stage,
+        inputs,
+        columns,
+        excluded,
+        tuple(notes),
+        _JOINED,
+        faults=faults,
+        identities=_identities(parts),
+    )
 
 
 def train_and_test(train: Sequence[Dataset], test: Sequence[Dataset]) -> Dataset:

@@ -24,6 +24,7 @@ _SHAPES: dict[Stage, str] = {
     "image": "(N, H, W) or (N, H, W, 3)",
     "frames": "(N, T, H, W) or (N, T, H, W, 3)",
 }
+_KEYS = (*COLUMNS, *_SHAPES, "identity")
 
 
 def _has_valid_shape(stage: Stage, values: np.ndarray) -> bool:
@@ -58,6 +59,16 @@ def _code_points(text: np.ndarray) -> np.ndarray:
     return np.frombuffer(text.tobytes(), np.dtype("u4").newbyteorder(text.dtype.byteorder))
 
 
+def _identities(name: str, table: np.ndarray, count: int) -> np.ndarray:
+    """Each sample's hashes, from a table of shape (N, K) whose rows are padded with zeros."""
+    if table.dtype != np.uint64 or table.ndim != 2 or len(table) != count:
+        raise JferError(
+            f"{name}: 'identity' is {table.dtype} of shape {table.shape}. It must be uint64 of "
+            f"shape ({count}, K), as `jfer extract` writes it. People belong under 'subject'."
+        )
+    return np.fromiter((row[row != 0] for row in table), object, count)
+
+
 def from_arrays(
     arrays: Mapping[str, Any], name: str = "arrays", *, labelled: bool = True
 ) -> Dataset:
@@ -90,7 +101,12 @@ def from_arrays(
     cells["id"] = [cell or str(row) for row, cell in enumerate(cells["id"])]
     cells |= {} if labelled else {"label": ["?"] * len(values)}
     _check_numbers(name, stage, values, cells["id"])
-    return build_dataset(name, stage, values, cells, lambda row: f"{name}, index {row}")
+    identities = None
+    if "identity" in arrays:
+        identities = _identities(name, np.asarray(arrays["identity"]), len(values))
+    return build_dataset(
+        name, stage, values, cells, lambda row: f"{name}, index {row}", identities=identities
+    )
 
 
 def read_npz(path: Path, *, labelled: bool = True) -> Dataset:
@@ -100,8 +116,7 @@ def read_npz(path: Path, *, labelled: bool = True) -> Dataset:
                 raise JferError(f"{path} unpacks to over 64 GiB. List files in a manifest instead.")
         with np.load(path, allow_pickle=False) as stored:
             arrays = {
-                key.casefold(): stored[key] if key.casefold() in (*COLUMNS, *_SHAPES) else None
-                for key in stored
+                key.casefold(): stored[key] if key.casefold() in _KEYS else None for key in stored
             }
     except _DAMAGE as error:
         if "allow_pickle" in str(error):
