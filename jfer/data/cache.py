@@ -16,15 +16,30 @@ import numpy as np
 from jfer.errors import JferError
 from jfer.storage import digest, load_arrays, save_arrays
 
-PARTS = ("features", "compiled")
+_HEX = "[0-9a-f]"
+PARTS = frozendict(
+    features=f"{_HEX * 24}/*.npz*",
+    compiled="*-cache*",
+    checks=f"{_HEX * 12}/*faces-*.png*",  # the contact sheets of `jfer check`
+)
+"""Each folder of the cache, and the names of its files, including drafts that a kill left."""
 
-_REVISION = 2  # raise it whenever the same input and settings come to give other features
+_REVISION = 3  # raise it whenever the same input and settings come to give other features
 _DEFAULT_GIGABYTES = 20
 
 
 class Extracted(NamedTuple):
+    """What the cache keeps of one sample.
+
+    Attributes:
+        identity: uint64 hashes of the sample's decoded frames.
+        cropped: whether its pictures were taken as faces that are cropped already.
+    """
+
     features: np.ndarray
     notes: tuple[str, ...]
+    identity: np.ndarray = np.zeros(0, np.uint64)
+    cropped: bool = False
 
 
 @dataclasses.dataclass(frozen=True)
@@ -42,10 +57,13 @@ class FeatureCache:
         with contextlib.suppress(OSError):
             if stored := load_arrays(file := self.folder / f"{sample}.npz"):
                 os.utime(file)  # as recently used
-        return Extracted(stored["features"], tuple(stored["notes"].tolist())) if stored else None
+        if not stored or stored.keys() != set(Extracted._fields):
+            return None
+        notes = tuple(stored["notes"].tolist())
+        return Extracted(stored["features"], notes, stored["identity"], bool(stored["cropped"]))
 
     def save(self, sample: str, entry: Extracted) -> None:
-        arrays = {"features": entry.features, "notes": np.array(entry.notes, str)}
+        arrays = entry._asdict() | {"notes": np.array(entry.notes, str)}
         with contextlib.suppress(OSError):
             save_arrays(self.folder / f"{sample}.npz", arrays)
 
@@ -66,8 +84,7 @@ def limit_bytes() -> float:
 
 def stored_files(root: Path, part: str) -> Iterator[Stored]:
     """Only files named as jfer and JAX name theirs, in case the folder is also used otherwise."""
-    patterns = {"features": f"{'[0-9a-f]' * 24}/*.npz*", "compiled": "*-cache"}
-    for path in (root / part).glob(patterns[part]):
+    for path in (root / part).glob(PARTS[part]):
         with contextlib.suppress(FileNotFoundError):
             status = path.stat()
             yield Stored(max(status.st_atime, status.st_mtime), status.st_size, path)
