@@ -10,11 +10,18 @@ from typing import NamedTuple
 
 from natsort import natsorted, ns
 
+from jfer.data.frame_order import as_series
+from jfer.data.frame_order import is_one_series as is_one_series
+from jfer.errors import UnusableSampleError
+
 IMAGE_SUFFIXES = frozenset(
-    ".avif .bmp .heic .heif .jfif .jp2 .jpeg .jpg .pgm .png .ppm .tif .tiff .webp".split()  # noqa: SIM905
+    """.apng .avif .avifs .bmp .dib .heic .heif .hif .j2k .jfif .jif .jp2 .jpe .jpeg .jpf .jpg .jpx
+    .mpo .pbm .pgm .pjpeg .png .pnm .ppm .tif .tiff .webp""".split()  # noqa: SIM905
 )
 VIDEO_SUFFIXES = frozenset(
-    ".3gp .avi .flv .gif .m4v .mkv .mov .mp4 .mpeg .mpg .mts .ogv .ts .webm .wmv".split()  # noqa: SIM905
+    """.264 .265 .3g2 .3gp .asf .avi .dif .divx .dv .f4v .flv .gif .h264 .h265 .hevc .ivf .m1v .m2t
+    .m2ts .m2v .m4v .mjpeg .mjpg .mkv .mod .mov .mp4 .mpe .mpeg .mpg .mts .mxf .nut .ogv .qt .rm
+    .rmvb .tod .ts .vob .webm .wmv .y4m""".split()  # noqa: SIM905
 )
 SPREADSHEET_SUFFIXES = frozenset({".ods", ".xls", ".xlsb", ".xlsm", ".xlsx"})
 MANIFEST_SUFFIXES = SPREADSHEET_SUFFIXES | {".csv", ".tsv"}
@@ -63,8 +70,15 @@ def list_folder(folder: Path) -> Listing:
 
 
 def frame_files(folder: Path) -> list[Path]:
-    """The images in a folder, with frame 2 before frame 10."""
-    return [folder / name for name in list_folder(folder).files if suffix(name) in IMAGE_SUFFIXES]
+    """The images in a folder, in the order that their names mean.
+
+    Names that are not one series stay in natural order. `open_clip` refuses such a folder, so that
+    it costs one sample and not the whole dataset.
+    """
+    names = [name for name in list_folder(folder).files if suffix(name) in IMAGE_SUFFIXES]
+    with contextlib.suppress(UnusableSampleError):
+        names = as_series(names).names
+    return [folder / name for name in names]
 
 
 @dataclasses.dataclass(frozen=True)
