@@ -66,7 +66,9 @@ def test_two_processes_share_a_run_and_one_finishes_what_a_kill_left(clips):
     pair[1].kill()
     wait_for("killed/checkpoints/process0-*.npz", pair[0])
     pair[0].terminate()
-    assert [process.wait() for process in pair] == [-signal.SIGTERM, -signal.SIGKILL]
+    for process in pair:
+        process.communicate()
+    assert [process.returncode for process in pair] == [-signal.SIGTERM, -signal.SIGKILL]
 
     keys, stages = {"hidden": 4, "train.validation": 0.3, "face.size": 32, "train.epochs": 30}, []
     jfer.evaluate(

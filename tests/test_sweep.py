@@ -142,9 +142,10 @@ def test_extracted_arrays_give_the_predictions_of_their_clips(manifest, method, 
         np.testing.assert_array_equal(reread.predictions[name], column)
 
     command(*line, "--out", "saved.mat")
-    matlab, saved = scipy.io.loadmat("saved.mat", squeeze_me=True), np.load("saved.npz")
-    np.testing.assert_array_equal(matlab[stage], saved[stage])
-    assert matlab["label"].tolist() == saved["label"].tolist()
+    matlab = scipy.io.loadmat("saved.mat", squeeze_me=True)
+    with np.load("saved.npz") as saved:
+        np.testing.assert_array_equal(matlab[stage], saved[stage])
+        assert matlab["label"].tolist() == saved["label"].tolist()
     assert "--force" in command(*line, "--out", "saved.mat").stderr
     assert command(*line, "--out", "saved.mat", "--force").exit_code == 0
     assert ".npz or .mat" in command(*line, "--out", "saved.csv").stderr

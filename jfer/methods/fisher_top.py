@@ -54,7 +54,7 @@ class Descriptor(Extractor):
 
     def pick(self, span: Span) -> Sequence[int]:
         if span.onset == span.offset:
-            raise UnusableSampleError("it is a single frame, and fisher-top needs a clip")
+            raise UnusableSampleError("it is a single frame, and the descriptor needs a clip")
         return range(span.onset, span.offset + 1)
 
     def gather(self, faces: UInt8[Any, "picked H W"]) -> Float[Any, "T H W"]:

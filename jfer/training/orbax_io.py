@@ -6,11 +6,17 @@ the first process only.
 
 import logging
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
 import orbax.checkpoint as ocp
+
+
+def _read_array(path: Path) -> np.ndarray:
+    with path.open("rb") as file, np.load(file) as stored:
+        return stored["arr_0"]
 
 
 class _LocalArrays(ocp.type_handlers.NumpyHandler):
@@ -27,7 +33,7 @@ class _LocalArrays(ocp.type_handlers.NumpyHandler):
         return []
 
     async def deserialize(self, infos: Sequence[Any], args: Any = None) -> list[np.ndarray]:
-        return [np.load(str(info.parent_dir / f"{info.name}.npz"))["arr_0"] for info in infos]
+        return [_read_array(Path(info.parent_dir, f"{info.name}.npz")) for info in infos]
 
 
 def _is_news(record: logging.LogRecord) -> bool:

@@ -76,9 +76,11 @@ def _rerooted(written: list[str], find: Callable[[str], Path | None]) -> tuple[l
     One start is dropped from all of them, so that no row finds a namesake in another folder.
     """
     foreign = [path for path in written if _WINDOWS_ROOT.match(path) and not _exists(path)]
-    shared = os.path.commonprefix(foreign)  # noqa: RUF071 - it is cut at a slash below
-    for start in (shared[: slash.end()] for slash in re.finditer("/", shared)):
-        if not (tail := foreign[0].removeprefix(start)).startswith("/") and find(tail):
+    first = foreign[0] if foreign else ""
+    for slash in re.finditer("/", first):
+        start, tail = first[: slash.end()], first[slash.end() :]
+        is_shared = all(path.startswith(start) for path in foreign)
+        if is_shared and not tail.startswith("/") and find(tail):
             return [path.removeprefix(start) for path in written], start
     return written, ""
 
