@@ -4,7 +4,6 @@ Names load on first use, so importing jfer is quick and changes no JAX setting.
 """
 
 lazy from jfer import models
-lazy from jfer.cluster import join_cluster
 lazy from jfer.config import Settings
 lazy from jfer.data.dataset import Dataset
 lazy from jfer.data.loading import load_dataset
@@ -34,6 +33,7 @@ lazy from jfer.methods.presets import load_config
 lazy from jfer.methods.scikit import ScikitMethod
 lazy from jfer.runtime import configure
 lazy from jfer.training.mapping import map_folds, map_samples
+lazy from jfer.training.processes import join_cluster
 
 __all__ = [
     "ApexFlow",

@@ -94,3 +94,19 @@ def test_configure_yields_to_the_environment(tmp_path):
     code += "print(len(jax.devices('cpu')), jax.config.jax_compilation_cache_dir)"
     chosen = {"JAX_NUM_CPU_DEVICES": "5", "JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
     assert python(code, **chosen) == ["5", str(tmp_path)]
+
+
+@pytest.mark.parametrize("mapper", [jfer.map_folds, jfer.map_samples])
+@pytest.mark.parametrize("generator", ["threefry2x32", "rbg"])
+def test_random_keys_go_in_and_come_out(mapper, generator):
+    def step(given, shared):
+        key = jax.random.fold_in(given["key"], jax.random.bits(shared))
+        return key, jax.random.normal(key, (2,))
+
+    keys, shared = jax.random.split(jax.random.key(0, impl=generator), 5), jax.random.key(1)
+    new_keys, drawn = mapper(step, {"key": keys}, shared=(shared,))
+    assert new_keys.dtype == keys.dtype and new_keys.shape == (5,)
+    for index in (0, 4):
+        key, expected = step({"key": keys[index]}, shared)
+        assert new_keys[index] == key
+        np.testing.assert_allclose(drawn[index], expected, rtol=1e-6)

@@ -9,6 +9,8 @@ import cv2
 import joblib
 import threadpoolctl
 
+from jfer.runtime import fixed_jax_settings
+
 _SAMPLES_PER_CORE = 24  # in one chunk
 
 
@@ -31,6 +33,7 @@ def in_chunks[Result](
     cores = joblib.cpu_count()
     size = per_core * cores
     pool = ThreadPoolExecutor(cores)
+    work = fixed_jax_settings()(work)
 
     def submit(start: int) -> dict[int, Future[Result]]:
         return {row: pool.submit(work, row) for row in range(start, min(start + size, count))}

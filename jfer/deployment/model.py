@@ -25,7 +25,7 @@ from jfer.methods.contract import Columns, Method, known_columns
 from jfer.methods.own import code_digest, load_method
 from jfer.methods.presets import flatten
 from jfer.methods.saved import SavedModel, read_model
-from jfer.runtime import configure
+from jfer.runtime import configure, fixed_jax_settings
 from jfer.types import Array, Progress, no_progress
 lazy from jfer.deployment import pictures as drawing
 
@@ -175,6 +175,7 @@ class Model:
             for key in order + last
         }
 
+    @fixed_jax_settings()
     def predict(
         self,
         inputs: Source | Iterable[Source],
@@ -213,6 +214,7 @@ class Model:
         except UnusableSampleError as error:
             return error.with_traceback(None)
 
+    @fixed_jax_settings()
     def timeline(
         self,
         video: str | os.PathLike[str],
@@ -250,6 +252,7 @@ class Model:
         return self._columns(rows, ["path", "start", "end"], scores)
 
 
+@fixed_jax_settings()
 def load_model(
     folder: str | os.PathLike[str],
     *,

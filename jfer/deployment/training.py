@@ -21,6 +21,7 @@ from jfer.evaluation.protocols import check_labels
 from jfer.methods import saved
 from jfer.methods.contract import Fold, Samples, Workspace
 from jfer.methods.presets import ConfigLike, load_config
+from jfer.runtime import fixed_jax_settings
 from jfer.storage import write_atomically
 from jfer.types import Progress, Tree, no_progress
 
@@ -60,6 +61,7 @@ def _fit(
     return state, calibration.calibrate(found, labels)._asdict() | summary
 
 
+@fixed_jax_settings()
 def train(
     config: ConfigLike,
     data: DataLike,

@@ -20,6 +20,7 @@ from jfer.evaluation.run_folder import Outcome
 from jfer.evaluation.summary import summarise
 from jfer.methods.contract import Fold, Method, Samples, known_columns
 from jfer.methods.presets import ConfigLike, load_config
+from jfer.runtime import fixed_jax_settings
 from jfer.types import Progress, Tree, no_progress
 
 
@@ -76,6 +77,7 @@ def _run_share(experiment: Experiment, folds: Sequence[Fold], progress: Progress
     cluster.wait_for_others()
 
 
+@fixed_jax_settings()
 def evaluate(
     config: ConfigLike,
     data: DataLike,

@@ -14,13 +14,14 @@ from jfer.data.stacks import Sequences
 from jfer.errors import JferError
 from jfer.methods.extraction import extract_features
 from jfer.methods.presets import ConfigLike, load_config
-from jfer.runtime import configure
+from jfer.runtime import configure, fixed_jax_settings
 from jfer.storage import save_arrays, write_atomically
 from jfer.types import Progress, no_progress
 
 _LARGEST_MAT_BYTES = 2**31 - 2**10  # of one variable, in the MATLAB 5 format
 
 
+@fixed_jax_settings()
 def extract(
     config: ConfigLike,
     data: DataLike,

@@ -27,6 +27,7 @@ from jfer.methods.contract import Fold, Method
 from jfer.methods.extraction import extract_features
 from jfer.methods.panels import Gallery, Scores
 from jfer.methods.presets import ConfigLike, load_config
+from jfer.runtime import fixed_jax_settings
 from jfer.storage import write_atomically
 from jfer.types import Progress, no_progress
 
@@ -203,6 +204,7 @@ def _write(result: Robustness, examples: Gallery) -> None:
         write_atomically(result.folder / name, content)
 
 
+@fixed_jax_settings()
 def robustness(
     config: ConfigLike,
     data: DataLike,

@@ -21,7 +21,7 @@ from jfer.evaluation.result import Result
 from jfer.evaluation.sweep_report import Cell, Sweep, write_sweep
 from jfer.methods.contract import Method
 from jfer.methods.presets import ConfigLike, flatten, load_config, split_sweep
-from jfer.runtime import configure
+from jfer.runtime import configure, fixed_jax_settings
 from jfer.storage import digest, write_atomically
 from jfer.types import Progress, no_progress
 
@@ -87,6 +87,7 @@ def _default_folder(methods: Sequence[Method], first: Inputs) -> Path:
     return run_folder.DEFAULT_HOME / f"sweep-{names[0].rpartition('-')[0]}-{digest(names)[:8]}"
 
 
+@fixed_jax_settings()
 def sweep(
     config: ConfigLike,
     data: DataLike,

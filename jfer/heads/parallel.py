@@ -7,7 +7,7 @@ import joblib
 import threadpoolctl
 
 from jfer.errors import JferError
-from jfer.runtime import host_memory
+from jfer.runtime import fixed_jax_settings, host_memory
 
 
 def workers_for(bytes_each: int) -> int:
@@ -28,7 +28,7 @@ def map_heads[Result](
 
     Threads do, since scikit-learn's solvers release the GIL, and they share the features.
     """
-
+    fit = fixed_jax_settings()(fit)
     calls = (joblib.delayed(fit)(*row) for row in zip(*per_fold, strict=True))
     with threadpoolctl.threadpool_limits(1, user_api="blas"):
         results = joblib.Parallel(workers, backend="threading", return_as="generator")(calls)

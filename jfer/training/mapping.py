@@ -15,6 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jfer.config import Settings
+from jfer.runtime import current_jax_settings
+from jfer.training.keys import unwrap_keys, wrap_keys
 from jfer.types import Tree
 
 BATCH_AXIS = "batch"
@@ -73,7 +75,7 @@ def _by_value(fn: Callable[..., Tree]) -> Callable[..., Tree]:
 @functools.lru_cache(maxsize=64)
 def _jitted(fn: Callable[..., Tree]) -> Any:
     """Through this, `fn` is not traced again for shapes that it has seen."""
-    return jax.jit(lambda *arguments: fn(*arguments))
+    return jax.jit(lambda *arguments: unwrap_keys(fn(*wrap_keys(arguments))))
 
 
 def _over_mesh(
@@ -149,7 +151,7 @@ def _across_devices(
 
     def call(*arguments: Tree) -> Tree:
         leaves, structure = jax.tree.flatten(abstract(arguments))
-        signature = (structure, *leaves)
+        signature = (structure, current_jax_settings(), *leaves)
         if signature not in executables:
             lowered = mapped.lower(*abstract(arguments))
             executables[signature] = lowered.compile(options)
@@ -218,7 +220,7 @@ class Layout:
 
 
 def _entries(arrays: tuple[Tree, ...]) -> tuple[Tree, int]:
-    arrays = jax.tree.map(np.asarray, arrays)
+    arrays = jax.tree.map(np.asarray, unwrap_keys(arrays))
     leaves = jax.tree.leaves(arrays)
     if not leaves or not all(leaf.ndim and len(leaf) for leaf in leaves):
         raise ValueError("mapping needs arrays with at least one entry on their leading axis")
@@ -228,7 +230,7 @@ def _entries(arrays: tuple[Tree, ...]) -> tuple[Tree, int]:
 
 def _as_arrays(shared: tuple[Tree, ...]) -> Tree:
     return jax.tree.map(
-        lambda leaf: leaf if isinstance(leaf, jax.Array) else np.asarray(leaf), shared
+        lambda leaf: leaf if isinstance(leaf, jax.Array) else np.asarray(leaf), unwrap_keys(shared)
     )
 
 
@@ -249,7 +251,7 @@ def map_folds(
 
     Args:
         fn: a pure function of one fold. An equal `fn` on the same shapes is compiled once.
-        arrays: arrays, or trees of them, with one entry per fold: masks, key data, weights.
+        arrays: arrays, or trees of them, with one entry per fold: masks, random keys, weights.
         shared: arguments that all folds see whole, such as the dataset.
         group_size: folds per `vmap`. 0 chooses by platform.
 
@@ -259,7 +261,7 @@ def map_folds(
     """
     arrays, count = _entries(arrays)
     layout = Layout.of_folds(count, group_size)
-    return layout.collect(layout.run(fn, *layout.deal(arrays), shared=shared))
+    return wrap_keys(layout.collect(layout.run(fn, *layout.deal(arrays), shared=shared)))
 
 
 def stream_samples(
@@ -301,10 +303,10 @@ def map_samples(
 
     Samples pass through the devices in chunks of one size, so memory there is bounded, any number
     of samples uses the same compiled code, and no result depends on the other samples. The
-    arguments are those of `map_folds`; the results are NumPy arrays.
+    arguments are those of `map_folds`; the results are NumPy arrays, or JAX arrays of keys.
 
     >>> map_samples(jnp.dot, np.eye(3), np.ones((3, 3))).tolist()
     [1.0, 1.0, 1.0]
     """
     chunks = stream_samples(fn, *arrays, shared=shared, group_size=group_size)
-    return jax.tree.map(lambda *parts: np.concatenate(parts), *chunks)
+    return wrap_keys(jax.tree.map(lambda *parts: np.concatenate(parts), *chunks))

@@ -35,7 +35,7 @@ class VggFrames(Extractor):
         return range(span.onset, span.offset + 1, self.stride)
 
     def from_arrays(self, stage: Stage, arrays: np.ndarray) -> np.ndarray:
-        raise JferError(f"cnn-lstm cannot start from '{stage}'. Give it frames or files.")
+        raise JferError(f"This method cannot start from '{stage}'. Give it frames or files.")
 
     def constants(self) -> tuple[Tree]:
         return (convolution_params(load_weights(self.weights), self.blocks),)

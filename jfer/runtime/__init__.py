@@ -1,4 +1,4 @@
-"""Process-wide JAX settings, applied on request and never on import."""
+"""The process: its devices, memory, caches and JAX settings. Importing it changes nothing."""
 
 import contextlib
 import os
@@ -7,23 +7,27 @@ from pathlib import Path
 import jax
 import joblib
 import platformdirs
-import psutil
 
-_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
+from jfer.runtime.compiled import check_compiled_entries
+from jfer.runtime.limits import host_memory
+from jfer.runtime.settings import current_jax_settings, fixed_jax_settings
+
+__all__ = [
+    "cache_folder",
+    "configure",
+    "current_jax_settings",
+    "describe_devices",
+    "fixed_jax_settings",
+    "host_memory",
+]
+
+_JAX_LEAST_CACHED_SECONDS = 1.0
 _GPU_DRIVERS = (Path("/dev/nvidiactl"), Path("/usr/lib/wsl/lib/libcuda.so"))
 
 
 def cache_folder() -> Path:
     """The user's cache of features and compiled code: `JFER_CACHE_DIR` or the system's usual."""
     return Path(os.environ.get("JFER_CACHE_DIR") or platformdirs.user_cache_dir("jfer")).absolute()
-
-
-def host_memory() -> int:
-    """The bytes of memory that the machine has, or that its container is given."""
-    total = psutil.virtual_memory().total
-    with contextlib.suppress(OSError, ValueError):  # no container, or no limit
-        return min(total, int(_CONTAINER_LIMIT.read_text()))
-    return total
 
 
 def describe_devices() -> str:
@@ -46,6 +50,7 @@ def configure() -> None:
     Call it before any JAX computation: afterwards the devices are fixed, and stay as they are.
     Settings made through JAX's environment variables or `jax.config` are left alone.
     """
+    check_compiled_entries()
     chosen = jax.config.values
     in_flags = "xla_force_host_platform_device_count" in os.environ.get("XLA_FLAGS", "")
     if chosen["jax_num_cpu_devices"] < 0 and not in_flags:
@@ -60,5 +65,6 @@ def configure() -> None:
         except OSError:  # a read-only home only costs time
             return
         jax.config.update("jax_compilation_cache_dir", str(folder))
-        if "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS" not in os.environ:
-            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
+        least = "jax_persistent_cache_min_compile_time_secs"
+        if chosen[least] == _JAX_LEAST_CACHED_SECONDS and least.upper() not in os.environ:
+            jax.config.update(least, 0.05)
