@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from jfer.types import Array, Tree
+from jfer.types import Tree
 
 
 @jax.tree_util.register_dataclass
@@ -13,7 +13,7 @@ from jfer.types import Array, Tree
 class _KeyData:
     """The integers of some keys, with the generator that they belong to."""
 
-    data: Array
+    data: jax.Array
     generator: Any = dataclasses.field(metadata={"static": True})
 
 
