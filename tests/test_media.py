@@ -3,7 +3,6 @@ import sys
 from fractions import Fraction
 
 import av
-import cv2
 import numpy as np
 import pytest
 from helpers import write_image, write_video
@@ -13,8 +12,9 @@ from PIL import Image
 
 import jfer
 from jfer.config import FaceSettings
-from jfer.data import faces, images, media, spans
+from jfer.data import clips, faces, media, pixels, spans
 from jfer.data.dataset import KeyFrames
+from jfer.data.display import Display
 from jfer.errors import UnusableSampleError
 
 WHOLE = FaceSettings(detector="none", size=16)
@@ -35,8 +35,8 @@ def encode(path, frames, milliseconds, rotation=0, **options):
             "libx264", 25, settings, width=width, height=height, time_base=tick
         )
         stream.set_display_rotation(rotation)
-        for pixels, time in zip(frames, milliseconds):
-            frame = av.VideoFrame.from_ndarray(np.dstack([pixels] * 3), "rgb24")
+        for picture, time in zip(frames, milliseconds):
+            frame = av.VideoFrame.from_ndarray(np.dstack([picture] * 3), "rgb24")
             frame.pts, frame.time_base = int(time), tick
             video.mux(stream.encode(frame))
         video.mux(stream.encode())
@@ -49,8 +49,8 @@ def numbered(count, rng):
 
 
 def shown(source, pick=tuple, **keys):
-    pixels, notes = faces.read_faces(source, KeyFrames(**keys), pick, WHOLE)
-    return np.rint((pixels.mean((1, 2)) - 40) / 4).astype(int).tolist(), notes
+    found, notes = faces.read_faces(source, KeyFrames(**keys), pick, WHOLE)
+    return np.rint((found.mean((1, 2)) - 40) / 4).astype(int).tolist(), notes
 
 
 @pytest.mark.parametrize("turns", [1, 2, 3])
@@ -152,8 +152,12 @@ def test_names_that_are_not_valid_text_are_read(tmp_path, rng):
 
 
 def test_a_video_is_streamed_and_only_the_frames_needed_are_converted(tmp_path, rng, monkeypatch):
-    video, converted, convert = write_video(tmp_path / "a.avi", numbered(50, rng)), [], cv2.cvtColor
-    monkeypatch.setattr(cv2, "cvtColor", lambda *given: converted.append(1) or convert(*given))
+    video, converted, convert = (
+        write_video(tmp_path / "a.avi", numbered(50, rng)),
+        [],
+        Display.picture,
+    )
+    monkeypatch.setattr(Display, "picture", lambda *given: converted.append(1) or convert(*given))
     assert shown(video)[0] == [0, 25, 49]
     assert len(converted) <= 4
 
@@ -161,11 +165,11 @@ def test_a_video_is_streamed_and_only_the_frames_needed_are_converted(tmp_path, 
 @pytest.mark.parametrize(
     ("module", "limit", "name", "message"),
     [
-        (images, "MOST_PIXELS", "a.png", "pixels in a frame"),
-        (images, "MOST_PIXELS", "a.avi", "pixels in a frame"),
+        (pixels, "MOST_PIXELS", "a.png", "pixels in a frame"),
+        (pixels, "MOST_PIXELS", "a.avi", "pixels in a frame"),
         (media, "LARGEST_IMAGE_BYTES", "a.png", "over the limit"),
         (media, "LARGEST_VIDEO_BYTES", "a.avi", "over the limit"),
-        (media, "MOST_FRAMES", "a.avi", "cut it into clips"),
+        (clips, "MOST_FRAMES", "a.avi", "cut it into clips"),
         (faces, "LARGEST_FACES_BYTES", "a.avi", "give it an onset and an offset"),
     ],
 )

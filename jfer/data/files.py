@@ -69,13 +69,18 @@ def list_folder(folder: Path) -> Listing:
     return Listing(*(natsorted(sorted(names), alg=ns.IGNORECASE) for names in listing))
 
 
+def image_names(folder: Path) -> list[str]:
+    """The names of the images in a folder, in natural order."""
+    return [name for name in list_folder(folder).files if suffix(name) in IMAGE_SUFFIXES]
+
+
 def frame_files(folder: Path) -> list[Path]:
     """The images in a folder, in the order that their names mean.
 
     Names that are not one series stay in natural order. `open_clip` refuses such a folder, so that
     it costs one sample and not the whole dataset.
     """
-    names = [name for name in list_folder(folder).files if suffix(name) in IMAGE_SUFFIXES]
+    names = image_names(folder)
     with contextlib.suppress(UnusableSampleError):
         names = as_series(names).names
     return [folder / name for name in names]
