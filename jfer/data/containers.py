@@ -30,6 +30,8 @@ _LONGEST_BROADCAST_GAP = 10  # seconds; a longer one is a jump of the clock, whe
 _TIE_BREAK = 1e-6  # seconds; webcams give some frames the time of the one before
 _PROGRESSIVE = 1  # FFmpeg's field order; 0 is unknown, and the others are interlaced
 
+type _Packets = list[av.Packet]  # an alias is evaluated late, so `av` stays unimported
+
 
 class Survey(NamedTuple):
     """What one pass over a video's packets shows.
@@ -44,7 +46,7 @@ class Survey(NamedTuple):
 
     ticks: list[Any]
     exact: bool
-    packets: list[av.Packet] | None
+    packets: _Packets | None
     needs_decoding: bool
     missing_seconds: float
 
