@@ -67,7 +67,7 @@ def measure(case):
         for component in "uv"
     ]
     settings = TrainSettings(epochs=epochs, batch_size=BATCH)
-    ours = timed(lambda: train_models(AutoencoderSettings(), jobs, images, settings))
+    ours = timed(functools.partial(train_models, AutoencoderSettings(), jobs, images, settings))
 
     one_fold, peer_epochs = images[jobs[0].rows], 10
     per_model = in_new_process(torch_with_own_threads, one_fold, peer_epochs)

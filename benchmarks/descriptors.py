@@ -71,7 +71,7 @@ def measure(case):
     drawn = synthetic.draw_dataset(subjects=CORES, repeats=1, frames=frames, side=height)["frames"]
     clips = np.tile(drawn[..., :width], (400 // frames, 1, 1, 1))
     describe = functools.partial(getattr(jfer, f"{name}_top"), blocks=blocks)
-    ours = timed(lambda: jfer.map_samples(describe, clips), 9)
+    ours = timed(functools.partial(jfer.map_samples, describe, clips), 9)
 
     work, shares = functools.partial(peer_all, name, blocks), np.array_split(clips, CORES)
     peers = []

@@ -67,7 +67,8 @@ def measure(case):
         return nnx.merge(structure, state)(batch).mean((1, 2))
 
     batched = images.reshape(-1, BATCH, side, side, 3)
-    ours = timed(lambda: np.concatenate(jfer.map_samples(features, batched, shared=(state,))))
+    mapped = functools.partial(jfer.map_samples, features, batched, shared=(state,))
+    ours = timed(lambda: np.concatenate(mapped()))
 
     on_cpu = jax.default_backend() == "cpu"
     batches = PEER_BATCHES[:2] if on_cpu else PEER_BATCHES[1:]

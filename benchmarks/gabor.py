@@ -69,7 +69,7 @@ def measure(case):
     drawn = synthetic.draw_dataset(subjects=CORES, repeats=2, side=side)["frames"]
     faces = drawn.reshape(-1, side, side)
     describe = functools.partial(jfer.gabor_magnitudes, stride=stride)
-    ours = timed(lambda: jfer.map_samples(describe, faces), 9)
+    ours = timed(functools.partial(jfer.map_samples, describe, faces), 9)
 
     work, shares = functools.partial(peer_all, name, stride), np.array_split(faces, CORES)
     peers = []

@@ -121,8 +121,8 @@ def functions(times):
 
 
 def measure_functions(wanted):
-    def call(name, arguments):
-        return getattr(jfer, name)(*arguments).block_until_ready()
+    def call(function, arguments):
+        return function(*arguments).block_until_ready()
 
     jax.numpy.zeros(1).block_until_ready()  # starting JAX is no function's cost
     print(
@@ -132,7 +132,8 @@ def measure_functions(wanted):
     )
     sizes = functions(1), functions(10)
     for name in filter(wanted, sizes[0]):
-        small, large = (timed(functools.partial(call, name, one[name]), 7) for one in sizes)
+        function = getattr(jfer, name)
+        small, large = (timed(functools.partial(call, function, one[name]), 7) for one in sizes)
         times = " | ".join(map(duration, (small.first_seconds, small.seconds, large.seconds)))
         print(f"| `{name}` | {times} | {large.seconds / small.seconds:.1f}× |", flush=True)
 

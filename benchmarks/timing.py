@@ -31,6 +31,7 @@ class Timing:
 
 
 def timed(fn, repeats=3):
+    """The first call counts as compiling, so resolve `fn`'s lazy imports before this."""
     times = []
     for _ in range(1 + repeats):
         started = time.perf_counter()

@@ -1,5 +1,6 @@
 """TV-L1 beside OpenCV's DualTVL1, on onset and apex frames of synthetic faces."""
 
+import functools
 from concurrent.futures import ThreadPoolExecutor
 
 import cv2
@@ -22,7 +23,7 @@ def measure(shape):
     left = (height - width) // 2
     firsts, seconds = (clips[:, frame, :, left : left + width].copy() for frame in (0, 1))
 
-    ours = timed(lambda: jfer.map_samples(jfer.tvl1_flow, firsts, seconds))
+    ours = timed(functools.partial(jfer.map_samples, jfer.tvl1_flow, firsts, seconds))
     own_threads = timed(lambda: list(map(opencv_flow, firsts[:4], seconds[:4], strict=True)), 1)
     cv2.setNumThreads(1)
     with ThreadPoolExecutor(CORES) as pool:

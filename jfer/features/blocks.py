@@ -17,7 +17,7 @@ from jfer.types import Array
 type Blocks = tuple[int, int, int]
 type Plane = tuple[int, int]
 
-PLANES: dict[str, Plane] = {"XY": (1, 2), "XT": (0, 2), "YT": (0, 1)}
+PLANES: frozendict[str, Plane] = frozendict({"XY": (1, 2), "XT": (0, 2), "YT": (0, 1)})
 """The three orthogonal planes, each as its (vertical, horizontal) axes of the clip."""
 
 GREY_TOLERANCE = 1e-4

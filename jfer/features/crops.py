@@ -11,15 +11,17 @@ from jaxtyping import Float, Real
 
 from jfer.types import Array
 
-CROPS = {  # left, top, right, bottom; left and right as in the picture
-    "face": (0.0, 0.0, 1.0, 1.0),
-    "left eye": (0.14, 0.14, 0.5, 0.5),
-    "right eye": (0.5, 0.14, 0.86, 0.5),
-    "eyes": (0.12, 0.14, 0.88, 0.5),
-    "mouth": (0.26, 0.56, 0.74, 0.9),
-    "nose and mouth": (0.22, 0.42, 0.78, 0.94),
-    "lower face": (0.1, 0.52, 0.9, 1.0),
-}
+CROPS = frozendict(
+    {  # left, top, right, bottom; left and right as in the picture
+        "face": (0.0, 0.0, 1.0, 1.0),
+        "left eye": (0.14, 0.14, 0.5, 0.5),
+        "right eye": (0.5, 0.14, 0.86, 0.5),
+        "eyes": (0.12, 0.14, 0.88, 0.5),
+        "mouth": (0.26, 0.56, 0.74, 0.9),
+        "nose and mouth": (0.22, 0.42, 0.78, 0.94),
+        "lower face": (0.1, 0.52, 0.9, 1.0),
+    }
+)
 
 
 def _weights(start: float, stop: float, old: int, new: int) -> Float[np.ndarray, "new old"]:

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float, Real
 
+from jfer.features.roots import safe_sqrt
 from jfer.types import Array
 
 type Normalization = Literal["minmax", "median"]
@@ -56,7 +57,7 @@ def optical_strain(flow: Real[Array, "H W 2"]) -> Float[jax.Array, "H W"]:
     chex.assert_shape(flow, (None, None, 2))
     down, across = jnp.gradient(jnp.asarray(flow, jnp.float32), axis=(0, 1))
     shear = down[..., 0] + across[..., 1]
-    return jnp.sqrt(across[..., 0] ** 2 + down[..., 1] ** 2 + shear**2 / 2)
+    return safe_sqrt(across[..., 0] ** 2 + down[..., 1] ** 2 + shear**2 / 2)
 
 
 def with_strain(flow: Real[Array, "H W C"]) -> Float[jax.Array, "H W 3"]:

@@ -35,9 +35,9 @@ def _deformation(flow: jax.Array) -> jax.Array:
     return _by_region(jnp.dstack(jnp.gradient(resize_flow(flow[..., :2], 2 * _FINE), axis=(0, 1))))
 
 
-_DESCRIPTIONS = {"pixels": _pixels, "directions": _directions, "deformation": _deformation}
+_DESCRIPTIONS = frozendict(pixels=_pixels, directions=_directions, deformation=_deformation)
 # Each half is scaled on its own, so that a blink does not shrink a smile.
-_BANDS = {"face": (0, 1), "upper half": (0, 0.5), "lower half": (0.5, 1)}
+_BANDS = frozendict({"face": (0, 1), "upper half": (0, 0.5), "lower half": (0.5, 1)})
 VIEW_NAMES = tuple(f"{band}: {name}" for band in _BANDS for name in _DESCRIPTIONS)
 
 

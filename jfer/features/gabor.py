@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, Real
 
+from jfer.features.roots import safe_sqrt
 from jfer.types import Array
 
 type Window = tuple[int, int, int, int]
@@ -97,7 +98,7 @@ def gabor_magnitudes(
     def magnitude(sign: int) -> jax.Array:
         even = real[:, :, 0] - sign * imaginary[:, :, 1]
         odd = real[:, :, 1] + sign * imaginary[:, :, 0]
-        return jnp.sqrt(even * even + odd * odd)
+        return safe_sqrt(even * even + odd * odd)
 
     mirrored = magnitude(-1)[:, (directions - 1) // 2 : 0 : -1]
     return jnp.concatenate([magnitude(1), mirrored], axis=1).reshape(scales, directions, h, w)

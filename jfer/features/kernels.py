@@ -31,15 +31,28 @@ def rbf_kernel(
     return jnp.exp(-gamma * jnp.maximum(distances, 0))
 
 
+@jax.custom_jvp
 def _chi_square(x: jax.Array, y: jax.Array) -> jax.Array:
     return 2 * x * y / (jnp.abs(x) + (jnp.abs(y) + _TINY))
+
+
+@_chi_square.defjvp
+def _chi_square_jvp(
+    primals: tuple[jax.Array, jax.Array], tangents: tuple[jax.Array, jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    """The quotient rule would square `_TINY`, which gives NaN where both bins are empty."""
+    (x, y), (x_change, y_change) = primals, tangents
+    total = jnp.abs(x) + jnp.abs(y)
+    x_share, y_share = (one / jnp.where(total > 0, total, 1) for one in (x, y))
+    change = 2 * y_share * jnp.abs(y_share) * x_change + 2 * x_share * jnp.abs(x_share) * y_change
+    return _chi_square(x, y), change
 
 
 def _intersection(x: jax.Array, y: jax.Array) -> jax.Array:
     return jnp.where(x < y, x, y)
 
 
-_TERMS = {"chi-square": _chi_square, "intersection": _intersection}
+_TERMS = frozendict({"chi-square": _chi_square, "intersection": _intersection})
 
 
 def _sums_of_terms(

@@ -4,10 +4,12 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float
 
-_SORTING_NETWORKS = {
-    3: ((0, 1), (1, 2), (0, 1)),
-    5: ((0, 1), (3, 4), (2, 4), (2, 3), (0, 3), (0, 2), (1, 4), (1, 3), (1, 2)),
-}
+_SORTING_NETWORKS = frozendict(
+    {
+        3: ((0, 1), (1, 2), (0, 1)),
+        5: ((0, 1), (3, 4), (2, 4), (2, 3), (0, 3), (0, 2), (1, 4), (1, 3), (1, 2)),
+    }
+)
 
 
 def _sorted(values: list[jax.Array]) -> list[jax.Array]:

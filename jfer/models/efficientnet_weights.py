@@ -10,15 +10,15 @@ from jfer.errors import JferError
 from jfer.models.efficientnet import STAGES, EfficientNet, Variant
 from jfer.types import Tree
 
-_NORM = {"scale": "weight", "bias": "bias", "mean": "running_mean", "variance": "running_var"}
-_ENDS = {1: ("conv_stem", "bn1"), STAGES: ("conv_head", "bn2")}
-_GATE = {"squeeze": "se.conv_reduce", "excite": "se.conv_expand"}
-_PLAIN_BLOCK = {"filter": ("conv_dw", "bn1"), "project": ("conv_pw", "bn2")}
-_EXPANDING_BLOCK = {
-    "expand": ("conv_pw", "bn1"),
-    "filter": ("conv_dw", "bn2"),
-    "project": ("conv_pwl", "bn3"),
-}
+_NORM = frozendict(scale="weight", bias="bias", mean="running_mean", variance="running_var")
+_ENDS = frozendict({1: ("conv_stem", "bn1"), STAGES: ("conv_head", "bn2")})
+_GATE = frozendict(squeeze="se.conv_reduce", excite="se.conv_expand")
+_PLAIN_BLOCK = frozendict(filter=("conv_dw", "bn1"), project=("conv_pw", "bn2"))
+_EXPANDING_BLOCK = frozendict(
+    expand=("conv_pw", "bn1"),
+    filter=("conv_dw", "bn2"),
+    project=("conv_pwl", "bn3"),
+)
 
 
 def _timm_name(layer: str, *path: str) -> str:

@@ -22,7 +22,7 @@ from jfer.types import Array
 ATTRIBUTES = ("gender", "age", "both")
 GENDERS = ("female", "male")
 
-_SPELLINGS = {"female": 0, "f": 0, "woman": 0, "male": 1, "m": 1, "man": 1}
+_SPELLINGS = frozendict(female=0, f=0, woman=0, male=1, m=1, man=1)
 
 type Possible = Bool[np.ndarray, "N cells"]
 type Members = Bool[np.ndarray, "groups cells"]

@@ -26,12 +26,12 @@ from jfer.models.instance_attention import Fused, InstanceAttention
 from jfer.training.loop import bind
 from jfer.types import Array, Tree
 
-_HUB_NAMES = {
-    "b0": "timm/efficientnet_b0.ra_in1k",
-    "b1": "timm/efficientnet_b1.ft_in1k",
-    "b2": "timm/efficientnet_b2.ra_in1k",
-    "b3": "timm/efficientnet_b3.ra2_in1k",
-}
+_HUB_NAMES = frozendict(
+    b0="timm/efficientnet_b0.ra_in1k",
+    b1="timm/efficientnet_b1.ft_in1k",
+    b2="timm/efficientnet_b2.ra_in1k",
+    b3="timm/efficientnet_b3.ra2_in1k",
+)
 _PICTURE = 48  # the side of the grey copy that is cached beside a face's maps, for the report
 
 type Batch = tuple[Real[jax.Array, "B ..."], Int[jax.Array, " B"]]

@@ -18,7 +18,7 @@ from jfer.scores import confusion_matrix, overall_scores
 
 _GALLERY_COLUMNS, _GALLERY_SIDE = 8, 96
 _NAMED = 2  # examples of the photos left out for one reason
-_TITLES = {"gender": "Gender", "age": "Age band", "both": "Gender and age band"}
+_TITLES = frozendict(gender="Gender", age="Age band", both="Gender and age band")
 
 
 class Tested(NamedTuple):

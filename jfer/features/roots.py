@@ -1,0 +1,25 @@
+"""A square root that can be differentiated at zero."""
+
+import jax
+import jax.numpy as jnp
+from jaxtyping import Float
+
+
+@jax.custom_jvp
+def safe_sqrt(squares: Float[jax.Array, "..."]) -> Float[jax.Array, "..."]:
+    """`jnp.sqrt` with a slope of zero at zero, which is the usual subgradient of a norm.
+
+    >>> jax.vmap(jax.grad(safe_sqrt))(jnp.array([0.0, 4.0])).tolist()
+    [0.0, 0.25]
+    """
+    return jnp.sqrt(squares)
+
+
+@safe_sqrt.defjvp
+def _safe_sqrt_jvp(
+    primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[jax.Array, jax.Array]:
+    (squares,), (change,) = primals, tangents
+    roots = safe_sqrt(squares)
+    is_zero = roots == 0
+    return roots, change * jnp.where(is_zero, 0, 0.5 / jnp.where(is_zero, 1, roots))
