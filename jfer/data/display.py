@@ -31,10 +31,7 @@ def _reformatter(hdr: bool) -> av.video.reformatter.VideoReformatter:
 
 
 def _deinterlacer(frame: av.VideoFrame) -> av.filter.Graph:
-    """`idet` clears the flag of frames that are really progressive, and `yadif` passes those on.
-
-    Without its spatial check, `yadif` also leaves alone whatever does not move.
-    """
+    """`idet` clears the flag of frames that are really progressive, and `bwdif` passes those on."""
     graph = av.filter.Graph()
     graph.threads = 1
     graph.link_nodes(
@@ -42,7 +39,7 @@ def _deinterlacer(frame: av.VideoFrame) -> av.filter.Graph:
             width=frame.width, height=frame.height, format=frame.format, time_base=Fraction(1, 1000)
         ),
         graph.add("idet"),
-        graph.add("yadif", mode="send_frame_nospatial", deint="interlaced"),
+        graph.add("bwdif", mode="send_frame", deint="interlaced"),
         graph.add("buffersink"),
     ).configure()
     return graph
@@ -56,20 +53,32 @@ def _ready(graph: av.filter.Graph) -> Iterator[av.VideoFrame]:
             return
 
 
+def _filtered(first: av.VideoFrame, rest: Iterator[av.VideoFrame]) -> Iterator[av.VideoFrame]:
+    """`bwdif` blurs the frames at both ends, so each end is doubled, and the double dropped."""
+
+    def padded() -> Iterator[av.VideoFrame | None]:
+        frame = first
+        for frame in itertools.chain([first, first], rest):
+            yield frame
+        yield from (frame, None)
+
+    def outputs() -> Iterator[av.VideoFrame]:
+        graph = _deinterlacer(first)
+        for frame in padded():
+            graph.vpush(frame)
+            yield from _ready(graph)
+
+    return (frame for frame, _ in itertools.pairwise(itertools.islice(outputs(), 1, None)))
+
+
 def deinterlaced(frames: Iterable[av.VideoFrame]) -> Iterator[av.VideoFrame]:
     """One whole picture for each frame, at the time of its first field."""
     for _, alike in itertools.groupby(frames, lambda one: (one.width, one.height, one.format.name)):
-        graph = None
         for frame in alike:
-            if graph is None and not frame.interlaced_frame:
+            if frame.interlaced_frame:
+                yield from _filtered(frame, alike)  # noqa: B031  (it takes all that are left)
+            else:
                 yield frame
-                continue
-            graph = graph or _deinterlacer(frame)
-            graph.vpush(frame)
-            yield from _ready(graph)
-        if graph is not None:
-            graph.vpush(None)
-            yield from _ready(graph)
 
 
 def _orientation(frame: av.VideoFrame) -> Orientation:

@@ -60,18 +60,23 @@ def unpadded(name: str) -> str:
     return re.sub(r"(?<!\d)0+(?=\d)", "", name.casefold())
 
 
-def list_folder(folder: Path) -> Listing:
-    listing = Listing([], [])
+def _listing(folder: Path) -> Listing:
+    folders: list[str] = []
+    files: list[str] = []
     with os.scandir(folder) as entries:
         for entry in entries:
             if not _STRAY.fullmatch(entry.name):
-                (listing.folders if entry.is_dir() else listing.files).append(entry.name)
-    return Listing(*(natsorted(sorted(names), alg=ns.IGNORECASE) for names in listing))
+                (folders if entry.is_dir() else files).append(entry.name)
+    return Listing(sorted(folders), sorted(files))
+
+
+def list_folder(folder: Path) -> Listing:
+    return Listing(*(natsorted(names, alg=ns.IGNORECASE) for names in _listing(folder)))
 
 
 def image_names(folder: Path) -> list[str]:
-    """The names of the images in a folder, in natural order."""
-    return [name for name in list_folder(folder).files if suffix(name) in IMAGE_SUFFIXES]
+    """The names of the images in a folder, sorted as plain text."""
+    return [name for name in _listing(folder).files if suffix(name) in IMAGE_SUFFIXES]
 
 
 def frame_files(folder: Path) -> list[Path]:
@@ -81,8 +86,10 @@ def frame_files(folder: Path) -> list[Path]:
     it costs one sample and not the whole dataset.
     """
     names = image_names(folder)
-    with contextlib.suppress(UnusableSampleError):
+    try:
         names = as_series(names).names
+    except UnusableSampleError:
+        names = natsorted(names, alg=ns.IGNORECASE)
     return [folder / name for name in names]
 
 
