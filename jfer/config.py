@@ -58,6 +58,8 @@ class DataSettings(Settings):
     subject_pattern: str = ""
     join: Annotated[tuple[str, ...], BeforeValidator(_paths)] = ()
     test_on: Annotated[tuple[str, ...], BeforeValidator(_paths)] = ()
+    # Whether equal subject names in several sources are one person. TOML has no value for unset.
+    same_people: bool | None = Field(None, exclude_if=lambda answer: answer is None)
     rename: Pairs[_Name] = ()
     merge: Pairs[_Names] = ()
     keep: _Names = ()

@@ -50,6 +50,12 @@ def test_every_sample_is_kept_or_listed(labels, data):
     assert sorted(map(int, listed)) == list(range(len(labels)))
 
 
+@pytest.mark.parametrize("answer", [None, True, False])
+def test_the_answer_on_namesakes_survives_toml(answer):
+    written = tomli_w.dumps(config(same_people=answer).model_dump(mode="json"))
+    assert jfer.load_config(tomllib.loads(written)).data.same_people is answer
+
+
 def test_the_settings_are_hashable_and_survive_toml():
     method = config(rename__a="b", merge={"x": ["c", "d"]}, keep="x,b", join="other.npz")
     again = jfer.load_config(tomllib.loads(tomli_w.dumps(method.model_dump(mode="json"))))
@@ -76,12 +82,47 @@ def test_mistakes_are_named(keys, message):
 
 def test_joined_subjects_stay_distinct():
     np.savez("other.npz", **arrays("aAbb", "1212"))
-    dataset = load(arrays("abab", "1122"), join=["other.npz", "other.npz"])
+    dataset = load(arrays("abab", "1122"), join=["other.npz", "other.npz"], same_people=False)
     assert [fold.name for fold in plan(dataset).folds] == [
         f"{name}/{subject}" for name in ("arrays", "other-2", "other") for subject in "12"
     ]
     assert set(dataset.labels) == {"a", "b"} and len(set(dataset.ids)) == 12
-    assert "count as different people" in dataset.notes[0]
+
+
+@pytest.mark.parametrize("key", ["join", "test_on"])
+def test_the_user_says_whether_namesakes_in_two_datasets_are_one_person(key):
+    np.savez("other.npz", **arrays("ab", ["sub-01", "7"]))
+    mine = arrays("ab", ["S01", "S02"])
+    with pytest.raises(JferError, match="'S01' of arrays .* 'sub-01' of other .* data.same_people"):
+        load(mine, **{key: "other.npz"})
+    for answer, third in ((True, "arrays/S01"), (False, "other/sub-01")):
+        groups = load(mine, same_people=answer, **{key: "other.npz"}).groups.tolist()
+        assert groups == ["arrays/S01", "arrays/S02", third, "other/7"]
+
+
+def test_known_datasets_need_no_answer_even_as_features():
+    np.savez("samm.npz", **arrays("a", ["006"]), id=["006/006_1_2"])
+    np.savez("again.npz", **arrays("a", ["casme2/sub06"]), dataset=["casme2"])
+    casme2 = arrays("a", ["06"]) | {"id": ["06/EP01_01"]}
+    groups = load(casme2, join=["samm.npz", "again.npz"]).groups.tolist()
+    assert groups == ["arrays/06", "samm/006", "arrays/06"]
+
+
+def test_namesakes_across_the_sources_of_one_table():
+    data = arrays("aba", ["01", "1", "01"]) | {"dataset": ["lab", "web", "web2"]}
+    with pytest.raises(JferError, match="'01' of lab and subject '1' of web"):
+        load(data)
+    assert load(data, same_people=True).groups.tolist() == ["01"] * 3
+    assert load(data, same_people=False).groups.tolist() == ["01", "1", "01"]
+    known = arrays("aba", ["sub06", "006", "s06"]) | {"dataset": ["CASME II", "SAMM", "SMIC"]}
+    assert len(set(load(known).groups)) == 3
+
+
+def test_a_pattern_finds_one_person_in_two_spellings():
+    data = arrays("ab") | {"id": ["S01.a", "s_01.b"]}
+    assert load(data, subject_pattern="[^.]+").groups.tolist() == ["S01", "S01"]
+    with pytest.raises(JferError, match="'S01' and 'sub1'"):
+        load(data | {"id": ["S01.a", "sub1.b"]}, subject_pattern="[^.]+")
 
 
 def test_a_part_with_no_subjects_is_never_split_at_random():

@@ -36,7 +36,7 @@ def test_casme2(tmp_path):
     }
     assert dataset.excluded == (("10/EP05_01", "it is not in the class set 'standard'"),)
     assert dataset.source(2) == tmp_path / "Cropped" / "sub02" / "EP02_01f"
-    assert [dataset.key_frames(row) for row in (0, 1)] == [(8, 9, 11), (98, None, 101)]
+    assert [dataset.key_frames(row)[:3] for row in (0, 1)] == [(8, 9, 11), (98, None, 101)]
     assert dataset.columns["aus"].tolist() == ["12", "4 10", "14", ""]
     assert dataset.hints(0).cropped and protocol(dataset) == "loso"
     (note,) = dataset.notes
@@ -82,14 +82,27 @@ def test_a_copy_with_missing_or_renumbered_frames_says_so(tmp_path):
         (folder / f"reg_img{number}.jpg").rename(folder / f"reg_img{number - 7}.jpg")
     dataset = load(tmp_path)
     assert dataset.excluded[0].id == "01/EP03_02" and "row 3" in dataset.excluded[0].reason
-    assert [dataset.key_frames(row) for row in (0, 1)] == [(8, 9, 10), (1, 3, 4)]
+    assert [dataset.key_frames(row)[:3] for row in (0, 1)] == [(8, 9, 10), (1, 3, 4)]
     assert "so 8 to 10 are used" in dataset.notes[1] and "renumbered" in dataset.notes[2]
+
+
+def test_a_resampled_copy_loses_to_one_that_fits_and_never_gets_the_sheets_numbers(tmp_path):
+    raw = trees.casme2(tmp_path, "Raw", "img") / "Raw"
+    for clip in raw.glob("*/*"):
+        for number in range(1, 11):
+            picture(tmp_path / "Optical" / clip.relative_to(raw) / f"reg_{number}.png")
+    shutil.rmtree(raw / "sub10")
+    dataset = load(tmp_path)
+    assert dataset.source(0).is_relative_to(raw) and dataset.key_frames(0)[:3] == (8, 9, 11)
+    assert any("Raw are read" in note and "Optical" in note for note in dataset.notes)
+    resampled = load(tmp_path / "Optical")
+    assert not any(resampled.key_frames(0)) and "whole folder" in resampled.notes[0]
 
 
 def test_samm(tmp_path):
     dataset = load(trees.samm(tmp_path))
     assert column(dataset, "label") == {"006/006_1_2": "anger", "006/006_1_3": "others"}
-    assert dataset.columns["aus"].tolist() == ["4 7", "1 2"] and dataset.hints(0) == Hints()
+    assert dataset.columns["aus"].tolist() == ["4 7", "1 2"] and dataset.hints(0) == Hints(fps=200)
     assert load(tmp_path, class_set="megc2018").labels.tolist() == ["3", "4"]
     whole = FaceSettings(detector="none")
     assert not read_faces(dataset.source(0), dataset.key_frames(0), tuple, whole).notes
@@ -105,6 +118,7 @@ def test_smic(tmp_path):
     assert load(tmp_path, class_set="detection").labels.tolist() == ["micro", "non_micro", "micro"]
     both = load(tmp_path, join=str(tmp_path / "SMIC_all_cropped" / "VIS"))
     assert column(both, "subject")["smic-vis/s1/s1_ne_01"] == both.groups[0]  # one person
+    assert both.columns["fps"].tolist() == ["100", "100", "25"]
 
 
 def test_the_composite_with_and_without_its_list(tmp_path):
@@ -138,13 +152,12 @@ def test_the_composite_with_and_without_its_list(tmp_path):
         load(tmp_path, join=str(tmp_path / "SAMM"))
 
 
-@pytest.mark.parametrize(("shape", "cropped"), [((490, 640), False), ((128, 128), True)])
-def test_ckplus(tmp_path, shape, cropped):
+def test_ckplus(tmp_path):
     images = tmp_path / "extended-cohn-kanade-images" / "cohn-kanade-images"
     for name, emotion in (("S005/001", 3), ("S010/001", None), ("S010/002", 7), ("S011/001", "x")):
         stem = name.replace("/", "_")
         for number in (1, 11):
-            picture(images / name / f"{stem}_{number:08d}.png", shape)
+            picture(images / name / f"{stem}_{number:08d}.png")
         facs = tmp_path / "FACS_labels" / "FACS" / name / f"{stem}_00000011_facs.txt"
         text(facs, "   9.0000000e+00   4.0000000e+00", "   1.7000000e+01   0.0000000e+00")
         if emotion:
@@ -152,12 +165,12 @@ def test_ckplus(tmp_path, shape, cropped):
             text(file, f"   {emotion}.0000000e+00")
     dataset = load(tmp_path)
     assert column(dataset, "label") == {"S005/001": "disgust", "S010/002": "surprise"}
-    assert (dataset.key_frames(0), dataset.columns["aus"][0]) == ((1, 11, 11), "9 17")
+    assert (dataset.key_frames(0)[:3], dataset.columns["aus"][0]) == ((1, 11, 11), "9 17")
     assert dict(dataset.excluded) == {
         "S010/001": "it has no label",
         "S011/001": "S011_001_00000011_emotion.txt cannot be read as numbers",
     }
-    assert (dataset.hints(0).cropped, protocol(dataset)) == (cropped, "kfold")
+    assert (dataset.hints(0), protocol(dataset)) == (Hints(fps=30), "kfold")
     with pytest.raises(JferError, match="lacks CK\\+'s Emotion folder"):
         load(images)
 
@@ -177,6 +190,14 @@ def test_afew(tmp_path):
     assert list(dataset.inputs[1:]) == [tmp_path / "Train_AFEW/Sad/002.avi", crops]
     assert [dataset.hints(row).cropped for row in range(3)] == [True, False, True]
     assert "train/002" in dataset.notes[0] and protocol(dataset) == "split"
+
+
+def test_afew_unpacked_to_frames(tmp_path):
+    for clip in ("Train_AFEW/Angry/001", "Val_AFEW/Sad/002"):
+        picture(tmp_path / clip / "1.jpg")
+    dataset = load(tmp_path)
+    assert column(dataset, "label") == {"train/001": "anger", "val/002": "sadness"}
+    assert dataset.hints(0) == Hints(fps=25)
 
 
 def test_rafdb(tmp_path):
@@ -237,6 +258,61 @@ def test_affectnet(tmp_path):
     assert dataset.hints(1) == Hints(box=(1, 2, 30, 40))
     assert dataset.excluded == (("689/b.jpg", "its makers label it 'not a face'"),)
     assert len(load(tmp_path, class_set="seven")) == 2
+
+
+def test_affectnet_with_npy_annotations(tmp_path):
+    codes = {"train_set/0": "1", "train_set/1": np.array([{}]), "val_set/0": 7, "val_set/1": "10"}
+    for name, code in codes.items():
+        part, number = name.split("/")
+        picture(tmp_path / part / "images" / f"{number}.jpg")
+        (tmp_path / part / "annotations").mkdir(exist_ok=True)
+        np.save(tmp_path / part / "annotations" / f"{number}_exp.npy", code)
+    dataset = load(tmp_path)
+    assert column(dataset, "label") == {"train_set/0.jpg": "happiness", "val_set/0.jpg": "contempt"}
+    assert dataset.columns["split"].tolist() == ["train", "val"]
+    assert "one plain number" in dataset.excluded[0].reason
+
+
+def test_ferplus_in_its_makers_folders(tmp_path):
+    votes = {
+        "Train": "0,9,1,0,0,0,0,0,0,0",
+        "Valid": "5,5,0,0,0,0,0,0,0,0",
+        "Test": "0,0,0,8,2" + ",0" * 5,
+    }
+    for number, (part, counts) in enumerate(votes.items()):
+        image = picture(tmp_path / f"FER2013{part}" / f"fer{number}.png")
+        text(image.with_name("label.csv"), f'{image.name},"(0, 0, 48, 48)",{counts}')
+    dataset = load(tmp_path)
+    assert column(dataset, "label") == {"fer0": "happiness", "fer2": "sadness"}
+    assert column(dataset, "split") == {"fer0": "train", "fer2": "test"}
+
+
+def test_fer2013_under_its_other_name(tmp_path):
+    row = f"3,PrivateTest,{'7 ' * 48**2}"
+    file = text(tmp_path / "icml_face_data.csv", "emotion, Usage, pixels", row)
+    for path in (tmp_path, file):
+        assert column(load(path), "label") == {"fer0000000": "happiness"}
+
+
+@pytest.mark.parametrize(
+    "form",
+    ["{0}_set/{1}", "My{0}Data/{1}", "raf_{0}/{1}", "{0}/{0}/{1}", "{1}/{0}", "data/{0}/{1}"],
+)
+def test_folders_named_like_splits_are_splits(tmp_path, form):
+    for split in ("Train", "Test"):
+        for label in ("None", "test_anxiety"):
+            picture(tmp_path / form.format(split, label) / "1.png")
+    dataset = load(tmp_path)
+    assert sorted(zip(dataset.columns["split"], dataset.labels)) == [
+        (split, label) for split in ("test", "train") for label in ("None", "test_anxiety")
+    ]
+
+
+def test_the_folders_of_an_unknown_layout_are_no_classes(tmp_path):
+    for split in ("train", "val"):
+        picture(tmp_path / split / "images" / "1.png")
+    with pytest.raises(JferError, match="'images' is not a class"):
+        load(tmp_path)
 
 
 def test_fer2013_and_ferplus(tmp_path, rng):
@@ -308,7 +384,6 @@ def test_subjects_come_from_file_names_on_request(tmp_path):
         picture(tmp_path / name)
     dataset = load(tmp_path, subject_pattern="/([^_]+)_")
     assert dataset.groups.tolist() == ["Ann", "Ann", "bo"] and protocol(dataset) == "loso"
-    assert dataset.hints(0).cropped  # as pictures this small are
     for pattern, message in (
         ("(", "not a regular expression"),
         ("bo", "no subject in 'fear/Ann_2"),

@@ -6,9 +6,8 @@ from collections.abc import Sequence
 from natsort import natsorted
 
 from jfer.config import DataSettings
-from jfer.data.columns import one_spelling
 from jfer.data.dataset import Dataset
-from jfer.data.files import folded
+from jfer.data.spellings import label_key, one_spelling
 from jfer.errors import JferError
 
 OUTSIDE_SET = "it is not in the class set"
@@ -44,14 +43,14 @@ def choose_class_set(dataset: Dataset, name: str) -> Dataset:
 
 def _spelled(dataset: Dataset, key: str, names: Sequence[str]) -> list[str]:
     """The dataset's own spelling of each class that a config names."""
-    classes = {folded(label): label for label in set(dataset.labels.tolist())}
+    classes = {label_key(label): label for label in set(dataset.labels.tolist())}
     for name in names:
-        if folded(name) not in classes:
+        if label_key(name) not in classes:
             raise JferError(
                 f"The config key 'data.{key}' names the class '{name}', which {dataset.name} "
                 f"does not have. Its classes are: {', '.join(natsorted(classes.values()))}."
             )
-    return [classes[folded(name)] for name in names]
+    return [classes[label_key(name)] for name in names]
 
 
 def _relabel(dataset: Dataset, key: str, pairs: list[tuple[str, str]]) -> Dataset:

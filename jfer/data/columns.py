@@ -1,17 +1,20 @@
 """Checking and tidying a dataset's columns, whichever reader they come from."""
 
-import collections
 import functools
-import math
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
+from jfer.data import cells as parsers
+from jfer.data.cells import ExplainedCellError, TimeAsFrameError, is_missing, visible
 from jfer.data.dataset import Dataset, Hints, KeyFrames, Stage
-from jfer.data.files import folded, unpadded
+from jfer.data.people import one_subject_spelling, subject_faults
+from jfer.data.spellings import one_spelling
+from jfer.data.units import action_units, vector_length
 from jfer.errors import JferError
 
+FRAME_COLUMNS = ("onset", "apex", "offset")
+TIME_COLUMNS = ("start", "end")
 COLUMNS = (
     *("id", "label", "subject", "split", "dataset"),
     *KeyFrames._fields,
@@ -29,6 +32,8 @@ SPLITS = {
     "valid": "val",
     "validation": "val",
     "dev": "val",
+    "publictest": "val",  # as FER2013 names its parts
+    "privatetest": "test",
     "test": "test",
     "testing": "test",
 }
@@ -36,51 +41,39 @@ SPLITS = {
 type Locate = Callable[[int], str]
 """Says where a sample is written, such as `clips.csv, row 7`."""
 
-
-def cell_text(value: object) -> str:
-    """A cell as its author sees it: 3.0 is `3`, and NaN is blank."""
-    if value is None or value != value:
-        return ""
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return (value.decode() if isinstance(value, bytes) else str(value)).strip()
-
-
-def one_spelling(cells: Sequence[str]) -> list[str]:
-    """Give cells that differ only in letter case, spacing or accent coding their usual spelling."""
-    usual: dict[str, str] = {}
-    spelling = {
-        cell: usual.setdefault(" ".join(folded(cell).split()), cell)
-        for cell, _ in collections.Counter(cells).most_common()
-    }
-    return [spelling[cell] for cell in cells]
+_PARSERS: dict[str, tuple[Callable[[str], str], str]] = {
+    **dict.fromkeys(FRAME_COLUMNS, (parsers.frame_number, "a frame number")),
+    **dict.fromkeys(TIME_COLUMNS, (parsers.seconds, "a time in seconds, mm:ss.s or h:mm:ss")),
+    "fps": (parsers.frame_rate, "a frame rate"),
+    "cropped": (parsers.yes_or_no, "yes or no"),
+    "eyes": (parsers.eyes, "x and y of two eyes"),
+    "box": (parsers.box, "left, top, width and height"),
+    "landmarks": (parsers.points, "x and y of three or more points"),
+    "aus": (action_units, "a list of action units"),
+    "age": (parsers.age, "years or a band such as 20-29 or 70+"),
+}
+# These describe a sample. The others say which pixels it is, so no row can be used without them.
+_DESCRIPTIONS = ("landmarks", "aus", "age")
+_NO_APEX = ("/", "-1", "?")  # as CASME II, SAMM Long Videos and other coders write it
 
 
-def subject_faults(subjects: Sequence[str], locate: Locate) -> Iterator[str]:
-    seen: dict[str, str] = {}
-    for row, subject in enumerate(subjects):
-        other = seen.setdefault(unpadded(re.sub(r"(?<=\d)[.,]0$", "", subject)), subject)
-        if not subject:
-            yield f"{locate(row)}: the subject is blank. Give every sample a subject."
-        elif other != subject:
+def _blank_faults(subjects: Sequence[str], written: Sequence[str], locate: Locate) -> Iterator[str]:
+    for row in (row for row, subject in enumerate(subjects) if not subject):
+        if written[row]:
             yield (
-                f"{locate(row)}: subjects '{other}' and '{subject}' differ only in leading or "
-                "trailing zeros. Write one person the same way throughout, and two people with "
-                "different numbers."
+                f"{locate(row)}: the subject is '{written[row]}', which marks a missing value. "
+                "Give every sample a subject, and write initials with dots, as in N.A."
             )
+        else:
+            yield f"{locate(row)}: the subject is blank. Give every sample a subject."
 
 
 def _faults(columns: Mapping[str, Sequence[str]], locate: Locate) -> Iterator[str]:
     for row, cell in enumerate(columns.get("split", ())):
         if cell not in SPLITS:
             yield f"{locate(row)}: the split is '{cell}'. Use train, val or test."
-
-    rows_of = collections.defaultdict(list)  # two sources may pad their numbers differently
-    for row in range(len(columns.get("subject", ()))):
-        rows_of[columns["dataset"][row] if "dataset" in columns else ""].append(row)
-    for rows in rows_of.values():
-        subjects = [columns["subject"][row] for row in rows]
-        yield from subject_faults(subjects, lambda index: locate(rows[index]))  # noqa: B023
+    if "subject" in columns:
+        yield from subject_faults(columns["subject"], locate, columns.get("dataset", ()))
 
     first_row: dict[str, int] = {}
     for row, name in enumerate(columns["id"]):
@@ -91,91 +84,65 @@ def _faults(columns: Mapping[str, Sequence[str]], locate: Locate) -> Iterator[st
             )
 
 
-def _frame_number(cell: str) -> str:
-    if re.fullmatch(r"[1-9]\d{0,2}[.,]000", cell):  # a thousands separator, or three decimals
-        raise ValueError
-    grouped = re.fullmatch(r"[1-9]\d{0,2}([.,'\s]\d{3})+", cell)
-    number = float(re.sub(r"\D", "", cell) if grouped else cell.replace(",", "."))
-    if not (number.is_integer() and 0 <= number < 1e15):
-        raise ValueError
-    return str(int(number))
-
-
-def _frame_rate(cell: str) -> str:
-    if not 0 < (rate := float(cell.replace(",", "."))) < math.inf:
-        raise ValueError
-    return cell_text(rate)
-
-
-def _yes_or_no(cell: str) -> str:
-    return {"yes": "yes", "true": "yes", "1": "yes", "no": "", "false": "", "0": ""}[cell.lower()]
-
-
-def _four_numbers(cell: str, extent: Callable[..., float]) -> str:
-    first, second, third, fourth = map(float, re.split(r"[\s,;]+", cell.strip("[]() ")))
-    numbers = first, second, third, fourth
-    if not (all(abs(number) < 1e5 for number in numbers) and extent(*numbers) >= 1):
-        raise ValueError
-    return " ".join(f"{number:g}" for number in numbers)
-
-
-def _points(cell: str) -> str:
-    numbers = list(map(float, re.split(r"[\s,;]+", re.sub(r"[][()]", " ", cell).strip(" ,;"))))
-    if len(numbers) < 6 or len(numbers) % 2 or not all(abs(number) < 1e5 for number in numbers):
-        raise ValueError
-    return " ".join(f"{number:.4g}" for number in numbers)
-
-
-def _action_units(cell: str) -> str:
-    """The numbers alone, without side or intensity: `R12B+4` is `4 12`."""
-    units = set(map(int, re.findall(r"[0-9]+", re.sub(r"\.0\b", "", cell))))
-    if not units and cell != "?":  # which is how coders write that they could not tell
-        raise ValueError
-    return " ".join(map(str, sorted(units)))
-
-
-def _age(cell: str) -> str:
-    """Years or a band. A spreadsheet may have turned the band 3-9 into a date."""
-    age = "".join(cell.split()).replace("–", "-").replace(",", ".")
-    if not re.fullmatch(r"[0-9]{1,3}(\.[0-9]+|-[0-9]{1,3}|\+)?", age):
-        raise ValueError
-    return age
-
-
-_PARSERS: dict[str, tuple[Callable[[str], str], str]] = {
-    **dict.fromkeys(KeyFrames._fields, (_frame_number, "a frame number")),
-    "fps": (_frame_rate, "a frame rate"),
-    "cropped": (_yes_or_no, "yes or no"),
-    "eyes": (
-        functools.partial(_four_numbers, extent=lambda x, y, u, v: math.hypot(u - x, v - y)),
-        "x and y of two eyes",
-    ),
-    "box": (
-        functools.partial(_four_numbers, extent=lambda left, top, *sides: min(sides)),
-        "left, top, width and height",
-    ),
-    "landmarks": (_points, "x and y of three or more points"),
-    "aus": (_action_units, "a list of action units"),
-    "age": (_age, "years or a band such as 20-29 or 70+"),
-}
-
-
-def _parse(key: str, cells: Sequence[str], locate: Locate) -> tuple[list[str], list[str]]:
-    """Cells in one form, and a note on each other cell, which then counts as not annotated."""
-    parse, wanted = _PARSERS[key]
-    parsed, notes = [], []
-    for row, cell in enumerate(cells):
+def _parse(key: str, cells: Sequence[str]) -> tuple[list[str], dict[int, ValueError]]:
+    """The cells in their stored form, and by row the error of each that cannot be read."""
+    parse = _PARSERS[key][0]
+    distinct = set(cells) - {""}
+    if key == "aus":
+        lengths = frozenset(map(vector_length, distinct)) - {0}
+        parse = functools.partial(action_units, vector_lengths=lengths)
+    parsed, errors = {}, {}
+    for cell in distinct:
         try:
-            parsed.append(cell and parse(cell))
-        except ValueError, KeyError:
-            parsed.append("")
-            notes.append(
-                f"{locate(row)}: {key} '{cell}' is not {wanted}, so it counts as not annotated."
-            )
-    return parsed, notes
+            parsed[cell] = parse(visible(cell))
+        except ValueError as error:
+            errors[cell] = error.with_traceback(None)
+    by_row = {row: errors[cell] for row, cell in enumerate(cells) if cell in errors}
+    return [parsed.get(cell, "") for cell in cells], by_row
+
+
+def _parsed_columns(
+    columns: Mapping[str, Sequence[str]], locate: Locate
+) -> tuple[dict[str, list[str]], list[str], dict[int, str]]:
+    """The columns that have a parser, notes, and why each row that cannot be used is left out."""
+    parsed, notes, unreadable = {}, [], dict[int, str]()
+    for key in (key for key in columns if key in _PARSERS):
+        parsed[key], errors = _parse(key, columns[key])
+        for row, error in errors.items():
+            cell, explained = columns[key][row], isinstance(error, ExplainedCellError)
+            cause = str(error) if explained else f"is not {_PARSERS[key][1]}"
+            problem = f"{locate(row)}: {key} '{cell}' {cause}"
+            if key in _DESCRIPTIONS or (key == "apex" and cell in _NO_APEX):
+                notes.append(f"{problem}. It counts as not annotated.")
+            else:
+                unreadable.setdefault(row, problem)
+
+        # In a column of times, `2` is two seconds, though it would pass for a frame number.
+        times = sum(isinstance(error, TimeAsFrameError) for error in errors.values())
+        whole = [row for row, cell in enumerate(parsed[key]) if cell] if times > 1 else []
+        if times > len(whole):
+            for row in whole:
+                unreadable.setdefault(
+                    row,
+                    f"{locate(row)}: {key} '{columns[key][row]}' is ambiguous, since most of its "
+                    "column holds times. Write times under start and end",
+                )
+    return parsed, notes, unreadable
+
+
+def _without_missing(key: str, cells: Sequence[str]) -> Sequence[str]:
+    marks = {cell for cell in set(cells) if cell and is_missing(cell, key)}
+    return ["" if cell in marks else cell for cell in cells] if marks else cells
+
+
+def _no_label(written: str) -> str:
+    if not visible(written):
+        return "it has no label"
+    return f"it has no label: '{written}' marks a missing value. Give a class another name"
 
 
 def check_count(name: object, count: int) -> None:
+    """Refuse a dataset with more samples than the limit."""
     if count > MOST_SAMPLES:
         raise JferError(f"{name} has over {MOST_SAMPLES:,} samples, the limit. Use a part of it.")
 
@@ -188,27 +155,46 @@ def build_dataset(
     locate: Locate,
     unusable: Mapping[int, str] | None = None,
     identities: np.ndarray | None = None,
+    literal: Sequence[str] = ("id",),
 ) -> Dataset:
-    """Make a `Dataset` of text columns, which must include `id`. `unusable` rows are excluded."""
+    """Make a `Dataset` of text columns.
+
+    Args:
+        name: what the user calls the dataset.
+        stage: what `inputs` holds.
+        inputs: one path or array per row.
+        cells: the columns as written, with `id` among them.
+        locate: says where a row is written.
+        unusable: the rows to leave out, with reasons. So is a row with no label, or with a key
+            frame, a time or a hint that cannot be read.
+        identities: the hashes of each row's frames, where they are known.
+        literal: the columns in which a word such as `NA` is a name and not a missing value.
+    """
     check_count(name, len(inputs))
     if not len(inputs):
         raise JferError(f"{name} has 0 samples. It needs at least one.")
-    columns = {key: cells[key] for key in COLUMNS if any(cells.get(key, ()))}
+    columns: dict[str, Sequence[str]] = {}
+    for key in (key for key in COLUMNS if key in cells):
+        longest = max(cells[key], key=len)
+        if len(longest) > (most := LONGEST_CELL * (4 if key == "landmarks" else 1)):
+            where = locate(cells[key].index(longest))
+            raise JferError(f"{where}: the {key} is over {most} characters long.")
+        column = cells[key] if key in literal else _without_missing(key, cells[key])
+        if any(column):
+            columns[key] = column
     columns.setdefault("label", [""] * len(inputs))
-    for key, column in columns.items():
-        longest = column.index(max(column, key=len))
-        if len(column[longest]) > (most := LONGEST_CELL * (4 if key == "landmarks" else 1)):
-            raise JferError(f"{locate(longest)}: the {key} is over {most} characters long.")
 
-    notes = []
-    for key, column in columns.items():
-        if key in ("label", "subject", "dataset", "gender"):
-            columns[key] = one_spelling(column)
-        elif key == "split":
-            columns[key] = [SPLITS.get(cell.casefold(), cell) for cell in column]
-        elif key in _PARSERS:
-            columns[key], found = _parse(key, column, locate)
-            notes += found
+    parsed, notes, unreadable = _parsed_columns(columns, locate)
+    columns |= parsed
+    for key in columns.keys() & {"label", "dataset", "gender"}:
+        columns[key] = one_spelling(columns[key])
+    if "subject" in columns:
+        columns["subject"] = one_subject_spelling(columns["subject"])
+    if "split" in columns:
+        splits = {
+            cell: SPLITS.get(visible(cell).casefold(), cell) for cell in set(columns["split"])
+        }
+        columns["split"] = [splits[cell] for cell in columns["split"]]
     if (classes := len(set(columns["label"]))) > MOST_CLASSES:
         raise JferError(
             f"{name} has {classes:,} different labels, and the limit is {MOST_CLASSES}. "
@@ -216,11 +202,14 @@ def build_dataset(
         )
 
     arrays = {key: np.array(column, str) for key, column in columns.items()}
-    faults = tuple(_faults(columns, locate))
+    blank = _blank_faults(columns.get("subject", ()), cells.get("subject", ()), locate)
+    faults = (*blank, *_faults(columns, locate))
     dataset = Dataset(
         name, stage, inputs, arrays, notes=tuple(notes), faults=faults, identities=identities
     )
     # Data that only supplies attributes needs no labels.
     needs_labels = any(columns["label"]) or not columns.keys() & {"gender", "age"}
+    written = cells.get("label", columns["label"])
     unlabelled = np.flatnonzero(needs_labels & (dataset.labels == "")).tolist()
-    return dataset.without({**dict.fromkeys(unlabelled, "it has no label"), **(unusable or {})})
+    reasons = {row: _no_label(written[row]) for row in unlabelled}
+    return dataset.without({**unreadable, **reasons, **(unusable or {})})

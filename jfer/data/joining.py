@@ -1,4 +1,4 @@
-"""Making one dataset of several, in which their samples and subjects stay distinct."""
+"""Making one dataset of several, in which samples stay distinct and each person has one name."""
 
 import collections
 import copy
@@ -6,12 +6,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jfer.data.columns import COLUMNS, check_count, one_spelling
+from jfer.data.columns import COLUMNS, check_count
 from jfer.data.dataset import Dataset, Remark, Stage
+from jfer.data.origins import OWN_LAYOUTS, origins
+from jfer.data.people import Person, namesakes
+from jfer.data.spellings import one_spelling
 from jfer.errors import JferError
 
 _JOINED = "joined"
-_OWN_DATA = ("arrays", "manifest", "class folders")
 
 
 def _named_apart(parts: Sequence[Dataset]) -> list[Dataset]:
@@ -19,7 +21,7 @@ def _named_apart(parts: Sequence[Dataset]) -> list[Dataset]:
     named = []
     for part in parts:
         uses[part.name] += 1
-        clash = uses[part.name] > 1 and part.layout in _OWN_DATA
+        clash = uses[part.name] > 1 and part.layout in OWN_LAYOUTS
         named.append(copy.replace(part, name=f"{part.name}-{uses[part.name]}") if clash else part)
     return named
 
@@ -30,7 +32,7 @@ def _prefixed(part: Dataset) -> Dataset:
     columns = {"id": np.strings.add(f"{part.name}/", part.ids)}
     if "subject" in part.columns:
         # SMIC's cameras filmed the same people, so a known dataset's subjects go by its layout.
-        people = part.name if part.layout in _OWN_DATA else part.layout
+        people = part.name if part.layout in OWN_LAYOUTS else part.layout
         columns["subject"] = np.strings.add(f"{people}/", part.columns["subject"])
     if "dataset" not in part.columns:
         columns["dataset"] = np.full(len(part), part.name)
@@ -67,26 +69,104 @@ def _identities(parts: Sequence[Dataset]) -> np.ndarray | None:
     return np.fromiter(rows, object, sum(map(len, parts)))
 
 
-def _namesakes(parts: Sequence[Dataset]) -> list[str]:
-    """Two sheets of the user's own may well list the same people."""
-    own = [
-        set(part.groups.tolist())
-        for part in parts
-        if part.layout in _OWN_DATA and "subject" in part.columns
-    ]
-    uses = collections.Counter(subject for subjects in own for subject in subjects)
-    if not (shared := sorted(subject for subject, count in uses.items() if count > 1)):
-        return []
+def _question(first: Person, second: Person) -> str:
+    return (
+        f"Subject '{first.name}' of {first.source} and subject '{second.name}' of {second.source} "
+        "may be one person. Set data.same_people=true if equal names, in any spelling, are the "
+        "same people, or data.same_people=false if they are not."
+    )
+
+
+def _first_namesakes(
+    people: Sequence[Person], same_people: bool | None
+) -> tuple[dict[Person, Person], list[str]]:
+    """Who is the same person as one in an earlier source, and what the user has yet to answer.
+
+    A known dataset has the same people wherever it turns up, and two known datasets share none.
+    """
+
+    def may_be_one(first: Person, second: Person) -> bool:
+        if first.source == second.source:
+            return False
+        if first.origin and second.origin:
+            return first.origin == second.origin
+        if first.origin or second.origin:
+            return same_people is True
+        return same_people is not False
+
+    same: dict[Person, Person] = {}
+    questions = []
+    for first, second in namesakes(people, may_be_one):
+        if same_people or second.origin:
+            same[second] = same.get(first, first)
+        else:
+            questions.append(_question(first, second))
+    return same, questions
+
+
+def with_people_across_sources(dataset: Dataset, same_people: bool | None) -> Dataset:
+    """Settle whether `01` of one source in the `dataset` column is `1` of another.
+
+    Names that are spelled alike are one person. For others, an unset `same_people` is a fault.
+    """
+    if dataset.layout not in OWN_LAYOUTS or not dataset.columns.keys() >= {"dataset", "subject"}:
+        return dataset
+    sources, subjects = (dataset.columns[key].tolist() for key in ("dataset", "subject"))
+    people = list(map(Person, sources, subjects, origins(dataset), strict=True))
+    first_use: dict[str, Person] = {}
+    for person in people:
+        first_use.setdefault(person.name, person)
+    same, questions = _first_namesakes(list(first_use.values()), same_people)
+    names = {second.name: first.name for second, first in same.items()}
+    renamed = dataset.with_columns(subject=[names.get(name, name) for name in subjects])
+    return copy.replace(renamed, faults=(*dataset.faults, *questions[:1]))
+
+
+def _people(part: Dataset) -> list[Person]:
+    """Each row's person, without the dataset's name that an earlier join put in front."""
+    if "subject" not in part.columns:
+        return [Person(part.name, "")] * len(part)
+    blank = np.full(len(part), "")
+    rows = zip(
+        part.columns["subject"].tolist(),
+        part.columns.get("dataset", blank).tolist(),
+        origins(part),
+        strict=True,
+    )
     return [
-        f"{len(shared)} subject names, such as '{shared[0]}', are in more than one dataset and "
-        "count as different people. If they are the same people, list them in one manifest."
+        Person(part.name, subject.removeprefix(f"{origin}/").removeprefix(f"{earlier}/"), origin)
+        for subject, earlier, origin in rows
     ]
 
 
-def join(parts: Sequence[Dataset]) -> Dataset:
-    """Ids and subjects start with their dataset's name. A split is kept if all have one."""
-    notes = [note for part in parts for note in part.notes] + _namesakes(parts)
-    parts = [_prefixed(part) for part in _named_apart(parts)]
+def _joined_subjects(
+    parts: Sequence[Dataset], prefixed: Sequence[str], same_people: bool | None
+) -> np.ndarray:
+    """The `prefixed` subjects, with each person under the name that their first dataset gives."""
+    people = [person for part in parts for person in _people(part)]
+    same, questions = _first_namesakes(people, same_people)
+    if questions:
+        raise JferError(questions[0])
+    name_of = dict(zip(reversed(people), reversed(prefixed), strict=True))
+    rows = zip(people, prefixed, strict=True)
+    return np.array([name_of[same[one]] if one in same else name for one, name in rows], str)
+
+
+def join(parts: Sequence[Dataset], same_people: bool | None = None) -> Dataset:
+    """One dataset of several. Ids and subjects start with their dataset's name.
+
+    A split is kept if all parts have one.
+
+    Args:
+        parts: the datasets, in the order of the result's rows.
+        same_people: whether equal subject names in the user's own datasets are one person.
+
+    Raises:
+        JferError: if the parts' inputs do not fit together, or `same_people` is needed and unset.
+    """
+    notes = [note for part in parts for note in part.notes]
+    named = _named_apart(parts)
+    parts = [_prefixed(part) for part in named]
     name = "+".join(part.name for part in parts)
     check_count(name, sum(map(len, parts)))
     columns = {
@@ -94,12 +174,15 @@ def join(parts: Sequence[Dataset]) -> Dataset:
         for key in COLUMNS
         if (all if key == "split" else any)(key in part.columns for part in parts)
     }
-    columns["label"] = np.array(one_spelling(columns["label"].tolist()), str)
+    for key in columns.keys() & {"label", "gender"}:
+        columns[key] = np.array(one_spelling(columns[key].tolist()), str)
     ids, uses = np.unique(columns["id"], return_counts=True)
     faults = tuple(fault for part in parts for fault in part.faults)
     if (uses > 1).any() and not faults:
         raise JferError(f"Two of the datasets in {name} hold {ids[uses > 1][0]}. Name each once.")
     stage, inputs = _inputs(parts)
+    if "subject" in columns:
+        columns["subject"] = _joined_subjects(named, columns["subject"].tolist(), same_people)
     excluded = tuple(remark for part in parts for remark in part.excluded)
     return Dataset(
         name,
@@ -114,9 +197,13 @@ def join(parts: Sequence[Dataset]) -> Dataset:
     )
 
 
-def train_and_test(train: Sequence[Dataset], test: Sequence[Dataset]) -> Dataset:
+def train_and_test(
+    train: Sequence[Dataset], test: Sequence[Dataset], same_people: bool | None = None
+) -> Dataset:
     """All samples of `train` for training and all of `test` for testing, whatever their splits."""
     sides = [(part, "train") for part in train] + [(part, "test") for part in test]
-    joined = join([part.with_columns(split=[side] * len(part)) for part, side in sides])
+    joined = join(
+        [part.with_columns(split=[side] * len(part)) for part, side in sides], same_people
+    )
     name = "-to-".join("+".join(part.name for part in side) for side in (train, test))
     return copy.replace(joined, name=name, protocol="cross")

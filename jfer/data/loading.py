@@ -9,9 +9,9 @@ from typing import Any
 
 from jfer.config import DataSettings
 from jfer.data.classes import choose_class_set, edit_classes
-from jfer.data.columns import one_spelling, subject_faults
 from jfer.data.dataset import Dataset
-from jfer.data.joining import join, train_and_test
+from jfer.data.joining import join, train_and_test, with_people_across_sources
+from jfer.data.people import one_subject_spelling, subject_faults
 from jfer.data.readers.arrays import from_arrays
 from jfer.data.readers.layouts import read_path
 from jfer.errors import JferError
@@ -29,21 +29,26 @@ def _with_subjects(dataset: Dataset, pattern: str) -> Dataset:
         raise JferError(f"data.subject_pattern is not a regular expression: {error}.") from error
     ids, subjects = dataset.ids.tolist(), []
     for name in ids:
-        if not (match := search(name)):
+        match = search(name)
+        subject = match[min(1, match.re.groups)] if match else ""
+        if not subject:
             raise JferError(f"data.subject_pattern finds no subject in '{name}'. Correct either.")
-        subjects.append(match[min(1, match.re.groups)] or "")
-    subjects = one_spelling(subjects)
-    faults = (*dataset.faults, *subject_faults(subjects, ids.__getitem__))
+        subjects.append(subject)
+    subjects = one_subject_spelling(subjects)
+    sources = dataset.columns["dataset"].tolist() if "dataset" in dataset.columns else []
+    faults = (*dataset.faults, *subject_faults(subjects, ids.__getitem__, sources))
     return copy.replace(dataset.with_columns(subject=subjects), faults=faults)
 
 
 def read_dataset(data: DataLike, settings: DataSettings = DataSettings()) -> Dataset:
     """One dataset in its chosen class set, with its faults listed and not raised."""
+    is_settled = isinstance(data, Dataset) and "subject" in data.columns
     if isinstance(data, Mapping):
         data = from_arrays(data)
     elif not isinstance(data, Dataset):
         data = read_path(Path(data).expanduser())
-    return _with_subjects(choose_class_set(data, settings.class_set), settings.subject_pattern)
+    dataset = _with_subjects(choose_class_set(data, settings.class_set), settings.subject_pattern)
+    return dataset if is_settled else with_people_across_sources(dataset, settings.same_people)
 
 
 def refuse_faults(faults: tuple[str, ...]) -> None:
@@ -73,7 +78,8 @@ def load_dataset(
     settings = DataSettings.model_validate(settings)
     parts = [_load_one(one, settings) for one in (data, *settings.join)]
     if settings.test_on:
-        dataset = train_and_test(parts, [_load_one(one, settings) for one in settings.test_on])
+        tests = [_load_one(one, settings) for one in settings.test_on]
+        dataset = train_and_test(parts, tests, settings.same_people)
     else:
-        dataset = join(parts) if settings.join else parts[0]
+        dataset = join(parts, settings.same_people) if settings.join else parts[0]
     return edit_classes(dataset, settings)

@@ -128,7 +128,7 @@ def _explain(
         value = given.get(key, problem["input"])
         return f"The config key '{key}' cannot be {value!r}. {problem['msg']}."
     key = next((name for name in given if name.startswith(f"{key}.")), key)
-    known = list(flatten(method(method="").model_dump()))
+    known = [*flatten(method(method="").model_dump()), "data.same_people"]  # unset, so not dumped
     return f"The config key '{key}' does not exist. {_suggest(key, known, 'keys')}"
 
 

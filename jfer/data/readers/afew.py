@@ -1,12 +1,14 @@
-"""AFEW: `Train_AFEW/<Class>/<id>.avi`, and the makers' crops of most clips."""
+"""AFEW: `Train_AFEW/<Class>/<id>.avi` or folders of frames, and the makers' crops."""
 
 from pathlib import Path
 
 from jfer.data.dataset import Dataset
 from jfer.data.files import VIDEO_SUFFIXES, Tree, frame_files, suffix
 from jfer.data.readers.entries import Entry, assemble
+from jfer.errors import JferError
 
 _CROPS = r"alignedfaces_lbptop_points.*"
+_FPS = "25"
 _CLASSES = {
     "angry": "anger",
     "disgust": "disgust",
@@ -31,15 +33,23 @@ def _split_entries(tree: Tree, split: str) -> list[Entry]:
     }
     entries = []
     for folder, listing in tree.listings.items():
-        for video in (folder / name for name in listing.files if suffix(name) in VIDEO_SUFFIXES):
-            cropped = video.stem in crops and bool(frame_files(crops[video.stem]))
+        label = _CLASSES.get(folder.name.casefold(), "")
+        videos = [folder / name for name in listing.files if suffix(name) in VIDEO_SUFFIXES]
+        stems = {video.stem for video in videos}
+        unpacked = [
+            folder / name for name in listing.folders if label and Path(name).stem not in stems
+        ]
+        for clip in videos + [clip for clip in unpacked if frame_files(clip)]:
+            cropped = clip.stem in crops and bool(frame_files(crops[clip.stem]))
+            source = crops[clip.stem] if cropped else clip
             cells = {
-                "id": f"{split}/{video.stem}",
-                "label": _CLASSES.get(folder.name.casefold(), ""),
+                "id": f"{split}/{clip.stem}",
+                "label": label,
                 "split": split,
                 "cropped": "yes" if cropped else "",
+                "fps": _FPS if source.is_dir() else "",  # a video has its own times
             }
-            entries.append(Entry(crops[video.stem] if cropped else video, cells))
+            entries.append(Entry(source, cells))
     return entries
 
 
@@ -50,6 +60,11 @@ def read_afew(tree: Tree, _: Path) -> Dataset:
         for folder in tree.folders(rf"{split}(_afew)?")[:1]
         for entry in _split_entries(tree.under(folder), split)
     ]
+    if not entries:
+        raise JferError(
+            f"{tree.root} holds none of AFEW's clips. Each must be a video or a folder of frames "
+            "in its class's folder, such as Train_AFEW/Angry/000046280.avi."
+        )
     dataset = assemble("afew", entries, protocol="split")
     cropped = dataset.columns.get("cropped", ())
     return dataset.noting(

@@ -10,9 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from jfer.data.columns import COLUMNS, build_dataset, cell_text
+from jfer.data.cells import cell_text, is_missing
+from jfer.data.columns import COLUMNS, build_dataset
 from jfer.data.dataset import Dataset, Stage
 from jfer.data.files import printable
+from jfer.data.readers.boxes import with_checked_boxes
 from jfer.errors import JferError
 
 LARGEST_ARCHIVE_BYTES = 64 * 2**30
@@ -36,6 +38,28 @@ def _has_valid_shape(stage: Stage, values: np.ndarray) -> bool:
         return values.ndim == 4 and values.shape[-1] in (2, 3)
     grey = 3 if stage == "image" else 4
     return values.ndim == grey or values.shape[grey:] == (3,)
+
+
+def _misplaced_axes(stage: Stage, shape: tuple[int, ...]) -> str:
+    """What pixels of this shape seem to be, and the remedy; blank if nothing is amiss."""
+    if stage not in ("image", "frames") or 0 in shape:
+        return ""
+    grey, sample = (3, "image") if stage == "image" else (4, "clip")
+    if len(shape) == grey - 1:
+        return f"one grey {sample}. Add an axis of samples with array[None]"
+    if len(shape) == grey and (shape[-1] in (1, 3) or shape[-1] == 4 < shape[-2]):
+        stills = ", or give still images under 'image'" if stage == "frames" else ""
+        return (
+            f"one {sample} with its colour channels last. "
+            f"Add an axis of samples with array[None]{stills}"
+        )
+    if len(shape) == grey + 1 and shape[-1] in (1, 4):
+        return "pixels with one or four channels. Keep array[..., 0] or array[..., :3]"
+    if len(shape) == grey + 1 and shape[-1] != 3 and {1, 3} & set(shape[1:-2]):
+        return "channels first. Move them to the last axis with numpy.moveaxis"
+    if len(shape) in (grey, grey + 1) and min(shape[grey - 2 : grey]) <= 3:
+        return "pictures at most 3 pixels wide or high. Check the order of the axes"
+    return ""
 
 
 def _check_numbers(name: str, stage: Stage, values: np.ndarray, ids: list[str]) -> None:
@@ -81,6 +105,11 @@ def from_arrays(
         )
     stage = stages[0]
     values = np.asarray(arrays[stage])
+    if cause := _misplaced_axes(stage, values.shape):
+        raise JferError(
+            f"{name}: '{stage}' has shape {values.shape} and must be {_SHAPES[stage]}. "
+            f"It seems to be {cause}."
+        )
     if values.dtype.kind not in "fiub" or not _has_valid_shape(stage, values):
         raise JferError(
             f"{name}: '{stage}' is {values.dtype} of shape {values.shape}. "
@@ -97,16 +126,23 @@ def from_arrays(
             )
         if column.dtype.kind == "U" and _code_points(column).max(initial=0) > sys.maxunicode:
             raise JferError(f"{name}: '{key}' is not valid text. Save the file again.")
+        if column.dtype.kind == "m":  # nanoseconds would be listed as plain integers
+            column = column.astype("m8[us]")
+        if np.ma.isMaskedArray(arrays[key]):
+            column = np.ma.array(column, mask=arrays[key].mask)
         cells[key] = [cell_text(cell) for cell in column.ravel().tolist()]
-    cells["id"] = [cell or str(row) for row, cell in enumerate(cells["id"])]
+    cells["id"] = [
+        str(row) if is_missing(cell, "id") else cell for row, cell in enumerate(cells["id"])
+    ]
     cells |= {} if labelled else {"label": ["?"] * len(values)}
     _check_numbers(name, stage, values, cells["id"])
     identities = None
     if "identity" in arrays:
         identities = _identities(name, np.asarray(arrays["identity"]), len(values))
-    return build_dataset(
+    dataset = build_dataset(
         name, stage, values, cells, lambda row: f"{name}, index {row}", identities=identities
     )
+    return with_checked_boxes(dataset)
 
 
 def read_npz(path: Path, *, labelled: bool = True) -> Dataset:

@@ -3,7 +3,7 @@
 import collections
 from pathlib import Path
 
-from jfer.data.columns import cell_text
+from jfer.data.cells import cell_text
 from jfer.data.dataset import Dataset
 from jfer.data.files import Tree, frame_files, list_folder
 from jfer.data.media import frame_numbers
@@ -13,6 +13,7 @@ from jfer.errors import UnusableSampleError
 IMAGES = r"(extended.)?cohn.kanade.images"
 
 _SUBJECT = r"s\d{3}"
+_FPS = "30"
 _CLASSES = dict(
     zip(
         "01234567",
@@ -44,13 +45,13 @@ def _landmarks(file: Path | None) -> str:
 
 
 def _entry(name: str, folder: Path, annotations: dict[str, Path]) -> entries.Entry:
-    cells = {"id": name, "subject": name.split("/")[0]}
+    cells = {"id": name, "subject": name.split("/")[0], "fps": _FPS}
     if not (numbers := frame_numbers(frame_files(folder))):
         return entries.Entry(folder, cells, unusable="the folder holds no images")
     try:
         emotion = _first_numbers(annotations.get("emotion.txt"))
         # The second number is the intensity, and 0 means present with none coded.
-        cells["aus"] = " ".join(_first_numbers(annotations.get("facs.txt")))
+        cells["aus"] = "+".join(_first_numbers(annotations.get("facs.txt")))
     except UnusableSampleError as error:
         return entries.Entry(folder, cells, unusable=str(error))
     if not emotion:
@@ -78,4 +79,4 @@ def read_ckplus(tree: Tree, images: Path) -> Dataset:
         for name, files in annotations.items()
         if "emotion.txt" in files and name not in folders
     ]
-    return entries.marking_small_crops(entries.assemble("ckplus", found, protocol="kfold"))
+    return entries.assemble("ckplus", found, protocol="kfold")

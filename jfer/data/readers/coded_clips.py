@@ -1,21 +1,30 @@
 """CASME II and SAMM: a coding sheet, and a folder of frames for each of its rows."""
 
 import copy
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
-from jfer.data.dataset import Dataset, KeyFrames
+from jfer.data.cells import frame_number, is_missing
+from jfer.data.columns import FRAME_COLUMNS
+from jfer.data.dataset import Dataset
 from jfer.data.files import Tree, frame_files, list_folder, unpadded
 from jfer.data.media import frame_numbers
 from jfer.data.readers.entries import Entry, assemble, labels_without
 from jfer.data.tables import Table, read_table
-from jfer.errors import JferError
+from jfer.errors import JferError, UnusableSampleError
 
 CASME2_SHEET = r"casme.?(2|ii).*coding.*"
 SAMM_SHEET = r"samm.*(facs|codes).*"
 
 _COLUMNS = ("subject", "filename", "onsetframe", "offsetframe", "estimatedemotion")
 _OBJECTIVE_SHEET = r"casme.*objective.*"
+_MAKERS_FOLDERS = r"cropped|casme.?2.?raw(.?selected)?|samm"
+_FPS = "200"  # of both datasets
+_PROBES = 20
+
+type _ClipKey = tuple[str, str]
 
 
 def clip_key(subject: str, clip: str) -> tuple[str, str]:
@@ -28,67 +37,137 @@ def are_crops(frames: list[Path]) -> bool:
     return bool(frames) and frames[0].name.casefold().startswith("reg_")
 
 
-def _clip_folders(tree: Tree, pattern: str, table: Table) -> dict[tuple[str, str], Path]:
-    """The folders of one copy of the frames: the fullest, and of two such the cropped one."""
-    listed = {clip_key(row["subject"], row["filename"]) for _, row in table}
-    copies = [
-        {
+class _Copy(NamedTuple):
+    """One copy of the dataset's frames."""
+
+    root: Path
+    folders: dict[_ClipKey, Path]
+    fits: bool  # whether the sheet's frame numbers are this copy's
+
+
+def _numbers(frames: list[Path]) -> Sequence[int]:
+    try:
+        return frame_numbers(frames) if frames else ()
+    except UnusableSampleError:  # reported when the clip is opened
+        return ()
+
+
+def _coded_frames(row: Mapping[str, str]) -> dict[str, int]:
+    """The row's key frames that can be read."""
+    coded = {}
+    for key in FRAME_COLUMNS:
+        try:
+            coded[key] = int(frame_number(row.get(f"{key}frame", "")))
+        except ValueError:  # reported with the row's other cells
+            continue
+    return coded
+
+
+def _fitted(coded: Mapping[str, int], numbers: Sequence[int]) -> tuple[dict[str, int], str] | None:
+    """The key frames in a folder that holds one clip, and what changed. None if they do not fit."""
+    if not (numbers and coded.keys() >= {"onset", "offset"}):
+        return dict(coded), ""
+    onset, offset, first, last = coded["onset"], coded["offset"], numbers[0], numbers[-1]
+    if first <= onset < offset <= last:
+        return dict(coded), ""
+    if first <= 1 and last - first == offset - onset:
+        shifted = {key: number + first - onset for key, number in coded.items()}
+        return shifted, "so they count as renumbered"
+    start, stop = max(onset, first), min(offset, last)
+    # Frames that count from 1 and end early were resampled, unless only the last few are absent.
+    resampled = first <= 1 and stop - start < 0.9 * (offset - onset)
+    if start >= stop or resampled:
+        return None
+    return {**coded, "onset": start, "offset": stop}, f"so {start} to {stop} are used"
+
+
+def _fits(folders: Mapping[_ClipKey, Path], coded: Mapping[_ClipKey, dict[str, int]]) -> bool:
+    """Whether the sheet fits at least half of some clips that are spread over a copy."""
+    probes = list(folders)[:: max(1, len(folders) // _PROBES)]
+    numbers = {key: _numbers(frame_files(folders[key])) for key in probes}
+    ranges = {(found[0], found[-1]) for found in numbers.values() if found}
+    spans = {(coded[key].get("onset"), coded[key].get("offset")) for key in probes}
+    if len(spans) >= 5 and len(ranges) == 1:  # every clip was resampled to one length
+        return False
+    fitting = sum(bool(numbers[key]) and bool(_fitted(coded[key], numbers[key])) for key in probes)
+    return 2 * fitting >= len(probes)
+
+
+def _copies(tree: Tree, pattern: str, table: Table) -> list[_Copy]:
+    """The copies of the frames, best first: one that fits the sheet, the fullest, the cropped."""
+    coded = {clip_key(row["subject"], row["filename"]): _coded_frames(row) for _, row in table}
+    copies = []
+    for root, subjects in tree.subjects(pattern).items():
+        folders = {
             key: subject / clip
             for subject in subjects
             for clip in list_folder(subject).folders
-            if (key := clip_key(subject.name, clip)) in listed
+            if (key := clip_key(subject.name, clip)) in coded
         }
-        for subjects in tree.subjects(pattern).values()
-    ]
-    if not any(copies):
-        first = "/".join(table.columns[key][0] for key in _COLUMNS[:2]) if listed else "none"
+        if folders:
+            copies.append(_Copy(root, folders, _fits(folders, coded)))
+    if not copies:
+        first = "/".join(table.columns[key][0] for key in _COLUMNS[:2]) if coded else "none"
         raise JferError(
             f"{tree.root} holds no frames for the clips in {table.path.name} (the first: {first}). "
             "Unpack the folders of frames, one per subject, into the same folder."
         )
-    return max(
-        filter(None, copies),
-        key=lambda copy: (len(copy), are_crops(frame_files(next(iter(copy.values()))))),
+
+    def rank(one: _Copy) -> tuple[int, ...]:
+        key, folder = next(iter(one.folders.items()))
+        frames = frame_files(folder)
+        as_coded = _fitted(coded[key], _numbers(frames)) == (coded[key], "")
+        is_makers = bool(re.fullmatch(_MAKERS_FOLDERS, one.root.name, re.I))
+        return one.fits, len(one.folders), are_crops(frames), as_coded, is_makers
+
+    return sorted(copies, key=rank, reverse=True)
+
+
+def _key_frames(
+    row: Mapping[str, str], frames: list[Path], copy_fits: bool
+) -> tuple[dict[str, str], str]:
+    """The cells of a row's key frames, and what had to change for them to fit its folder."""
+    cells = {key: row.get(f"{key}frame", "") for key in FRAME_COLUMNS}
+    coded, numbers = _coded_frames(row), _numbers(frames)
+    if not (numbers and coded.keys() >= {"onset", "offset"}):
+        return cells, ""
+    found = (
+        f"frames {coded['onset']} to {coded['offset']} are coded, "
+        f"but the folder has {numbers[0]} to {numbers[-1]}"
     )
-
-
-def _key_frames(row: Mapping[str, str], frames: list[Path]) -> tuple[dict[str, str], str]:
-    """The sheet's key frames, fitted to a folder that holds this clip alone, and what changed."""
-    keys = {key: row.get(f"{key}frame", "") for key in KeyFrames._fields}
-    if not (frames and keys["onset"].isdecimal() and keys["offset"].isdecimal()):
-        return keys, ""
-    numbers, onset, offset = frame_numbers(frames), int(keys["onset"]), int(keys["offset"])
-    first, last = numbers[0], numbers[-1]
-    if first <= onset < offset <= last:
-        return keys, ""
-    found = f"frames {onset} to {offset} are coded, but the folder has {first} to {last}"
-    if first <= 1 and last - first == offset - onset:
-        shift = first - onset
-        moved = {key: str(int(cell) + shift) for key, cell in keys.items() if cell.isdecimal()}
-        return keys | moved, f"{found}, so they count as renumbered"
-    start, stop = max(onset, first), min(offset, last)
-    start, stop = (start, stop) if start < stop else (first, last)
-    return keys | {
-        "onset": str(start),
-        "offset": str(stop),
-    }, f"{found}, so {start} to {stop} are used"
+    fitted = _fitted(coded, numbers) if copy_fits else None
+    if fitted is None:
+        return {}, f"{found}, so the whole folder is used without the sheet's frame numbers"
+    keys, change = fitted
+    return cells | {
+        key: str(number) for key, number in keys.items()
+    }, change and f"{found}, {change}"
 
 
 def _read(layout: str, tree: Tree, table: Table, pattern: str, digits: int) -> Dataset:
-    folders, entries, notes = _clip_folders(tree, pattern, table), [], []
+    chosen, *others = _copies(tree, pattern, table)
+    entries, notes = [], []
+    if others:
+        names = [str(one.root.relative_to(tree.root.parent)) for one in (chosen, *others)]
+        notes.append(
+            f"The frames in {names[0]} are read, and not those in {' or '.join(names[1:])}. "
+            "To read another copy, give its folder."
+        )
     for where, row in table:
         key = clip_key(row["subject"], row["filename"])
-        subject, folder = key[0] and key[0].zfill(digits), folders.get(key)
+        subject, folder = key[0] and key[0].zfill(digits), chosen.folders.get(key)
         frames = frame_files(folder) if folder else []
-        keys, change = _key_frames(row, frames)
+        keys, change = _key_frames(row, frames, chosen.fits)
         notes += [f"{where}: {change}."] if change else []
-        label = row["estimatedemotion"].casefold()
+        emotion = row["estimatedemotion"]
+        label = "" if is_missing(emotion, "label") else emotion.casefold()
         cells = {
             "id": f"{subject}/{row['filename']}",
             "label": "others" if label == "other" else label,
             "subject": subject,
             "aus": row.get("actionunits", ""),
             "cropped": "yes" if are_crops(frames) else "",
+            "fps": _FPS,
         }
         unusable = "" if frames else f"no frames were found for {where}"
         entries.append(Entry(folder, cells | keys, where, unusable))

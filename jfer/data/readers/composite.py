@@ -49,7 +49,8 @@ def _derived(dataset: Dataset) -> dict[str, str]:
     for row, (name, label) in enumerate(zip(dataset.ids.tolist(), dataset.labels, strict=True)):
         origin, keys = name.split("/")[0], dataset.key_frames(row)
         merged = "negative" if label in _NEGATIVE[origin.split("-")[0]] else _OTHERS.get(label)
-        if merged and not (origin == "casme2" and keys.apex in (None, keys.onset)):
+        lacks_apex = keys.onset is not None and keys.apex in (None, keys.onset)
+        if merged and not (origin == "casme2" and lacks_apex):
             labels[name] = merged
     return labels
 

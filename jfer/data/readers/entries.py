@@ -10,7 +10,6 @@ import numpy as np
 from jfer.data.columns import build_dataset
 from jfer.data.dataset import Dataset
 from jfer.data.files import printable
-from jfer.data.media import open_clip
 from jfer.errors import JferError, UnusableSampleError
 
 FER_CLASSES = dict(
@@ -21,8 +20,6 @@ FER_CLASSES = dict(
     )
 )
 
-_LARGEST_CROP = 128
-_PROBES = 20
 _LARGEST_ANNOTATION_BYTES = 2**16
 
 
@@ -40,8 +37,15 @@ def assemble(layout: str, entries: Sequence[Entry], **fields: Any) -> Dataset:
     sources = np.fromiter((entry.source for entry in entries), object, len(entries))
     unusable = {row: printable(one.unusable) for row, one in enumerate(entries) if one.unusable}
     name = fields.pop("name", layout)
+    literal = ("id", "label") if layout == "class folders" else ("id",)  # a folder may be `None`
     dataset = build_dataset(
-        name, "files", sources, cells, lambda row: entries[row].where or cells["id"][row], unusable
+        name,
+        "files",
+        sources,
+        cells,
+        lambda row: entries[row].where or cells["id"][row],
+        unusable,
+        literal=literal,
     )
     return copy.replace(dataset, layout=layout, **fields)
 
@@ -78,17 +82,3 @@ def required(found: Sequence[Path], what: str, root: Path) -> Path:
     if not found:
         raise JferError(f"{root} lacks {what}. Unpack that into the same folder.")
     return found[0]
-
-
-def marking_small_crops(dataset: Dataset) -> Dataset:
-    """Pictures too small for more than a face are crops, and detecting again would lose some."""
-    seen = False
-    for row in np.unique(np.linspace(0, len(dataset) - 1, min(_PROBES, len(dataset)), dtype=int)):
-        try:
-            with open_clip(dataset.source(row)) as clip:
-                if max(clip.frame(0).shape) > _LARGEST_CROP:
-                    return dataset
-            seen = True
-        except UnusableSampleError:  # reported when the sample is used
-            continue
-    return dataset.with_columns(cropped=["yes"] * len(dataset)) if seen else dataset

@@ -10,13 +10,21 @@ import numpy as np
 from jfer.data.columns import build_dataset
 from jfer.data.dataset import Dataset
 from jfer.data.files import Tree
-from jfer.data.readers.entries import FER_CLASSES, named_class
-from jfer.data.tables import read_table
+from jfer.data.readers.entries import (
+    FER_CLASSES,
+    Entry,
+    assemble,
+    labels_without,
+    missing,
+    named_class,
+)
+from jfer.data.tables import read_list, read_table
+from jfer.errors import JferError
 
-TABLE = r"fer2013\.csv"
+TABLE = r"(fer2013|icml_face_data)\.csv"
 
 _SIDE = 48
-_SPLITS = {"publictest": "val", "privatetest": "test"}
+_PARTS = r"fer2013(train|valid|test)"
 _VOTED = ("neutral", "happiness", "surprise", "sadness", "anger", "disgust", "fear", "contempt")
 _NO_CLASS = ("unknown", "nf")
 
@@ -51,6 +59,37 @@ def _voted_labels(file: Path, ids: list[str]) -> dict[str, str] | str:
     }
 
 
+def find_fer(tree: Tree) -> list[Path]:
+    """The table. Kaggle's archive holds it twice, under two names."""
+    return tree.tables(r"fer2013\.csv") or tree.tables(TABLE)
+
+
+def _vote_lists(tree: Tree) -> list[Path]:
+    lists = tree.tables(r"label\.csv")
+    return [file for file in lists if re.fullmatch(_PARTS, file.parent.name, re.I)]
+
+
+def find_ferplus(tree: Tree) -> list[Path]:
+    """FER+ as its makers' script unpacks it, unless the table that it comes from is there too."""
+    return [tree.root] if _vote_lists(tree) and not find_fer(tree) else []
+
+
+def read_ferplus(tree: Tree, _: Path) -> Dataset:
+    """Read `FER2013Train/label.csv` and its siblings, with the pictures beside them."""
+    found = []
+    for file in _vote_lists(tree):
+        split = file.parent.name.casefold().removeprefix("fer2013")
+        for where, row in read_list(file, ("name", "box", *_VOTED, *_NO_CLASS)):
+            image, label = file.parent / row["name"], _majority(row)
+            cells = {"id": image.stem, "label": label, "split": split, "cropped": "yes"}
+            reason = missing(image) if label else "no class has over half of its votes"
+            found.append(Entry(image, cells, f"{file.parent.name}/{where}", reason))
+    if not any(entry.source.is_file() for entry in found if isinstance(entry.source, Path)):
+        raise JferError(f"{tree.root} holds FER+'s votes and no pictures. Put fer2013.csv in it.")
+    dataset = assemble("ferplus", found, protocol="split")
+    return copy.replace(dataset, class_sets={"ferplus": labels_without(dataset)})
+
+
 def read_fer(tree: Tree, file: Path) -> Dataset:
     table = read_table(file, ("emotion", "pixels", "usage"))
     images = np.zeros((len(table.row_numbers), _SIDE, _SIDE), np.uint8)
@@ -67,7 +106,7 @@ def read_fer(tree: Tree, file: Path) -> Dataset:
     cells = {
         "id": [f"fer{index:07d}" for index in range(len(images))],  # as FER+ names them
         "label": labels,
-        "split": [_SPLITS.get(cell.casefold(), cell) for cell in table.columns["usage"]],
+        "split": table.columns["usage"],
         "cropped": ["yes"] * len(images),
     }
     dataset = build_dataset("fer2013", "image", images, cells, table.locate, unusable)

@@ -42,8 +42,9 @@ _LAYOUTS = {
     "afew": _Layout(find_afew, read_afew),
     "rafdb": _Layout(find_rafdb, read_rafdb),
     "expw": _Layout(lambda tree: tree.tables(expw.LIST), expw.read_expw),
-    "affectnet": _Layout(lambda tree: tree.folders(affectnet.IMAGES)[:1], affectnet.read_affectnet),
-    "fer2013": _Layout(lambda tree: tree.tables(fer.TABLE), fer.read_fer),
+    "affectnet": _Layout(affectnet.find_affectnet, affectnet.read_affectnet),
+    "fer2013": _Layout(fer.find_fer, fer.read_fer),
+    "ferplus": _Layout(fer.find_ferplus, fer.read_ferplus),
 }
 _SHEETS = {"casme2": coded_clips.CASME2_SHEET, "samm": coded_clips.SAMM_SHEET, "fer2013": fer.TABLE}
 # Without their sheets, these would pass for class folders with subjects as classes.

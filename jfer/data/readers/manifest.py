@@ -2,19 +2,21 @@
 
 import collections
 import copy
-import difflib
 import functools
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 
-from jfer.data.columns import COLUMNS, build_dataset
-from jfer.data.dataset import Dataset, KeyFrames
+from jfer.data.cells import is_missing
+from jfer.data.columns import FRAME_COLUMNS, TIME_COLUMNS, build_dataset
+from jfer.data.dataset import Dataset
 from jfer.data.files import folded, printable
-from jfer.data.tables import Table, read_table
+from jfer.data.readers.boxes import with_checked_boxes
+from jfer.data.readers.headers import column_of, known_columns, misspelt_headers
+from jfer.data.tables import read_table
 from jfer.errors import JferError
 
 MISSING = "its path does not exist"
@@ -23,26 +25,30 @@ _WINDOWS_ROOT = re.compile(r"[A-Za-z]:/|//")
 _exists = os.path.exists  # unlike Path.exists, it also answers for an impossible name
 
 
-def _default_ids(table: Table, written: list[str]) -> list[str]:
-    """The path; where a file holds several samples, with their key frames or their places."""
+def _default_ids(columns: Mapping[str, list[str]], written: list[str]) -> list[str]:
+    """The path; where a file holds several samples, with their frames, times or places."""
     uses = collections.Counter(written)
-    names = (*KeyFrames._fields, "box", "eyes")
-    keys = [table.columns[key] for key in names if key in table.columns]
-    return [
-        f"{path}#{'-'.join(key[row] for key in keys)}" if keys and uses[path] > 1 else path
-        for row, path in enumerate(written)
-    ]
+    frames, times, places = (
+        [columns[key] for key in keys if key in columns]
+        for keys in (FRAME_COLUMNS, TIME_COLUMNS, ("box", "eyes"))
+    )
+    ends = [columns[key] for key in ("onset", "offset") if key in columns]
+    ids = []
+    for row, path in enumerate(written):
+        keys = frames + places if any(end[row] for end in ends) else frames + times + places
+        is_shared = keys and uses[path] > 1
+        ids.append(f"{path}#{'-'.join(key[row] for key in keys)}" if is_shared else path)
+    return ids
 
 
-def _unused_columns(table: Table) -> list[str]:
-    """A note for each header that looks like a misspelling of a column that is absent."""
-    absent = [name for name in COLUMNS if name not in table.columns]
-    return [
-        f"The column '{name}' is not used. Rename it to '{close[0]}' if it should be."
-        for name in table.columns
-        if name not in (*COLUMNS, "path")
-        and (close := difflib.get_close_matches(name, absent, 1, cutoff=0.62))
-    ]
+def _without_thousands_commas(columns: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """In a file that is separated by commas, frame `1,520` has no decimal comma."""
+    grouped = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+    return {
+        key: [cell.replace(",", "") if grouped.fullmatch(cell) else cell for cell in columns[key]]
+        for key in FRAME_COLUMNS
+        if key in columns
+    }
 
 
 def _finder(folder: Path) -> Callable[[str], Path | None]:
@@ -86,13 +92,15 @@ def _rerooted(written: list[str], find: Callable[[str], Path | None]) -> tuple[l
 
 
 def read_manifest(path: Path, *, labelled: bool = True) -> Dataset:
-    table = read_table(path, required=("path",))
+    """Read a manifest. Unless it is to be `labelled`, it needs no labels and none are read."""
+    table = read_table(path, ("path",), column_of)
+    columns = known_columns(table)
     if not labelled:
-        table.columns["label"] = ["?"] * len(table.row_numbers)
-    if not table.columns.keys() & {"label", "gender", "age"}:
+        columns["label"] = ["?"] * len(table.row_numbers)
+    if not columns.keys() & {"label", "gender", "age"}:
         raise JferError(f"{path} has no column named label. Its header must name path and label.")
     find = _finder(path.parent)
-    cells = [cell.strip('"').replace("\\", "/") for cell in table.columns["path"]]
+    cells = [cell.strip('"').replace("\\", "/") for cell in columns["path"]]
     written, start = _rerooted(cells, find)
     files = np.array([find(cell) for cell in written], object)
     missing = [row for row, file in enumerate(files) if file is None]
@@ -102,14 +110,18 @@ def read_manifest(path: Path, *, labelled: bool = True) -> Dataset:
         for row in missing
     ]
 
-    given = table.columns.get("id", [""] * len(files))
+    given = columns.get("id", [""] * len(files))
     ids = [
-        name or default or table.locate(row)
-        for row, (name, default) in enumerate(zip(given, _default_ids(table, written), strict=True))
+        (default or table.locate(row)) if is_missing(name, "id") else name
+        for row, (name, default) in enumerate(
+            zip(given, _default_ids(columns, written), strict=True)
+        )
     ]
+    if table.separator == ",":
+        columns |= _without_thousands_commas(columns)
     name = path.resolve().parent.name if path.stem.casefold() == "manifest" else path.stem
-    columns, unusable = {**table.columns, "id": ids}, dict.fromkeys(missing, MISSING)
+    columns, unusable = {**columns, "id": ids}, dict.fromkeys(missing, MISSING)
     dataset = build_dataset(printable(name), "files", files, columns, table.locate, unusable)
     moved = [f"Paths that start with {start} are read from the manifest's folder."] if start else []
     dataset = copy.replace(dataset, layout="manifest", faults=(*faults, *dataset.faults))
-    return dataset.noting(*_unused_columns(table), *moved)
+    return with_checked_boxes(dataset).noting(*misspelt_headers(table, columns), *moved)

@@ -1,6 +1,7 @@
 """SMIC: `HS/s1/micro/<class>/<clip>/`, with `non_micro/<clip>/` beside it."""
 
 import copy
+import re
 from pathlib import Path
 
 from jfer.data.dataset import Dataset
@@ -10,6 +11,7 @@ from jfer.data.readers.entries import Entry, assemble, labels_without
 
 _SUBJECT = r"s\d{1,2}"
 _SLOW_CAMERAS = ("vis", "nir")
+_FAST_FPS, _SLOW_FPS = "100", "25"
 _CALM = "non_micro"
 
 
@@ -33,6 +35,12 @@ def _entries(subjects: list[Path]) -> list[Entry]:
     return entries
 
 
+def _camera(folder: Path) -> str:
+    """`vis`, `nir` or `hs`, from a folder's name such as `VIS` or `SMIC-NIR_cropped`."""
+    words = re.split(r"[^a-z]+", folder.name.casefold())
+    return next((camera for camera in _SLOW_CAMERAS if camera in words), "hs")
+
+
 def find_smic(tree: Tree) -> list[Path]:
     """The one copy to read: the high-speed camera's before the others, and crops before frames."""
     copies = {
@@ -43,17 +51,19 @@ def find_smic(tree: Tree) -> list[Path]:
 
     def rank(folder: Path) -> tuple[bool, bool]:
         cropped = any(entry.cells["cropped"] for entry in copies[folder])
-        return folder.name.casefold() in _SLOW_CAMERAS, not cropped
+        return _camera(folder) in _SLOW_CAMERAS, not cropped
 
     return sorted(copies, key=rank)[:1]
 
 
 def read_smic(tree: Tree, folder: Path) -> Dataset:
-    camera = folder.name.casefold()
+    camera = _camera(folder)
     name = f"smic-{camera}" if camera in _SLOW_CAMERAS else "smic"
     dataset = assemble(
         "smic", _entries(tree.subjects(_SUBJECT)[folder]), name=name, protocol="loso"
     )
+    fps = _SLOW_FPS if camera in _SLOW_CAMERAS else _FAST_FPS
+    dataset = dataset.with_columns(fps=[fps] * len(dataset))
     micro = labels_without(dataset, _CALM)
     detection = {name: "micro" if name in micro else _CALM for name in dataset.ids.tolist()}
     sets = {"standard": micro, "all": micro, "detection": detection}
