@@ -47,10 +47,11 @@ def test_a_stack_is_a_clip_without_its_thumbnails(compression):
     assert not clip.notes and not media.is_still(file)
 
 
+@pytest.mark.filterwarnings("ignore:Corrupt EXIF")
 def test_a_stack_that_is_cut_short_is_used_and_noted():
     file = save("a.tif", NOISE)
     file.write_bytes(file.read_bytes()[: file.stat().st_size * 5 // 8])
-    with pytest.warns(UserWarning, match="Corrupt EXIF"), media.open_clip(file) as clip:
+    with media.open_clip(file) as clip:
         with pytest.raises(media.EndedEarlyError):
             clip.frame(len(clip) - 1)
         np.testing.assert_array_equal([clip.colour_frame(at) for at in range(len(clip))], NOISE[:2])

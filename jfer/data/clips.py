@@ -2,7 +2,6 @@
 
 import abc
 import bisect
-import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -80,21 +79,26 @@ class DecodedClip(Clip):
     """Frames from files, whose pictures all become 8 bits, opaque and grey in the same way."""
 
     _last: tuple[int, Frame] | None = None
+    _white: float | None = None
 
     @abc.abstractmethod
     def _picture(self, position: int) -> Picture:
         """Decode one upright picture."""
 
-    @functools.cached_property
-    def _white(self) -> float:
-        """One scale serves all frames of a clip."""
-        return pixels.white_level(map(self._picture, sorted({0, len(self) // 2, len(self) - 1})))
+    def _white_level(self, position: int, picture: Picture) -> float:
+        """One scale serves all frames of a clip. `picture` is the one at `position`."""
+        if self._white is None:
+            probes = sorted({0, len(self) // 2, len(self) - 1})
+            self._white = pixels.white_level(
+                picture if probe == position else self._picture(probe) for probe in probes
+            )
+        return self._white
 
     def _read(self, position: int) -> Frame:
         if self._last is None or self._last[0] != position:
             picture = self._picture(position)
             if picture.dtype != np.uint8:
-                picture = pixels.as_eight_bits(picture, self._white)
+                picture = pixels.as_eight_bits(picture, self._white_level(position, picture))
             self._last = position, pixels.without_alpha(picture)
         return self._last[1]
 

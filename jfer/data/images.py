@@ -1,8 +1,10 @@
 """One image file as upright pixels: a still, or the pages of a TIFF stack."""
 
 import contextlib
+import ctypes
 import functools
 import itertools
+import logging
 import re
 import struct
 import warnings
@@ -47,9 +49,16 @@ _EXIF_ORIENTATIONS = frozendict(
 _THUMBNAIL_OR_MASK = 0b101  # bits of a TIFF page's NewSubfileType
 _LARGEST_THUMBNAIL = 0.5  # as a share of the largest page's area
 
-# Pillow warns of odd tags, which do no harm, and of huge images, which are refused.
-warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.(Tiff|Jpeg|Png)ImagePlugin")
-warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+
+@functools.cache
+def _quieten_pillow() -> None:
+    """It reports odd tags, which do no harm, and damage, which jfer lists with the sample."""
+    plugins = r"PIL\.(Tiff|Jpeg|Png)ImagePlugin"
+    warnings.filterwarnings("ignore", category=UserWarning, module=plugins)
+    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
+    logging.getLogger("PIL.TiffImagePlugin").addHandler(logging.NullHandler())
+    with contextlib.suppress(AttributeError, OSError):  # some builds hide libtiff's functions
+        ctypes.CDLL(Image.core.__file__).TIFFSetErrorHandler(None)
 
 
 def unreadable(file: Path) -> UnusableSampleError:
@@ -75,6 +84,7 @@ def starts_as_image(stream: BinaryIO) -> bool:
 
 
 def _open(stream: BinaryIO) -> Any:
+    _quieten_pillow()
     try:
         return Image.open(stream, formats=_FORMATS)
     except Image.UnidentifiedImageError:
@@ -87,7 +97,8 @@ def _orientation(image: Image.Image) -> Orientation:
     if image.format == "TIFF":  # Pillow turns these as it loads them
         return Orientation()
     try:
-        value = image.getexif().get(ExifTags.Base.Orientation, 1)
+        exif = Image.Image.getexif(image)  # the method of PNG files would decode them again
+        value = exif.get(ExifTags.Base.Orientation, 1)
         if isinstance(value, bytes | tuple):
             value = value[0]
         return _EXIF_ORIENTATIONS.get(int(value), Orientation())
@@ -192,7 +203,7 @@ class ImageFile:
                 if image.format == "TIFF":
                     return self._deep_tiff(page)
                 picture = self._deep_png_or_ppm()
-                return _orientation(_open(self._stream)).apply(picture)
+                return _orientation(image).apply(picture)
             if image.mode.startswith(("I", "F")):
                 picture = np.nan_to_num(np.asarray(image, np.float32), posinf=0, neginf=0)
             else:
