@@ -37,7 +37,7 @@ def test_every_problem_is_listed_with_its_file_or_row(tmp_path, clips):
     for index, name in enumerate("abcd"):
         write_image(tmp_path / f"{name}.png", clips["frames"][6 * index, 0])
     shutil.copy("a.png", "copy.png")
-    write_image(tmp_path / "wall.png", np.full((99, 99), 128, np.uint8))
+    write_image(tmp_path / "wall.png", np.full((199, 199), 128, np.uint8))
     trees.text(tmp_path / "broken.jpg", "not a picture")
     rows = {
         "a.png,joy,ann,train": "Subject 'ann' crosses the split: it is in train (a.png) and test",

@@ -52,8 +52,9 @@ def test_all_that_places_the_face_is_part_of_the_key(extract, clips):
     few = {key: column[:3] for key, column in clips.items()}
     plain, _ = extract(few)
     assert not np.array_equal(extract(few | {"box": ["30 30 100 100"] * 3})[0], plain)
-    assert not np.array_equal(extract(few, **{"face.realign": True})[0], plain)
-    assert extract(few | {"cropped": ["yes"] * 3})[1] == 3
+    marked = few | {"cropped": ["yes"] * 3}
+    assert not np.array_equal(extract(marked)[0], plain)
+    np.testing.assert_array_equal(extract(marked, **{"face.realign": True})[0], plain)
     assert extract(few, **{"face.apex": "spot"})[1] == 3
 
 

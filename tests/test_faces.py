@@ -1,4 +1,5 @@
 import os
+import threading
 from pathlib import Path
 
 import cv2
@@ -6,14 +7,19 @@ import huggingface_hub
 import numpy as np
 import pytest
 from helpers import write_image, write_video
+from hypothesis import given
+from hypothesis import strategies as st
 
 from jfer.config import FaceSettings
-from jfer.data import alignment, detectors, haar, motion, synthetic
+from jfer.data import alignment, detectors, haar, motion, spans, synthetic
 from jfer.data.dataset import Hints, KeyFrames
-from jfer.data.faces import read_faces
+from jfer.data.excerpts import read_window
+from jfer.data.faces import is_cropped, read_faces
+from jfer.data.media import ArrayClip
 from jfer.errors import JferError, UnusableSampleError
 
 WHOLE = FaceSettings(detector="none", size=16)
+AUTO = FaceSettings(size=64)
 HAAR = FaceSettings(detector="haar", size=64)
 
 
@@ -37,6 +43,58 @@ def test_black_opening_frames_are_skipped(tmp_path):
     frames = counting(11)
     frames[:4] = [np.full((32, 48), 16, np.uint8)] * 4
     assert positions(write_video(tmp_path / "late.avi", frames))[0] == [4, 7, 10]
+
+
+@pytest.mark.parametrize(
+    ("black", "expected"),
+    [([5], [0, 6, 10]), ([5, 6, 7], [0, 4, 10]), ([3, 4, 5], [0, 6, 10]), ([9, 10], [0, 5, 8])],
+)
+def test_a_black_frame_gives_way_to_the_nearest_lit_one(tmp_path, black, expected):
+    frames = np.stack(counting(11))
+    frames[black] = 0
+    for source in (frames, write_video(tmp_path / "gaps.avi", frames)):
+        found, (note,) = positions(source)
+        assert found == expected and "black, so the nearest lit frame" in note
+
+
+@given(st.sets(st.integers(2, 39), max_size=19))
+def test_every_frame_is_the_nearest_lit_one(black):
+    frames, lit = np.stack(counting(40)), np.setdiff1d(range(40), list(black))
+    frames[list(black)] = 0
+    found = read_faces(frames, KeyFrames(), every_frame, WHOLE).pixels[:, 0, 0].astype(int) - 100
+    nearest = abs(lit[:, None] - np.arange(40)).min(0)
+    assert np.isin(found, lit).all() and (abs(found - np.arange(40)) == nearest).all()
+
+
+def test_the_onset_never_stands_in_for_a_black_apex():
+    frames = np.stack(counting(9))
+    frames[1:4] = 0
+    assert positions(frames, apex=1)[0] == [0, 4, 8]
+    for count in (2, 4):
+        with pytest.raises(UnusableSampleError, match="mostly black"):
+            positions(frames[:count])
+
+
+def test_times_become_frames_by_timestamps_or_the_given_rate(tmp_path):
+    video, frames = write_video(tmp_path / "25fps.avi", counting(26)), np.stack(counting(26))
+    assert positions(video, start=0.2, end=0.6)[0] == [5, 10, 15]
+    assert positions(video, start=0.2, end=1.04)[0] == [5, 15, 25]  # the video's duration
+    assert positions(video, onset=1, start=0.2, end=0.6)[0] == [1, 8, 15]
+    for source in (video, frames):
+        faces = read_faces(source, KeyFrames(start=0.1, end=0.2), tuple, WHOLE, Hints(fps=100))
+        assert (faces.pixels[:, 0, 0] - 100).tolist() == [10, 15, 20]
+    with pytest.raises(UnusableSampleError, match=r"end is at 2 s, but it lasts 1\.04 s"):
+        positions(video, end=2)
+    with pytest.raises(UnusableSampleError, match="start is a time, but it has no frame rate"):
+        positions(frames, start=0.1)
+
+
+def test_a_number_in_a_wide_gap_is_not_applied():
+    clip = ArrayClip(counting(6))
+    clip.numbers = [1, 2, 3, 5, 200, 201]
+    assert spans.find_ends(clip, KeyFrames(onset=4)) == (3, 5)
+    with pytest.raises(UnusableSampleError, match=r"onset is frame 46.* with a gap there"):
+        spans.find_ends(clip, KeyFrames(onset=46))
 
 
 def test_a_folder_goes_by_the_numbers_in_its_file_names(tmp_path):
@@ -140,6 +198,61 @@ def test_cropped_faces_are_not_detected_again_unless_asked(tmp_path, rng):
         read_faces(*arguments, HAAR.model_copy(update={"realign": True}), Hints(True))
 
 
+def framed(person, left, top, right, bottom, size):
+    """A part of a drawn portrait of 160 pixels, at another width and height."""
+    part = person.portrait[top:bottom, left:right].clip(0, 255).astype(np.uint8)
+    return cv2.resize(part, size, interpolation=cv2.INTER_AREA)
+
+
+@pytest.mark.parametrize(
+    ("part", "size", "cropped"),
+    [
+        ((0, 0, 160, 160), (160, 160), False),
+        ((0, 0, 160, 160), (400, 400), False),
+        ((0, 0, 160, 160), (48, 48), True),
+        ((30, 32, 130, 132), (128, 128), True),
+        ((30, 32, 130, 132), (224, 224), True),
+        ((38, 36, 122, 138), (280, 340), True),
+    ],
+)
+def test_one_rule_says_what_is_a_crop_in_files_and_arrays(tmp_path, rng, part, size, cropped):
+    picture = framed(synthetic.draw_person(rng), *part, size)
+    sources = picture[None], write_image(tmp_path / "a.png", picture), ArrayClip([picture])
+    whole = read_faces(picture[None], KeyFrames(), tuple, AUTO, Hints(cropped=True)).pixels
+    results = [read_faces(source, KeyFrames(), tuple, AUTO) for source in sources]
+    for source, faces in zip(sources, results, strict=True):
+        assert faces.cropped == is_cropped(source, Hints(), AUTO) == cropped
+        assert np.array_equal(faces.pixels, whole) == cropped
+        np.testing.assert_array_equal(faces.pixels, results[0].pixels)
+
+
+def test_a_small_picture_is_a_crop_unless_it_shows_a_scene(rng):
+    small = np.full((1, 96, 128), 120, np.uint8)
+    assert read_faces(small, KeyFrames(), tuple, AUTO).cropped
+    person = synthetic.draw_person(rng)
+    small[0, 10:80, 50:120] = framed(person, 0, 0, 160, 160, (70, 70))
+    faces = read_faces(small, KeyFrames(), tuple, AUTO)
+    large = read_faces(framed(person, 0, 0, 160, 160, (160, 160))[None], KeyFrames(), tuple, AUTO)
+    assert not faces.cropped and np.corrcoef(faces.pixels.ravel(), large.pixels.ravel())[0, 1] > 0.7
+
+
+def test_a_large_array_without_a_face_is_refused(rng):
+    with pytest.raises(UnusableSampleError, match="no face was found"):
+        read_faces(rng.integers(90, 110, (1, 224, 224), np.uint8), KeyFrames(), tuple, AUTO)
+
+
+@pytest.mark.parametrize("absent", ["CascadeClassifier", "data", "files"])
+def test_another_opencv_is_named_with_the_remedy(monkeypatch, tmp_path, absent):
+    monkeypatch.setattr(haar, "_loaded", threading.local())
+    if absent == "files":
+        monkeypatch.setattr(cv2.data, "haarcascades", str(tmp_path))
+    else:
+        monkeypatch.delattr(cv2, absent)
+    with pytest.raises(JferError, match="pip install opencv-contrib-python-headless") as raised:
+        read_faces(scene(), KeyFrames(), tuple, AUTO)
+    assert not isinstance(raised.value, UnusableSampleError)  # the command must stop
+
+
 def wandering(rng, count, reach=70):
     """A head that moves and tilts, with fresh noise in each frame."""
     portrait = synthetic.draw_person(rng).portrait
@@ -196,6 +309,71 @@ def test_a_face_that_is_lost_is_found_again_and_that_is_said(rng):
     faces = read_faces(frames, KeyFrames(), every_frame, HAAR, Hints(fps=10))
     assert shifts(faces.pixels[[0, -1]])[1] < 2
     assert "could not be followed in" in faces.notes[0]
+
+
+def test_a_moving_head_is_followed_where_the_frame_rate_is_unknown(rng):
+    faces = read_faces(np.stack(list(wandering(rng, 40))), KeyFrames(), tuple, HAAR)
+    assert shifts(faces.pixels).max() < 0.3 and not faces.notes
+
+
+@pytest.fixture(scope="module")
+def tiles():
+    """Two people, by their initials, and a wall. The second wears glasses."""
+    rng = np.random.default_rng(1)
+    a, b = (synthetic.draw_person(rng).portrait.clip(0, 255).astype(np.uint8) for _ in "ab")
+    for x in (62, 98):
+        cv2.circle(b, (x, 68), 14, 20, 3)
+    return {"a": a, "b": b, "-": np.full_like(a, 150)}
+
+
+def call(tiles, *shots):
+    """Frames of people side by side, from each shot's seating and its number of frames."""
+    frames = [np.hstack([tiles[seat] for seat in seats]) for seats, _ in shots]
+    return np.repeat(frames, [count for _, count in shots], axis=0)
+
+
+LEFT = (29, 35, 102, 102)
+
+
+@pytest.mark.parametrize("fps", [10, 25])  # followed, and short enough for one transform
+@pytest.mark.parametrize(
+    "shots",
+    [
+        [("ab", 8), ("-b", 5), ("ab", 7)],
+        [("ab", 10), ("-b", 1), ("ab", 9)],
+        [("-b", 3), ("ab", 17)],
+        [("ab", 14), ("-b", 6)],
+        [("ab", 14), ("b-", 6)],
+        [("ab", 14), ("ba", 6)],
+    ],
+)
+def test_a_clip_stays_with_one_person(tiles, shots, fps):
+    hints = Hints(box=LEFT, fps=fps)
+    faces = read_faces(call(tiles, *shots), KeyFrames(), tuple, AUTO, hints)
+    person = read_faces(tiles["a"][None], KeyFrames(), tuple, AUTO, hints).pixels
+    assert abs(faces.pixels - person.astype(float)).mean((1, 2)).max() < 2
+
+
+@pytest.mark.parametrize("fps", [10, 30])
+@pytest.mark.parametrize(
+    "shots",
+    [[("a-", 5), ("--", 25)], [("a-", 5), ("-b", 25)], [("--", 12), ("a-", 5), ("--", 13)]],
+)
+def test_a_face_that_is_mostly_absent_is_refused(tiles, shots, fps):
+    with pytest.raises(UnusableSampleError, match="seen in only 5 of its 30 frames"):
+        read_faces(call(tiles, *shots), KeyFrames(), tuple, AUTO, Hints(fps=fps))
+
+
+@pytest.mark.parametrize("side", [160, 96])  # a scene, and so small that it counts as a crop
+@pytest.mark.parametrize("grey", [0, 110])
+@pytest.mark.parametrize("shown", [[0, 1, 2, 3, 4], [25, 26, 27, 28, 29], [0, 1, 15, 28, 29]])
+def test_a_window_needs_a_face_in_most_frames(tiles, side, grey, shown):
+    face = cv2.resize(tiles["a"], (side, side), interpolation=cv2.INTER_AREA)
+    frames = np.full((30, side, side), grey, np.uint8)
+    frames[shown] = face
+    with pytest.raises(UnusableSampleError, match=r"face|mostly black"):
+        read_window(ArrayClip(frames), tuple, AUTO, colour=False)
+    assert len(read_window(ArrayClip([face] * 30), tuple, AUTO, colour=False).pixels) == 3
 
 
 @pytest.mark.parametrize(("kept", "peak"), [(slice(0, 17), 14), (slice(7, 29), 7)])

@@ -49,7 +49,7 @@ def numbered(count, rng):
 
 
 def shown(source, pick=tuple, **keys):
-    found, notes = faces.read_faces(source, KeyFrames(**keys), pick, WHOLE)
+    found, notes, _ = faces.read_faces(source, KeyFrames(**keys), pick, WHOLE)
     return np.rint((found.mean((1, 2)) - 40) / 4).astype(int).tolist(), notes
 
 

@@ -37,6 +37,11 @@ def in_frame(transform: Transform, eyes: Eyes) -> Eyes:
     return eyes @ transform[:, :2].T + transform[:, 2]
 
 
+def distance(eyes: Eyes, other: Eyes) -> float:
+    """How far one face is from another, in eye distances of the first."""
+    return np.linalg.norm(other - eyes, axis=1).mean() / np.linalg.norm(eyes[1] - eyes[0])
+
+
 def transform_from_box(
     left: float, top: float, width: float, height: float, size: int
 ) -> Transform:

@@ -1,17 +1,25 @@
 """A long clip as short ones that slide along it, with only one of them in memory."""
 
 import collections
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from jfer.data.media import ArrayClip, Clip, open_clip
+from jfer.config import FaceSettings
+from jfer.data import cropping
+from jfer.data.black import is_black
+from jfer.data.dataset import KeyFrames
+from jfer.data.faces import Faces, read_faces
+from jfer.data.likeness import Look
+from jfer.data.media import ArrayClip, Clip, Frame, open_clip
+from jfer.data.spans import Span, frame_times
 from jfer.errors import UnusableSampleError
 
 _LARGEST_BYTES = 4 * 2**30
 _MOST_WINDOWS = 1_000_000
+_PROBES = 9  # frames of a window in which the face is looked for
 
 
 class Excerpt(NamedTuple):
@@ -37,9 +45,9 @@ def excerpts(
 ) -> Iterator[Excerpt]:
     """Each frame is decoded once."""
     with open_clip(source) as clip:
-        if (times := np.arange(len(clip)) / fps if fps else clip.seconds) is None:
+        times = frame_times(clip, fps)
+        if times is None:
             raise UnusableSampleError("it has no frame rate; give one with --fps")
-        times = times - times[0]
         windows = _windows(times, seconds, step)
         read = clip.colour_frame if colour else clip.frame
         held: collections.deque[np.ndarray] = collections.deque()
@@ -54,3 +62,39 @@ def excerpts(
             end, excerpt = stop, ArrayClip(list(held))
             excerpt.seconds = times[first:stop]
             yield Excerpt(times[first], times[stop - 1], excerpt, len(windows))
+
+
+def _probes(first: int, last: int) -> list[int]:
+    return np.linspace(first, last, _PROBES).round().astype(int).tolist()
+
+
+def _is_mostly_faceless(crops: Sequence[Frame]) -> bool:
+    """Small pictures count as crops unseen, so a face in one of them must show what to expect."""
+    looks = [Look(crop) for crop in crops]
+    if all(look.resembles(looks[0]) for look in looks):
+        return False
+    faces = (look for crop, look in zip(crops, looks, strict=True) if cropping.is_filled(crop))
+    face = next(faces, None)
+    absent = [not look.resembles(face) if face else look.is_blank for look in looks]
+    return 2 * sum(absent) >= len(looks)
+
+
+def read_window(
+    window: Clip, pick: Callable[[Span], Sequence[int]], face: FaceSettings, colour: bool
+) -> Faces:
+    """`read_faces` for an excerpt, which nobody has chosen for showing a face.
+
+    Raises:
+        UnusableSampleError: also if most frames show no face, whichever frames are picked.
+    """
+    frames = [window.frame(position) for position in _probes(0, len(window) - 1)]
+    if 2 * sum(map(is_black, frames)) > len(frames):
+        raise UnusableSampleError("its frames are mostly black")
+
+    def with_probes(span: Span) -> list[int]:
+        return [*_probes(span.onset, span.offset), *pick(span)]
+
+    faces = read_faces(window, KeyFrames(), with_probes, face, colour=colour)
+    if faces.cropped and face.detector != "none" and _is_mostly_faceless(frames):
+        raise UnusableSampleError("no face was found in most of its frames")
+    return faces._replace(pixels=faces.pixels[_PROBES:])

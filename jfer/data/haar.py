@@ -10,6 +10,7 @@ from jaxtyping import Float
 from jfer.data import alignment
 from jfer.data.alignment import Eyes
 from jfer.data.media import Frame
+from jfer.errors import JferError
 
 # The largest face is taken, so a quick search for a large one can come first.
 _SEARCH_SIDES = (128, 480)
@@ -17,19 +18,42 @@ _MARGIN = 0.12  # the cascade needs some room around a face that fills the frame
 _FACE_SIDE = 128  # at which eyes are searched
 _USUAL_EYES = np.array([[0.32, 0.39], [0.68, 0.39]])  # in a detected box of side one
 _EYE_REACH = 0.2
+_PACKAGE = "opencv-contrib-python-headless"
 
 _loaded = threading.local()  # a classifier cannot be shared between threads
+
+
+def _load(cascade: str) -> cv2.CascadeClassifier:
+    folder = getattr(getattr(cv2, "data", None), "haarcascades", "")
+    file = Path(folder) / f"haarcascade_{cascade}.xml"
+    if not (hasattr(cv2, "CascadeClassifier") and folder and file.is_file()):
+        raise JferError(
+            f"This OpenCV has no Haar cascades. jfer needs {_PACKAGE}, which another OpenCV "
+            "package has probably overwritten. Uninstall every opencv-* package, then run "
+            f"`pip install {_PACKAGE}`."
+        )
+    return cv2.CascadeClassifier(str(file))
 
 
 def _boxes(cascade: str, image: np.ndarray, neighbours: int, smallest: int) -> np.ndarray:
     """Detections as rows of left, top, width, height, in an order that threads do not change."""
     if not hasattr(_loaded, cascade):
-        file = Path(cv2.data.haarcascades) / f"haarcascade_{cascade}.xml"  # type: ignore[attr-defined]
-        setattr(_loaded, cascade, cv2.CascadeClassifier(str(file)))
+        setattr(_loaded, cascade, _load(cascade))
     found = getattr(_loaded, cascade).detectMultiScale(
         image, scaleFactor=1.1, minNeighbors=neighbours, minSize=(smallest, smallest)
     )
     return np.array(sorted(map(tuple, found)), float).reshape(-1, 4)
+
+
+def widest_face(
+    image: Frame, margin: int, smallest: int, neighbours: int, cascade: str = "frontalface_alt2"
+) -> float:
+    """The width of the widest face in an image padded by `margin` pixels; zero if there is none.
+
+    A detection counts if that many `neighbours` confirm it.
+    """
+    padded = cv2.copyMakeBorder(image, margin, margin, margin, margin, cv2.BORDER_REPLICATE)
+    return _boxes(cascade, padded, neighbours, smallest)[:, 2].max(initial=0)
 
 
 def _face_boxes(frame: Frame) -> Float[np.ndarray, "faces 4"]:

@@ -3,14 +3,14 @@
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float, Int
 
+from jfer.data.black import is_black
 from jfer.data.dataset import KeyFrames
 from jfer.data.media import Clip
 from jfer.errors import UnusableSampleError
 
-_BRIGHTEST_BLACK = 24  # video black is 0 or 16, plus compression noise
-_FASTEST_CAMERA = 200  # frames a second, assumed where the rate is unknown
+_WIDEST_GAP = 2  # between a key frame's number and the next frame's, in usual steps
 
 
 class Span(NamedTuple):
@@ -21,48 +21,87 @@ class Span(NamedTuple):
     offset: int
 
 
-def _first_lit(clip: Clip, start: int, stop: int) -> int:
-    for position in range(start, stop + 1):
-        if np.percentile(clip.frame(position)[::4, ::4], 99) > _BRIGHTEST_BLACK:
-            return position
-    raise UnusableSampleError("every frame is black")
+def _position(clip: Clip, number: int) -> int | None:
+    """Where a numbered frame is, or the next one if only a frame or two are missing."""
+    position = clip.position(number)
+    if position is None or clip.numbers[position] == number:
+        return position
+    usual_step = np.median(np.diff(clip.numbers))
+    return position if clip.numbers[position] - number <= _WIDEST_GAP * usual_step else None
 
 
-def _annotated(clip: Clip, name: str, number: int | None, default: int) -> int:
-    if number is None:
-        return default
+def _numbered(clip: Clip, name: str, number: int) -> int:
     if name == "offset" and number == clip.numbers[-1] + 1:  # counted from one, or exclusive
         return len(clip) - 1
-    if (position := clip.position(number)) is None:
+    position = _position(clip, number)
+    if position is None:
+        gap = " with a gap there" if clip.numbers[0] < number < clip.numbers[-1] else ""
         raise UnusableSampleError(
             f"the {name} is frame {number}, "
-            f"but its frames run from {clip.numbers[0]} to {clip.numbers[-1]}"
+            f"but its frames run from {clip.numbers[0]} to {clip.numbers[-1]}{gap}"
         )
     return position
 
 
-def find_ends(clip: Clip, keys: KeyFrames) -> tuple[int, int]:
-    """The positions of the onset and the offset."""
+def frame_times(clip: Clip, fps: float | None) -> Float[np.ndarray, " T"] | None:
+    """Each frame's seconds from the first: by `fps`, or else by the clip's own timestamps."""
+    if fps:
+        return (np.asarray(clip.numbers) - clip.numbers[0]) / fps
+    return None if clip.seconds is None else clip.seconds[: len(clip)] - clip.seconds[0]
+
+
+def _timed(clip: Clip, name: str, seconds: float, fps: float | None) -> int:
+    times = frame_times(clip, fps)
+    if times is None:
+        raise UnusableSampleError(
+            f"its {name} is a time, but it has no frame rate; give one in the column 'fps'"
+        )
+    step = times[-1] - times[-2]  # for which the last frame is shown
+    if not 0 <= seconds <= times[-1] + 1.5 * step:
+        raise UnusableSampleError(
+            f"its {name} is at {seconds:g} s, but it lasts {times[-1] + step:.2f} s"
+        )
+    return int(abs(times - seconds).argmin())
+
+
+def annotated_ends(clip: Clip, keys: KeyFrames, fps: float | None = None) -> tuple[int, int]:
+    """The positions of the onset and the offset: by frame number, by time, or the clip's ends."""
+    onset, offset = 0, len(clip) - 1
     if len(clip) == 1:
-        return _first_lit(clip, 0, 0), 0
-    offset = _annotated(clip, "offset", keys.offset, len(clip) - 1)
-    onset = _annotated(clip, "onset", keys.onset, 0)
+        return onset, offset
+    if keys.offset is not None:
+        offset = _numbered(clip, "offset", keys.offset)
+    elif keys.end is not None:
+        offset = _timed(clip, "end", keys.end, fps)
+    if keys.onset is not None:
+        onset = _numbered(clip, "onset", keys.onset)
+    elif keys.start is not None:
+        onset = _timed(clip, "start", keys.start, fps)
     if onset >= offset:
         raise UnusableSampleError("the onset is not before the offset")
-    return _first_lit(clip, onset, offset), offset
+    return onset, offset
+
+
+def find_ends(clip: Clip, keys: KeyFrames, fps: float | None = None) -> tuple[int, int]:
+    """`annotated_ends`, less any black frames at the start. `fps` is the row's hint."""
+    onset, offset = annotated_ends(clip, keys, fps)
+    for position in range(onset, offset + 1):
+        if not is_black(clip.frame(position)):
+            return position, offset
+    raise UnusableSampleError("every frame is black")
 
 
 def annotated_apex(clip: Clip, keys: KeyFrames, onset: int, offset: int) -> int | None:
     """The apex's position, if it is annotated and possible."""
-    apex = None if keys.apex is None else clip.position(keys.apex)
+    apex = None if keys.apex is None else _position(clip, keys.apex)
     return apex if apex is not None and onset < apex <= offset else None
 
 
-def duration(clip: Clip, onset: int, offset: int, fps: float | None) -> float:
-    """Seconds from onset to offset; the fewest that are likely, if the rate is unknown."""
-    if fps is None and clip.seconds is not None:
-        return clip.seconds[offset] - clip.seconds[onset]
-    return (offset - onset) / (fps or _FASTEST_CAMERA)
+def duration(clip: Clip, onset: int, offset: int, fps: float | None) -> float | None:
+    """Seconds from onset to offset, if the frame rate is known."""
+    if fps:
+        return (clip.numbers[offset] - clip.numbers[onset]) / fps
+    return None if clip.seconds is None else clip.seconds[offset] - clip.seconds[onset]
 
 
 def even_steps(

@@ -124,7 +124,7 @@ class Pipeline:
             if store and (cached := store.load(names[row])):
                 return cached
             try:
-                pixels, notes = self.read(dataset, row)
+                pixels, notes, _ = self.read(dataset, row)
                 pixels = alter(pixels, names[row]) if alter else pixels
                 return Faces(self.extractor.gather(pixels), notes)
             except UnusableSampleError as error:
