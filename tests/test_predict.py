@@ -9,11 +9,14 @@ import pytest
 from helpers import QUICK_FISHER, command, read_rows, write_image, write_rows, write_video
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 from scipy.special import softmax
 
 import jfer
 from jfer.data.excerpts import _windows
 from jfer.deployment.calibration import calibrate
+from jfer.deployment.card import _kind
+from jfer.deployment.sources import of_paths, read_sources
 from jfer.methods import trees
 from jfer.methods.fisher_top import FisherTop
 
@@ -70,6 +73,61 @@ def test_bad_files_get_a_reason_and_the_rest_are_scored(model, clips, manifest):
         )
     assert rows["mixed/b.avi"] | {"path": ""} == rows["mixed/frames"] | {"path": ""}
     assert command("predict", model, "mixed/b.avi", "--out", "out.csv").exit_code == 0
+
+
+def write_stack(file, frames):
+    first, *rest = map(Image.fromarray, frames)
+    first.save(file, save_all=True, append_images=rest)
+    return Path(file)
+
+
+def test_a_folder_gives_all_that_is_read_by_name(clips):
+    frames = clips["frames"][0]
+    for name, frame in zip(("onset", "apex", "offset"), frames, strict=False):
+        write_image(Path(f"all/keys/{name}.png"), frame)
+    Path("all/stacks").mkdir()
+    stacks = [write_stack(f"all/stacks/{number}.tif", frames) for number in (1, 2)]
+    write_video(Path("all/a.avi"), frames).rename("all/a.dat")
+    Path("all/README.txt").write_text("Clips of one actor.\n" * 200)
+    Path("all/manifest.csv").write_text("path\na.dat\n")
+    (found,) = read_sources("all", clips=True)
+    assert found.ids.tolist() == ["all/a.dat", "all/keys", "all/stacks/1.tif", "all/stacks/2.tif"]
+    assert _kind(of_paths(stacks)) == "clips"
+    assert _kind(of_paths([Path("all/keys/apex.png")])) == "stills"
+
+
+def test_arrays_get_the_answers_of_files_and_are_listed_in_a_folder(model, clips, manifest):
+    loaded, arrays = jfer.load_model(model), {"frames": clips["frames"][:2]}
+    of_files = loaded.predict([manifest.parent / name for name in clips["id"][:2]])
+    np.testing.assert_array_equal(
+        loaded.predict(arrays)["probability_<b>"], of_files["probability_<b>"]
+    )
+    Path("folder").mkdir()
+    np.savez("folder/clips.npz", **arrays)
+    listed = loaded.predict("folder")
+    assert listed["problem"].tolist() == [""] and "named itself" in listed["note"][0]
+
+
+@pytest.mark.parametrize("first", ["s01/negative2", "gone"])
+def test_a_manifests_remarks_reach_their_rows(model, manifest, first):
+    cells = [(first, "", ""), ("s01/negative1", "old", ""), ("s01/positive1", "", "")]
+    cells.append(("s01/surprise1", "", "soon"))
+    rows = [{"path": manifest.parent / path, "age": age, "onset": at} for path, age, at in cells]
+    table = jfer.load_model(model).predict(write_rows("rows.csv", rows))
+    said = {
+        Path(path).name: (bool(predicted), problem + note)
+        for path, predicted, problem, note in zip(
+            *(table[key] for key in ("path", "predicted", "problem", "note")), strict=True
+        )
+    }
+    assert said["positive1"] == (True, "")
+    assert said["negative1"][0] and "row 3: age 'old'" in said["negative1"][1]
+    assert not said["surprise1"][0] and "row 5: onset 'soon'" in said["surprise1"][1]
+
+
+def test_scores_refuses_faces_from_zero_to_one(model, rng):
+    with pytest.raises(jfer.JferError, match="Scale pixels to 0 to 255"):
+        jfer.load_model(model).scores(rng.random((5, 32, 32)))
 
 
 def test_labels_stay_text(model, manifest):

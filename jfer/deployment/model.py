@@ -13,13 +13,13 @@ import numpy as np
 from jaxtyping import Float, Real
 
 from jfer.data.cache import Extracted
-from jfer.data.dataset import Dataset, KeyFrames
-from jfer.data.excerpts import Excerpt, excerpts
-from jfer.data.faces import read_faces
+from jfer.data.dataset import Dataset
+from jfer.data.excerpts import Excerpt, excerpts, read_window
 from jfer.data.files import printable
 from jfer.data.spans import Span
 from jfer.deployment.calibration import Calibration
-from jfer.deployment.sources import Source, read_sources
+from jfer.deployment.remarks import remark_on
+from jfer.deployment.sources import NOT_NAMED, Source, read_sources
 from jfer.errors import JferError, UnusableSampleError
 from jfer.methods.contract import Columns, Method, known_columns
 from jfer.methods.own import code_digest, load_method
@@ -96,12 +96,20 @@ class Model:
             )
 
     def scores(self, faces: Real[Array, "T H W ..."]) -> Float[jax.Array, " C"]:
-        """One clip's scores from its aligned faces, as a pure function. The apex is its middle."""
+        """One clip's scores from its aligned faces, as a pure function. The apex is its middle.
+
+        Pixels run from 0 to 255. Faces in 0 to 1 are refused, except under `jit`, `vmap` or
+        `grad`, which hide the values.
+        """
         self._need_pixels()
         method, pipeline, count = self.saved.method, self.saved.pipeline, len(faces)
         extractor = pipeline.extractor
         if faces.shape[1:] != (shape := (method.face.size,) * 2 + (3,) * extractor.colour):
             raise JferError(f"The model takes T faces of shape {shape}, not {faces.shape}.")
+        if not isinstance(faces, jax.core.Tracer) and 0 < np.abs(np.asarray(faces)).max() <= 1:
+            raise JferError(
+                f"The faces run from {faces.min():g} to {faces.max():g}. Scale pixels to 0 to 255."
+            )
         picked = faces[np.array(extractor.pick(Span(0, count // 2, count - 1)))]
         features = extractor(jnp.asarray(extractor.gather(picked)), *pipeline.constants)
         return method.predict(features, jax.tree.map(jnp.asarray, self.saved.state))
@@ -126,6 +134,8 @@ class Model:
             results = (Extracted(features, ()) for features in arrays)
         for row, found in enumerate(results):
             known = known_columns(dataset.columns, slice(row, row + 1))
+            if isinstance(found, Extracted) and (remark := remark_on(dataset, row)):
+                found = found._replace(notes=(remark, *found.notes))
             yield _Sample({"path": dataset.ids[row]}, found, known)
         for name, reason in dataset.excluded:
             yield _Sample({"path": name}, UnusableSampleError(reason))
@@ -157,7 +167,8 @@ class Model:
                 if isinstance(one.found, Extracted):
                     yield one.place | next(scored) | {"note": "; ".join(one.found.notes)}, one
                 else:
-                    yield one.place | {"problem": str(one.found)}, one
+                    column = "note" if str(one.found) == NOT_NAMED else "problem"
+                    yield one.place | {column: str(one.found)}, one
 
     def _columns(
         self, rows: Sequence[Row], places: Sequence[str], scores: bool
@@ -207,9 +218,7 @@ class Model:
     def _window(self, excerpt: Excerpt) -> Extracted | UnusableSampleError:
         pipeline, extractor = self.saved.pipeline, self.saved.pipeline.extractor
         try:
-            faces = read_faces(
-                excerpt.clip, KeyFrames(), extractor.pick, pipeline.face, colour=extractor.colour
-            )
+            faces = read_window(excerpt.clip, extractor.pick, pipeline.face, extractor.colour)
             return Extracted(pipeline.compute([extractor.gather(faces.pixels)])[0], faces.notes)
         except UnusableSampleError as error:
             return error.with_traceback(None)

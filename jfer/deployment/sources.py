@@ -2,7 +2,6 @@
 
 import itertools
 import os
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,31 +11,57 @@ import numpy as np
 from jfer.data import files
 from jfer.data.columns import check_count
 from jfer.data.dataset import Dataset
+from jfer.data.frame_order import is_one_series
+from jfer.data.media import is_still, open_clip
 from jfer.data.readers.arrays import from_arrays, read_npz
 from jfer.data.readers.manifest import read_manifest
-from jfer.errors import JferError
+from jfer.deployment.remarks import with_remarks
+from jfer.errors import JferError, UnusableSampleError
+
+NOT_NAMED = "an .npz file is read only when it is named itself"
+"""Why a file in a folder is listed with no prediction, though that is no problem."""
 
 type Source = str | os.PathLike[str] | Mapping[str, Any] | Dataset
 
 
-def _are_frames(names: list[str]) -> bool:
-    """Whether the names differ only in their last number."""
-    return len(names) > 1 and len({re.sub(r"\d+(?=\D*\.[^.]*$)", "", name) for name in names}) == 1
+def _is_media(file: Path) -> bool:
+    """By its suffix, so that a damaged file is listed, or else by its content."""
+    suffix = files.suffix(file.name)
+    if suffix in files.VIDEO_SUFFIXES | files.IMAGE_SUFFIXES:
+        return True
+    if suffix in files.MANIFEST_SUFFIXES:
+        return False
+    try:
+        with open_clip(file):
+            return True
+    except UnusableSampleError:
+        return False
 
 
-def _media(folder: Path, clips: bool, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def _frames(folder: Path, names: list[str]) -> set[str]:
+    """The names of the images, if they are the frames of one clip and not clips themselves."""
+    images = [name for name in names if files.suffix(name) in files.IMAGE_SUFFIXES]
+    are_frames = is_one_series(images) and all(is_still(folder / images[at]) for at in (0, -1))
+    return set(images) if are_frames else set()
+
+
+def _media(
+    folder: Path, clips: bool, above: frozenset[Path] = frozenset()
+) -> Iterator[Dataset | Path]:
     """The videos, images and, if `clips` are wanted, folders of frames in a folder and below it."""
     try:
         listing = files.list_folder(folder)
     except OSError:
         yield folder  # opening it as a sample gives the reason
         return
-    images = [name for name in listing.files if files.suffix(name) in files.IMAGE_SUFFIXES]
-    wanted = files.VIDEO_SUFFIXES | files.IMAGE_SUFFIXES
-    if clips and _are_frames(images):
-        wanted = files.VIDEO_SUFFIXES
+    frames = _frames(folder, listing.files) if clips else set()
+    if frames:
         yield folder
-    yield from (folder / name for name in listing.files if files.suffix(name) in wanted)
+    for file in (folder / name for name in listing.files if name not in frames):
+        if files.suffix(file.name) == ".npz":
+            yield of_paths([file]).without({0: NOT_NAMED})
+        elif _is_media(file):
+            yield file
     above |= {folder.resolve()}
     for below in (folder / name for name in listing.folders):
         if below.resolve() not in above:  # a link may lead back up
@@ -54,16 +79,16 @@ def _dataset(source: Source) -> Dataset | None:
     if isinstance(source, Dataset):
         return source
     if isinstance(source, Mapping):
-        return from_arrays(source, labelled=False)
+        return with_remarks(from_arrays(source, labelled=False))
     if isinstance(source, np.ndarray):
         raise JferError(
             "Say what an array holds: {'frames': ...} or {'image': ...}, for N samples."
         )
     path = Path(source).expanduser()
     if files.suffix(path.name) == ".npz" and path.is_file():
-        return read_npz(path, labelled=False)
+        return with_remarks(read_npz(path, labelled=False))
     if files.suffix(path.name) in files.MANIFEST_SUFFIXES and path.is_file():
-        return read_manifest(path, labelled=False)
+        return with_remarks(read_manifest(path, labelled=False), path)
     return None
 
 
@@ -80,7 +105,7 @@ def _found(source: Any, clips: bool) -> Iterator[Dataset | Path]:
         yield path
     else:
         empty = of_paths([path]).without({0: "the folder holds no videos or images"})
-        yield from list[Dataset | Path](_media(path, clips)) or [empty]
+        yield from list(_media(path, clips)) or [empty]
 
 
 def read_sources(sources: Source | Iterable[Source], clips: bool) -> list[Dataset]:
