@@ -14,6 +14,7 @@ from jfer.data.units import action_units
         (cells.frame_number, "12,00", "12"),
         (cells.seconds, "1.520", "1.52"),
         (cells.seconds, "1,5 s", "1.5"),
+        *((cells.seconds, cell, "1250.5") for cell in ("1,250.5", "1.250,5", "1 250,5")),
         (cells.seconds, "90:00", "5400"),
         (cells.frame_rate, "50/2 fps", "25"),
         (cells.box, "[40, 25, 90, 90]", "40 25 90 90"),

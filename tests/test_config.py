@@ -45,6 +45,10 @@ def test_mistakes_name_the_key(overrides, message):
         jfer.load_config("flow-autoencoder", overrides)
 
 
+def test_a_choice_among_words_may_be_in_any_case():
+    assert jfer.load_config("sssnet", {"train.schedule": "COSINE"}).train.schedule == "cosine"
+
+
 def test_a_missing_or_broken_file_is_named(tmp_path):
     with pytest.raises(jfer.JferError, match="neither a preset nor a file. Did you mean"):
         jfer.load_config("flow_autoencoder")

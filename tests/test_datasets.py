@@ -62,6 +62,8 @@ def test_a_clean_manifest(read, tmp_path):
         CLEAN.replace("fear,02", "fear,'02\u200b"),
         *(CLEAN.replace("apex", name) for name in ("ApexFrame", "apex_frame", "Apex Frame")),
         CLEAN.replace("path,label,subject", "File name,Estimated Emotion,Participant ID"),
+        CLEAN.replace("joy,01", "joy.,01"),
+        CLEAN.replace("apex\n", "apex\n,,,(frame)\n") + "Total,,,12",
         "Video\n" + CLEAN.replace(",", ";"),
         "sep=;\n" + CLEAN.replace(",", ";"),
         "My clips; second take, 2026\n\n" + CLEAN,
@@ -87,6 +89,7 @@ def test_a_manifest_as_people_save_it_reads_like_a_clean_one(read, text):
         (CLEAN + "v/a.mp4,joy,01,5", "row 5: 'v/a.mp4#5' is listed already"),
         (CLEAN.replace("apex", "split"), "row 2: the split is '5'"),
         (CLEAN.replace("fear", "x" * 2000), "row 4: the label is over 1024"),
+        (CLEAN.replace("apex\n", "apex\n,,,(s)\n"), "row 2: the path '' does not exist"),
         ("path,label\n", "0 samples"),
         ("", "no column named path"),
     ],
@@ -160,7 +163,10 @@ def test_a_row_with_an_unreadable_cell_is_left_out(read, tmp_path, key, cell, ca
         assert f"row 2: {key} '{cell}' {cause}" in dict(dataset.excluded)["v/a.mp4"]
 
 
-def test_a_comma_separated_file_has_no_decimal_commas_in_its_frames(read):
+def test_the_separator_settles_what_a_comma_in_a_number_is(read):
+    assert read("path;label;start\nv/a.mp4;joy;1,520").key_frames(0).start == 1.52
+    with pytest.raises(JferError, match="start '1,520' is ambiguous"):
+        read('path,label,start\nv/a.mp4,joy,"1,520"')
     assert read('path,label,onset\nv/a.mp4,joy,"1,520"').key_frames(0).onset == 1520
 
 

@@ -98,7 +98,14 @@ def seconds(cell: str) -> str:
         time = 3600 * hours + 60 * minutes + rest
     else:
         amount, unit = _AMOUNT_OF_TIME.fullmatch(cell).groups("")  # type: ignore[union-attr]
-        time = _number(amount) / (1000 if unit.lower() == "ms" else 1)
+        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", amount):
+            raise ExplainedCellError("is ambiguous. Write a decimal point, and no other separator")
+        # Where a decimal separator follows, any other one sets thousands apart.
+        if grouped := re.fullmatch(r"([1-9]\d{0,2}(?:([.,' ])\d{3})+)(?!\2)([.,]\d+)", amount):
+            amount = grouped[1].replace(grouped[2], "") + grouped[3]
+        time = _number(re.sub(r"[' ](?=\d{3}\b)", "", amount)) / (
+            1000 if unit.lower() == "ms" else 1
+        )
     if not 0 <= time < 1e9:
         raise ValueError
     return cell_text(round(time, 6))

@@ -1,5 +1,6 @@
 """From a preset's name or a TOML file, plus overrides, to a method."""
 
+import contextlib
 import difflib
 import itertools
 import os
@@ -11,6 +12,7 @@ from typing import Any
 
 import pydantic
 
+from jfer.data.spellings import label_key
 from jfer.errors import JferError
 from jfer.methods.contract import Method
 from jfer.methods.own import load_method
@@ -132,6 +134,20 @@ def _explain(
     return f"The config key '{key}' does not exist. {_suggest(key, known, 'keys')}"
 
 
+def _validated(method: type[Method], given: Mapping[str, Any]) -> Method:
+    """The method with these keys. A choice among words, such as `Cosine`, may be in any case."""
+    try:
+        return method.model_validate(_nest(given))
+    except pydantic.ValidationError as error:
+        problems = (problem for problem in error.errors() if problem["type"] == "literal_error")
+        keys = (_key_at(problem["loc"], _nest(given)) for problem in problems)
+        plain = {key: label_key(given[key]) for key in keys if isinstance(given.get(key), str)}
+        if plain:
+            with contextlib.suppress(pydantic.ValidationError):
+                return method.model_validate(_nest({**given, **plain}))
+        raise JferError(_explain(error, method, given)) from error
+
+
 def load_config(
     config: ConfigLike,
     overrides: Mapping[str, Any] | None = None,
@@ -162,7 +178,4 @@ def load_config(
     else:
         hint = _suggest(name, list(_METHODS), "methods")
         raise JferError(f"The config key 'method' must name a method, not '{name}'. {hint}")
-    try:
-        return method.model_validate(_nest(given))
-    except pydantic.ValidationError as error:
-        raise JferError(_explain(error, method, given)) from error
+    return _validated(method, given)

@@ -13,7 +13,7 @@ from jfer.data.files import Tree, frame_files, list_folder, unpadded
 from jfer.data.media import frame_numbers
 from jfer.data.readers.entries import Entry, assemble, labels_without
 from jfer.data.tables import Table, read_table
-from jfer.errors import JferError, UnusableSampleError
+from jfer.errors import JferError
 
 CASME2_SHEET = r"casme.?(2|ii).*coding.*"
 SAMM_SHEET = r"samm.*(facs|codes).*"
@@ -43,13 +43,6 @@ class _Copy(NamedTuple):
     root: Path
     folders: dict[_ClipKey, Path]
     fits: bool  # whether the sheet's frame numbers are this copy's
-
-
-def _numbers(frames: list[Path]) -> Sequence[int]:
-    try:
-        return frame_numbers(frames) if frames else ()
-    except UnusableSampleError:  # reported when the clip is opened
-        return ()
 
 
 def _coded_frames(row: Mapping[str, str]) -> dict[str, int]:
@@ -84,7 +77,7 @@ def _fitted(coded: Mapping[str, int], numbers: Sequence[int]) -> tuple[dict[str,
 def _fits(folders: Mapping[_ClipKey, Path], coded: Mapping[_ClipKey, dict[str, int]]) -> bool:
     """Whether the sheet fits at least half of some clips that are spread over a copy."""
     probes = list(folders)[:: max(1, len(folders) // _PROBES)]
-    numbers = {key: _numbers(frame_files(folders[key])) for key in probes}
+    numbers = {key: frame_numbers(frame_files(folders[key])) for key in probes}
     ranges = {(found[0], found[-1]) for found in numbers.values() if found}
     spans = {(coded[key].get("onset"), coded[key].get("offset")) for key in probes}
     if len(spans) >= 5 and len(ranges) == 1:  # every clip was resampled to one length
@@ -116,7 +109,7 @@ def _copies(tree: Tree, pattern: str, table: Table) -> list[_Copy]:
     def rank(one: _Copy) -> tuple[int, ...]:
         key, folder = next(iter(one.folders.items()))
         frames = frame_files(folder)
-        as_coded = _fitted(coded[key], _numbers(frames)) == (coded[key], "")
+        as_coded = _fitted(coded[key], frame_numbers(frames)) == (coded[key], "")
         is_makers = bool(re.fullmatch(_MAKERS_FOLDERS, one.root.name, re.I))
         return one.fits, len(one.folders), are_crops(frames), as_coded, is_makers
 
@@ -128,7 +121,7 @@ def _key_frames(
 ) -> tuple[dict[str, str], str]:
     """The cells of a row's key frames, and what had to change for them to fit its folder."""
     cells = {key: row.get(f"{key}frame", "") for key in FRAME_COLUMNS}
-    coded, numbers = _coded_frames(row), _numbers(frames)
+    coded, numbers = _coded_frames(row), frame_numbers(frames)
     if not (numbers and coded.keys() >= {"onset", "offset"}):
         return cells, ""
     found = (

@@ -16,12 +16,13 @@ from jfer.data.dataset import Dataset
 from jfer.data.files import folded, printable
 from jfer.data.readers.boxes import with_checked_boxes
 from jfer.data.readers.headers import column_of, known_columns, misspelt_headers
-from jfer.data.tables import read_table
+from jfer.data.tables import Table, read_table
 from jfer.errors import JferError
 
 MISSING = "its path does not exist"
 
 _WINDOWS_ROOT = re.compile(r"[A-Za-z]:/|//")
+_FOOTER = re.compile(r"((grand )?totals?|sum):?|```", re.I)
 _exists = os.path.exists  # unlike Path.exists, it also answers for an impossible name
 
 
@@ -41,14 +42,43 @@ def _default_ids(columns: Mapping[str, list[str]], written: list[str]) -> list[s
     return ids
 
 
-def _without_thousands_commas(columns: Mapping[str, list[str]]) -> dict[str, list[str]]:
-    """In a file that is separated by commas, frame `1,520` has no decimal comma."""
-    grouped = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
+def _with_commas_settled(columns: Mapping[str, list[str]], separator: str) -> dict[str, list[str]]:
+    """Frame `1,520` is 1520 between commas, and time `1,520` is 1.52 between semicolons."""
+    keys, replacement = {",": (FRAME_COLUMNS, ""), ";": (TIME_COLUMNS, ".")}.get(
+        separator, ((), "")
+    )
+    unclear = re.compile(r"[1-9]\d{0,2},\d{3}").fullmatch
     return {
-        key: [cell.replace(",", "") if grouped.fullmatch(cell) else cell for cell in columns[key]]
-        for key in FRAME_COLUMNS
-        if key in columns
+        key: [cell.replace(",", replacement) if unclear(cell) else cell for cell in cells]
+        if key in keys
+        else cells
+        for key, cells in columns.items()
     }
+
+
+def _is_units_row(row: Mapping[str, str]) -> bool:
+    """Whether a row names no sample, and only units that its columns have anyway."""
+    if any(row.get(key) for key in ("path", "label", "subject")):
+        return False
+    units = {key: cell.strip("()[]").casefold() for key, cell in row.items()}
+    return (
+        not any(re.search(r"\d", unit) for unit in units.values())
+        and all(units.get(key, "") in ("", "frame", "frames", "#") for key in FRAME_COLUMNS)
+        and all(units.get(key, "") in ("", "s", "sec", "seconds") for key in TIME_COLUMNS)
+    )
+
+
+def _sample_rows(table: Table) -> Table:
+    """The table without a row of units under its header, or of totals at its end."""
+    columns, start, stop = known_columns(table), 0, len(table.row_numbers)
+    if stop and _is_units_row({key: cells[0] for key, cells in columns.items()}):
+        start = 1
+    last = next((cells[-1] for cells in table.columns.values() if cells and cells[-1]), "")
+    is_footer = _FOOTER.fullmatch(last) and columns["path"][-1] in ("", last)
+    if is_footer and not _exists(table.path.parent / last):
+        stop -= 1
+    kept = {header: cells[start:stop] for header, cells in table.columns.items()}
+    return copy.replace(table, columns=kept, row_numbers=table.row_numbers[start:stop])
 
 
 def _finder(folder: Path) -> Callable[[str], Path | None]:
@@ -93,7 +123,7 @@ def _rerooted(written: list[str], find: Callable[[str], Path | None]) -> tuple[l
 
 def read_manifest(path: Path, *, labelled: bool = True) -> Dataset:
     """Read a manifest. Unless it is to be `labelled`, it needs no labels and none are read."""
-    table = read_table(path, ("path",), column_of)
+    table = _sample_rows(read_table(path, ("path",), column_of))
     columns = known_columns(table)
     if not labelled:
         columns["label"] = ["?"] * len(table.row_numbers)
@@ -117,8 +147,7 @@ def read_manifest(path: Path, *, labelled: bool = True) -> Dataset:
             zip(given, _default_ids(columns, written), strict=True)
         )
     ]
-    if table.separator == ",":
-        columns |= _without_thousands_commas(columns)
+    columns = _with_commas_settled(columns, table.separator)
     name = path.resolve().parent.name if path.stem.casefold() == "manifest" else path.stem
     columns, unusable = {**columns, "id": ids}, dict.fromkeys(missing, MISSING)
     dataset = build_dataset(printable(name), "files", files, columns, table.locate, unusable)
