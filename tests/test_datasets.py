@@ -64,6 +64,7 @@ def test_a_clean_manifest(read, tmp_path):
         CLEAN.replace("path,label,subject", "File name,Estimated Emotion,Participant ID"),
         CLEAN.replace("joy,01", "joy.,01"),
         CLEAN.replace("apex\n", "apex\n,,,(frame)\n") + "Total,,,12",
+        CLEAN.replace("apex\n", "apex\n,,,-\n"),
         "Video\n" + CLEAN.replace(",", ";"),
         "sep=;\n" + CLEAN.replace(",", ";"),
         "My clips; second take, 2026\n\n" + CLEAN,

@@ -60,7 +60,7 @@ def _is_units_row(row: Mapping[str, str]) -> bool:
     """Whether a row names no sample, and only units that its columns have anyway."""
     if any(row.get(key) for key in ("path", "label", "subject")):
         return False
-    units = {key: cell.strip("()[]").casefold() for key, cell in row.items()}
+    units = {key: cell.strip("()[]-").casefold() for key, cell in row.items()}
     return (
         not any(re.search(r"\d", unit) for unit in units.values())
         and all(units.get(key, "") in ("", "frame", "frames", "#") for key in FRAME_COLUMNS)
