@@ -112,3 +112,23 @@ def test_neighbours_count_where_the_user_imports_the_class(top, monkeypatch):
         for name in [name for name in sys.modules if name.startswith(package)]:
             del sys.modules[name]
     assert len(digests) == 2
+
+
+def test_a_saved_estimator_of_the_users_own_types_opens_after_an_edit(clips):
+    top = "from sklearn.pipeline import make_pipeline\nimport helpers\nfrom sklearn import dummy\n"
+    top += "class Last(dummy.DummyClassifier): pass"
+    file = write("a", 1, top, "return 1")
+    source = file.read_text().replace(
+        "return factor()", "return make_pipeline(helpers.S(), Last())"
+    )
+    file.write_text(source)
+    Path("a/helpers.py").write_text(
+        "from sklearn.preprocessing import StandardScaler\nclass S(StandardScaler): pass"
+    )
+    with pytest.raises(jfer.JferError, match=r"trusted = \('Last', 'helpers.S'\)"):
+        jfer.evaluate(file, clips, overrides={"face.size": 16})
+    file.write_text(f"{source}\n    trusted = ('Last', 'helpers.S')")
+    jfer.train(file, clips, out="model", overrides={"face.size": 16}, calibrate=False)
+    file.write_text(f"{file.read_text()}\n# edited")
+    found = jfer.load_model("model", method=file).predict(clips)
+    np.testing.assert_allclose(found["probability_positive"], 1 / 3, rtol=1e-5)

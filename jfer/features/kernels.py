@@ -3,7 +3,7 @@
 import functools
 import itertools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import chex
@@ -52,7 +52,9 @@ def _intersection(x: jax.Array, y: jax.Array) -> jax.Array:
     return jnp.where(x < y, x, y)
 
 
-_TERMS = frozendict({"chi-square": _chi_square, "intersection": _intersection})
+_TERMS: frozendict[str, Callable[..., jax.Array]] = frozendict(
+    {"chi-square": _chi_square, "intersection": _intersection}
+)
 
 
 def _sums_of_terms(

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import inspect
+import re
 import sys
 import types
 import uuid
@@ -16,6 +17,9 @@ from jfer.storage import digest
 
 _PROCESS = uuid.uuid4().hex
 _INSTALL_FOLDERS = frozenset({"site-packages", "dist-packages"})
+
+LOADED_NAME = re.compile(r"_method_[0-9a-f]{16}(?:_[0-9a-f]{8})?")
+"""The private name of a loaded file's module. With `_folder` added, it holds the neighbours."""
 
 _loaded_versions: dict[str, str] = {}  # by the top-level module name that `load_method` gave
 

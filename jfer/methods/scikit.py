@@ -1,6 +1,9 @@
 """A base for methods whose classifier is any scikit-learn estimator."""
 
 import abc
+import io
+import re
+import zipfile
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar
 
@@ -12,7 +15,25 @@ lazy import skops.io
 from jfer.errors import JferError
 from jfer.heads.parallel import map_heads, workers_for
 from jfer.methods.contract import Columns, Fold, Method, Samples, Workspace
+from jfer.methods.own import LOADED_NAME
 from jfer.types import Array, Tree
+
+
+def _as_written(type_name: str) -> str:
+    """`Scaler` or `helpers.Scaler`, for a type of the user's, whose module has a private name."""
+    return re.sub(rf"^{LOADED_NAME.pattern}(_folder)?\.", "", type_name)
+
+
+def _pointing_to(module: str, stored: bytes) -> bytes:
+    """A saved estimator with the user's types taken from `module`, whose name follows each edit."""
+    renamed = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(stored)) as old, zipfile.ZipFile(renamed, "w") as new:
+        for name in old.namelist():
+            if name == "schema.json":
+                new.writestr(name, LOADED_NAME.sub(module, old.read(name).decode()))
+            else:
+                new.writestr(name, old.read(name))
+    return renamed.getvalue()
 
 
 class ScikitMethod(Method):
@@ -35,12 +56,17 @@ class ScikitMethod(Method):
         return map_heads(fit_fold, folds, workers=workers_for(4 * samples.features.nbytes))
 
     def _load(self, stored: bytes) -> Any:
-        if unknown := sorted({*skops.io.get_untrusted_types(data=stored)} - {*self.trusted}):
+        types = skops.io.get_untrusted_types(data=stored)
+        if unknown := sorted({*map(_as_written, types)} - {*self.trusted}):
             raise JferError(
                 f"The estimator holds types that skops does not trust. If you do, add "
                 f"`trusted = {tuple(unknown)}` to {type(self).__name__}."
             )
-        return skops.io.loads(stored, trusted=list(self.trusted))
+        module = type(self).__module__
+        if LOADED_NAME.fullmatch(module) and any(map(LOADED_NAME.match, types)):
+            stored = _pointing_to(module, stored)
+            types = [LOADED_NAME.sub(module, name) for name in types]
+        return skops.io.loads(stored, trusted=types)
 
     def score(self, state: Tree, features: np.ndarray, known: Columns) -> Float[np.ndarray, "N C"]:
         fitted = self._load(np.asarray(state["skops"]).tobytes())
