@@ -1,5 +1,6 @@
 """How well faces are found, aligned and timed: `python -m benchmarks.faces --help`."""
 
+import collections
 import csv
 import tempfile
 from pathlib import Path
@@ -10,9 +11,10 @@ import numpy as np
 
 import jfer
 from jfer.config import FaceSettings
-from jfer.data import alignment, detectors, images
+from jfer.data import alignment, cropping, detectors, images
 from jfer.data.dataset import KeyFrames
 from jfer.data.faces import read_faces
+from jfer.data.media import open_clip
 
 FRAMES, MOVEMENT, DRIFT, NOISE = 40, 0.5, 2.0, 2.0  # pixels, pixels, grey levels
 
@@ -43,6 +45,22 @@ def detection(data, yunet_file):
     detect = detectors.detector(detectors.prepare(FaceSettings(yunet_file=yunet_file)))
     found = [bool(detect(images.read_image(file))) for file in jfer.load_dataset(data).inputs]
     print(f"{sum(found)} of {len(found)} ({np.mean(found):.1%})")
+
+
+@main.command()
+@click.argument("data")
+@click.option("--side", type=int, help="First resize each picture to a square of this side.")
+def crops(data, side):
+    """What the rule for crops makes of the first frame of up to 300 of DATA's samples."""
+    dataset, counts = jfer.load_dataset(data), collections.Counter()
+    for row in np.unique(np.linspace(0, len(dataset) - 1, 300, dtype=int)):
+        with open_clip(dataset.source(row)) as clip:
+            frame = clip.frame(0)
+        if side:
+            frame = cv2.resize(frame, (side, side), interpolation=cv2.INTER_AREA)
+        faces = cropping.faces_to_align(frame, FaceSettings())
+        counts["crops" if faces is None else "aligned" if faces else "no face"] += 1
+    print(", ".join(f"{name}: {counts[name]}" for name in ("crops", "aligned", "no face")))
 
 
 @main.command()

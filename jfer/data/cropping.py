@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 
 from jfer.config import FaceSettings
-from jfer.data import haar
+from jfer.data import alignment, haar
 from jfer.data.alignment import Eyes
 from jfer.data.detectors import detector
 from jfer.data.media import Frame
@@ -47,7 +47,7 @@ def is_filled(frame: Frame) -> bool:
     small = _shrunk(frame, 48)
     height, width = small.shape
     for view in (small, cv2.flip(small, 1)):
-        if haar.widest_face(view, margin=14, smallest=38, neighbours=1, cascade="profileface"):
+        if haar.widest_face(view, margin=14, smallest=48, neighbours=1, cascade="profileface"):
             return True
         for degrees in _TILTS:
             turn = cv2.getRotationMatrix2D((width / 2, height / 2), degrees, 1)
@@ -66,6 +66,13 @@ def _eye_share(eyes: Eyes, frame: Frame) -> float:
     return float(np.linalg.norm(eyes[1] - eyes[0])) / max(frame.shape)
 
 
+def _is_doubtful(eyes: Eyes, frame: Frame) -> bool:
+    """Whether a small face is not seen again once aligned. It may be an eye of a large one."""
+    transform = alignment.transform_from_eyes(eyes, _TINY)
+    is_small = _eye_share(eyes, frame) < _SCENE_BELOW
+    return is_small and not _may_be_filled(alignment.cut_face(frame, transform, _TINY))
+
+
 def _in_small_picture(frame: Frame, face: FaceSettings) -> list[Eyes] | None:
     could_be_crop = _has_crop_shape(frame)
     if max(frame.shape) <= _TINY or (could_be_crop and _may_be_filled(frame)):
@@ -82,8 +89,8 @@ def _in_large_picture(frame: Frame, face: FaceSettings) -> list[Eyes] | None:
     if _is_plainly_filled(frame):
         return None
     faces = _detect(frame, face)
-    if not faces:
-        return None if is_filled(frame) else []
+    if not faces or _is_doubtful(faces[0], frame):
+        return None if is_filled(frame) else faces
     return None if _eye_share(faces[0], frame) >= _CROP_FROM else faces
 
 

@@ -43,11 +43,13 @@ def head_motion(before: Points, after: Points) -> tuple[complex, complex]:
     """
     step = after - before
     residuals = abs(step - complex(median(step.real), median(step.imag)))
+    # One product gives all the weighted sums of a round. It runs thousands of times per video.
+    terms = np.stack([np.ones_like(before), before, after, after * before.conj(), abs(before) ** 2])
     for _ in range(_ROUNDS):
         weights = 1 / (1 + (residuals / max(median(residuals), _FINEST)) ** 2)
-        weights /= weights.sum()
-        source, target = before - weights @ before, after - weights @ after
-        turn = weights @ (target * source.conj()) / (weights @ abs(source) ** 2)
-        shift = weights @ after - turn * (weights @ before)
+        total, *sums = (terms @ weights).tolist()
+        source, target, product, square = (one / total for one in sums)
+        turn = (product - target * source.conjugate()) / (square - abs(source) ** 2)
+        shift = target - turn * source
         residuals = abs(turn * before + shift - after)
     return turn, shift
