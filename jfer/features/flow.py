@@ -45,6 +45,7 @@ def normalize_flow(
     return jnp.clip(0.5 + centred / jnp.where(span > 0, span, 1), 0, 1)
 
 
+@jax.jit(inline=True)
 def optical_strain(flow: Real[Array, "H W 2"]) -> Float[jax.Array, "H W"]:
     """The size of the strain tensor, √(uₓ² + vᵧ² + (uᵧ + vₓ)² / 2), by central differences.
 

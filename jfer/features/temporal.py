@@ -30,6 +30,7 @@ def interpolate_natively(clip: Real[Any, "T H W"], frames: int) -> Float[Any, "f
         return (first + weights @ changes).reshape(frames, *clip.shape[1:])
 
 
+@jax.jit(static_argnames="frames", inline=True)
 def interpolate_time(
     clip: Real[Array, "T H W"], frames: int = 10
 ) -> Float[jax.Array, "frames H W"]:
