@@ -1,15 +1,16 @@
 """Writing files so that a kill never leaves half of one, and naming things by content."""
 
+import contextlib
 import hashlib
 import io
 import json
 import uuid
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+lazy import numpy as np
 
 
 def digest(value: Any) -> str:
@@ -17,17 +18,25 @@ def digest(value: Any) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
-    """Replace `path` whole, or not at all."""
+@contextlib.contextmanager
+def drafted(path: Path, content: bytes) -> Iterator[Path]:
+    """A hidden file with `content` beside `path`. It is removed unless it is renamed meanwhile."""
     path.parent.mkdir(parents=True, exist_ok=True)
     draft = path.with_name(f".{path.name}.{uuid.uuid4().hex}.tmp")
     try:
-        draft.write_bytes(content.encode() if isinstance(content, str) else content)
-        draft.replace(path)
-    except OSError as error:  # a failed write does not name its file
-        raise OSError(error.errno, error.strerror, str(path)) from error
+        try:
+            draft.write_bytes(content)
+        except OSError as error:  # a failed write does not name its file
+            raise OSError(error.errno, error.strerror, str(path)) from error
+        yield draft
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_atomically(path: Path, content: bytes | str) -> None:
+    """Replace `path` whole, or not at all."""
+    with drafted(path, content.encode() if isinstance(content, str) else content) as draft:
+        draft.replace(path)
 
 
 def save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:

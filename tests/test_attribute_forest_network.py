@@ -43,7 +43,7 @@ def test_fitting_the_network_on_all_faces_is_caught(gendered):
 
 def one_fold(method, data, workspace=Workspace()):
     dataset = jfer.load_dataset(data)
-    samples = as_samples(*extract_features(method, dataset, sample_digests(dataset)))
+    samples = as_samples(*extract_features(method, dataset, sample_digests(dataset))[:2])
     train = np.arange(len(dataset)) < 0.75 * len(dataset)
     (state,) = method.fit(samples, [Fold("test", train, ~train, train)], workspace)
     return state, samples.features[~train], samples.labels[~train]

@@ -62,6 +62,15 @@ def test_subjects_and_not_samples_are_the_evidence():
     )
 
 
+def test_a_tables_numbers_and_spellings_are_read_as_a_manifests():
+    Path("a.csv").write_text("id,label,predicted,subject\na,1,1.0,S1\nb,02,2,s_1\nc,1.0,02,S2\n")
+    result = jfer.compare("a.csv")
+    assert result.rows[0]["confusion"] == [[1, 1], [0, 1]] and "2 subjects" in result.notes[0]
+    Path("b.csv").write_text("id,label,predicted\na,1,#N/A\n")
+    with pytest.raises(jfer.JferError, match="row 2: the prediction is blank"):
+        jfer.compare("b.csv")
+
+
 def test_seeds_in_one_run_equal_runs_of_one_seed(noisy):
     both, alone = (
         run(noisy, "both", seeds=2),

@@ -10,7 +10,6 @@ from trees import picture, text
 import jfer
 from jfer import JferError
 from jfer.config import ProtocolSettings
-from jfer.data.digests import sample_digests
 from jfer.evaluation.protocols import plan_folds
 
 
@@ -29,7 +28,7 @@ def load(data, **keys):
 
 
 def plan(dataset, **settings):
-    return plan_folds(dataset, ProtocolSettings(**settings), 0, sample_digests(dataset))
+    return plan_folds(dataset, ProtocolSettings(**settings), 0)
 
 
 def test_classes_are_renamed_then_merged_then_kept():

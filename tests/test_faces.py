@@ -14,7 +14,7 @@ from jfer.config import FaceSettings
 from jfer.data import alignment, detectors, haar, motion, spans, synthetic
 from jfer.data.dataset import Hints, KeyFrames
 from jfer.data.excerpts import read_window
-from jfer.data.faces import is_cropped, read_faces
+from jfer.data.faces import read_faces
 from jfer.data.media import ArrayClip
 from jfer.errors import JferError, UnusableSampleError
 
@@ -221,7 +221,7 @@ def test_one_rule_says_what_is_a_crop_in_files_and_arrays(tmp_path, rng, part, s
     whole = read_faces(picture[None], KeyFrames(), tuple, AUTO, Hints(cropped=True)).pixels
     results = [read_faces(source, KeyFrames(), tuple, AUTO) for source in sources]
     for source, faces in zip(sources, results, strict=True):
-        assert faces.cropped == is_cropped(source, Hints(), AUTO) == cropped
+        assert faces.cropped == cropped
         assert np.array_equal(faces.pixels, whole) == cropped
         np.testing.assert_array_equal(faces.pixels, results[0].pixels)
 

@@ -29,9 +29,9 @@ def method(request, vgg_file):
 def first_fold(method, arrays):
     """The state and the test scores of the fold that holds out `TESTED`, fitted with the others."""
     dataset = jfer.load_dataset(arrays)
-    digests = sample_digests(dataset)
-    samples = as_samples(*extract_features(method, dataset, digests))
-    folds = plan_folds(dataset, method.protocol, method.seed, digests).folds
+    dataset, features, _ = extract_features(method, dataset, sample_digests(dataset))
+    samples = as_samples(dataset, features)
+    folds = plan_folds(dataset, method.protocol, method.seed).folds
     assert folds[0].name == TESTED
     state, *_ = method.fit(samples, folds, Workspace())
     return state, method.score(state, samples.features[folds[0].test], {})

@@ -5,7 +5,6 @@ from hypothesis import strategies as st
 
 import jfer
 from jfer.config import ProtocolSettings
-from jfer.data.digests import sample_digests
 from jfer.evaluation.protocols import plan_folds
 
 
@@ -13,7 +12,7 @@ def plan(columns, **settings):
     count = len(next(iter(columns.values())))
     inputs = {} if "image" in columns else {"features": np.ones((count, 1))}
     dataset = jfer.load_dataset({"label": np.arange(count) % 2, **inputs, **columns})
-    return plan_folds(dataset, ProtocolSettings(**settings), 0, sample_digests(dataset))
+    return plan_folds(dataset, ProtocolSettings(**settings), 0)
 
 
 @given(st.permutations(list("aaabbbcccdddeeee")), st.sampled_from(["loso", "kfold"]))
@@ -39,14 +38,6 @@ def test_a_split_column_is_the_default_protocol(split, tested):
     assert result.protocol == "split"
     assert np.flatnonzero(result.folds[0].test).tolist() == tested
     assert "its own group" in result.notes[0]
-
-
-def test_copies_of_test_pixels_are_kept_out_of_training(rng):
-    images = rng.integers(256, size=(6, 4, 4), dtype=np.uint8)
-    images[0] = images[5]
-    result = plan({"image": images, "split": ["train"] * 4 + ["test"] * 2})
-    assert np.flatnonzero(result.folds[0].train).tolist() == [1, 2, 3]
-    assert "exact copies" in result.notes[0]
 
 
 @pytest.mark.parametrize(

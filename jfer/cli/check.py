@@ -66,6 +66,7 @@ def _lines(summary: Mapping[str, Any]) -> Iterator[str]:
 )
 @click.option("--class-set", default="all", metavar="NAME", help="As the key data.class_set.")
 @click.option("--subject-pattern", default="", metavar="REGEX", help="As data.subject_pattern.")
+@click.option("--same-people", type=bool, metavar="true|false", help="As data.same_people.")
 @click.option(
     "--detector",
     type=click.Choice(["auto", "haar", "yunet", "none"]),
@@ -81,13 +82,16 @@ def check(
     out: Path | None,
     class_set: str,
     subject_pattern: str,
+    same_people: bool | None,
     **face: Any,
 ) -> None:
     """Say what a dataset holds and what is wrong with it.
 
     PATH is a dataset's folder, a manifest or an .npz file.
     """
-    data = DataSettings(class_set=class_set, subject_pattern=subject_pattern)
+    data = DataSettings(
+        class_set=class_set, subject_pattern=subject_pattern, same_people=same_people
+    )
     with display.progress_bars() as progress:
         found = inspect_dataset(
             path, data, FaceSettings(**face), everything=everything, out=out, progress=progress

@@ -33,7 +33,6 @@ _INTERRUPTED = 130
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         # The decoders' own messages would only repeat, less clearly, what jfer lists.
-        os.environ.setdefault("OPENCV_FFMPEG_LOGLEVEL", "-8")
         os.environ.setdefault("OPENCV_LOG_LEVEL", "OFF")
         gc.set_threshold(100_000)  # importing and tracing make many objects, and little garbage
         atexit.register(gc.freeze)  # and collecting them at the end would take half a second
@@ -140,6 +139,7 @@ def extract(config: str, data: str, out: Path, overrides: dict[str, Any], force:
     export.check_target(out, replace=force)
     with display.progress_bars() as progress:
         arrays = jfer.extract(config, data, overrides=overrides, progress=progress)
+    export.check_target(out, replace=force)  # another command may have written it meanwhile
     export.write_arrays(out, arrays)
     display.export_summary(out, arrays)
 
@@ -165,7 +165,7 @@ def compare(runs: tuple[str, ...], score: str, out: Path | None) -> None:
 
 
 @main.command()
-@click.option("--clear", is_flag=True, help="Remove all cached features and compiled code.")
+@click.option("--clear", is_flag=True, help="Remove features, compiled code and contact sheets.")
 def cache(clear: bool) -> None:
     """Show or clear the cache."""
     if clear:

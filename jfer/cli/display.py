@@ -15,6 +15,7 @@ from rich.text import Text
 from jfer.evaluation.result import PROTOCOL_NAMES, SCORE_NAMES, Result
 from jfer.runtime import describe_devices
 from jfer.types import Progress
+lazy from jfer.evaluation.coverage import coverage_lines
 
 _SECONDS_BETWEEN_LINES = 30
 _MOST_LINES = 5
@@ -88,6 +89,8 @@ def summary(result: Result) -> None:
         f"{'leak-free' if metrics['leak_free'] else 'NOT leak-free'}",
         style="bold",
     )
+    for line in (coverage := coverage_lines(metrics)):
+        console.print(line, style="yellow" if line in metrics["notes"] else None)
     scores = Table("", "Score", "95% interval", "Majority class", box=None, pad_edge=False)
     for key, name in SCORE_NAMES.items():
         interval = " to ".join(f"{end:.3f}" for end in metrics["intervals"][key] or ())
@@ -98,7 +101,8 @@ def summary(result: Result) -> None:
             f"{SCORE_NAMES[key]} {one['deviation']:.3f}" for key, one in seeds.items()
         )
         console.print(f"Means of {len(seeds['uf1']['each'])} seeds. Standard deviations: {spread}")
-    _remarks(console, metrics["notes"], (one.values() for one in metrics["excluded"]), "report")
+    notes = [note for note in metrics["notes"] if note not in coverage]
+    _remarks(console, notes, (one.values() for one in metrics["excluded"]), "report")
     console.print(f"Report: {result.folder / 'report.html'}")
 
 

@@ -9,15 +9,16 @@ import click
 lazy import numpy as np
 
 import jfer
+from jfer import outputs
 from jfer.cli.options import data_option, set_option
 from jfer.errors import JferError
 lazy from jfer.cli import display
 lazy from jfer.deployment.card import card_lines
-lazy from jfer.deployment.pictures import check_replaceable, write_timeline
+lazy from jfer.deployment.pictures import timeline_picture
 lazy from jfer.evaluation.tables import csv_text, rounded
-lazy from jfer.storage import write_atomically
 
 _SOME_UNSCORED = 1
+_PREDICTIONS = outputs.Contents("prediction")
 
 
 @click.command()
@@ -40,17 +41,25 @@ def train(config: str, data: str, out: Path, **options: Any) -> None:
     click.echo("\n".join([*card_lines(model.card), f"Model: {out}"]))
 
 
-def _check_out(file: Path) -> None:
-    """An earlier table of predictions may be replaced, and nothing else."""
-    if file.suffix.casefold() != ".csv":
-        raise JferError(f"{file} must end in .csv.")
-    if file.exists():
-        with file.open("rb") as stream:
-            header = stream.readline(2**20).strip()
-        if not (header.startswith(b"path,") and header.endswith(b",problem,note")):
-            raise JferError(
-                f"{file} exists, and jfer predict did not write it. Give another --out."
-            )
+def _check_out(table: Path, plot: Path | None) -> None:
+    if table.suffix.casefold() != ".csv":
+        raise JferError(f"{table} must end in .csv.")
+    outputs.check_replaceable(
+        table.parent, _PREDICTIONS, [file.name for file in (table, plot) if file]
+    )
+
+
+def _write(
+    table: Path, plot: Path | None, columns: Mapping[str, Any], classes: Sequence[str]
+) -> None:
+    blanked = {
+        key: ["" if cell != cell else cell for cell in cells] for key, cells in columns.items()
+    }
+    files: dict[str, bytes | str] = {table.name: csv_text(blanked)}
+    if plot:
+        files[plot.name] = timeline_picture(columns, classes)
+    written = outputs.write_files(table.parent, _PREDICTIONS, files)
+    click.echo(f"Wrote {' and '.join(map(str, written))}")
 
 
 def _show(columns: Mapping[str, Any], classes: Sequence[str]) -> None:
@@ -104,10 +113,9 @@ def predict(
         raise JferError("--step and --fps are for a timeline. Add --timeline SECONDS.")
     if timeline is not None and pictures:
         raise JferError("--pictures is for whole clips, so it does not go with --timeline.")
+    plot = out.with_suffix(".png") if out and timeline is not None else None
     if out:
-        _check_out(out)
-    if plot := out and timeline is not None and out.with_suffix(".png"):
-        check_replaceable(plot)
+        _check_out(out, plot)
     loaded = jfer.load_model(model, method=method, overrides=overrides)
     with display.progress_bars(in_logs=False) as progress:
         if timeline is None:
@@ -126,14 +134,8 @@ def predict(
 
     for caution in loaded.cautions:
         click.echo(caution, err=True)
-    if plot:
-        write_timeline(plot, columns, loaded.classes)
     if out:
-        blanked = {
-            key: ["" if cell != cell else cell for cell in cells] for key, cells in columns.items()
-        }
-        write_atomically(out, csv_text(blanked))
-        click.echo(f"Wrote {out}" + f" and {plot}" * bool(plot))
+        _write(out, plot, columns, loaded.classes)
     else:
         _show(columns, loaded.classes)
     if unscored := np.count_nonzero(columns["problem"]):

@@ -24,7 +24,12 @@ def _labelled_by(dataset: Dataset, name: str) -> Dataset:
         raise JferError(f"{dataset.name} has no class set '{name}'. Choose one of: {known}.")
     cells = [labels.get(sample, "") for sample in dataset.ids.tolist()]
     outside = {row: f"{OUTSIDE_SET} '{name}'" for row, cell in enumerate(cells) if not cell}
-    return copy.replace(dataset.with_columns(label=cells).without(outside), whole=dataset)
+    classes = set(labels.values())
+    chosen = dataset.with_columns(label=cells).without(outside, by_choice=True)
+    chosen = chosen.with_unusable_relabelled(
+        lambda sample: labels.get(sample.id, sample.label if sample.label in classes else "")
+    )
+    return copy.replace(chosen, whole=dataset)
 
 
 def choose_class_set(dataset: Dataset, name: str) -> Dataset:
@@ -43,7 +48,8 @@ def choose_class_set(dataset: Dataset, name: str) -> Dataset:
 
 def _spelled(dataset: Dataset, key: str, names: Sequence[str]) -> list[str]:
     """The dataset's own spelling of each class that a config names."""
-    classes = {label_key(label): label for label in set(dataset.labels.tolist())}
+    labels = [*(sample.label for sample in dataset.unusable), *set(dataset.labels.tolist())]
+    classes = {label_key(label): label for label in labels}
     for name in names:
         if label_key(name) not in classes:
             raise JferError(
@@ -61,6 +67,7 @@ def _relabel(dataset: Dataset, key: str, pairs: list[tuple[str, str]]) -> Datase
         if new_names.setdefault(old, new) != new:
             raise JferError(f"The config key 'data.{key}' puts '{old}' in two classes. Choose one.")
     labels = [new_names.get(label, label) for label in dataset.labels.tolist()]
+    dataset = dataset.with_unusable_relabelled(lambda one: new_names.get(one.label, one.label))
     return dataset.with_columns(label=one_spelling(labels))
 
 
@@ -72,11 +79,10 @@ def edit_classes(dataset: Dataset, settings: DataSettings) -> Dataset:
     if not settings.keep:
         return dataset
     kept = set(_spelled(dataset, "keep", settings.keep))
-    labels = enumerate(dataset.labels.tolist())
-    return dataset.without(
-        {
-            row: f"its class, {label}, is not in data.keep"
-            for row, label in labels
-            if label not in kept
-        }
-    )
+    others = {
+        row: f"its class, {label}, is not in data.keep"
+        for row, label in enumerate(dataset.labels.tolist())
+        if label not in kept
+    }
+    dataset = dataset.with_unusable_relabelled(lambda one: one.label if one.label in kept else "")
+    return dataset.without(others, by_choice=True)

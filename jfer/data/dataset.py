@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -41,6 +41,15 @@ class Remark(NamedTuple):
     reason: str
 
 
+class Unusable(NamedTuple):
+    """A labelled sample that cannot be used, and so is missing from a score."""
+
+    id: str
+    label: str
+    group: str
+    split: str
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
     """Samples and what is known about them. It holds no decoded file.
@@ -50,7 +59,7 @@ class Dataset:
         stage: what `inputs` holds: paths, or arrays that enter a method at that stage.
         inputs: one path or array per sample.
         columns: text arrays with one entry per sample. `id` and `label` are always there.
-        excluded: samples that the source lists but that cannot be used.
+        excluded: samples that the source lists and that are left out, with reasons.
         notes: what a reader of the results should know.
         layout: the kind of source, such as `manifest` or `casme2`.
         protocol: the makers' protocol; `cross` if the test rows are another dataset.
@@ -58,6 +67,7 @@ class Dataset:
         class_sets: the makers' ways to label it, each from id to class; or why one is absent.
         whole: the dataset as read, once a class set has been chosen from it.
         identities: for each sample, an array of hashes of its decoded frames, once they are known.
+        unusable: those of `excluded` that the user wanted: all but the classes that a config drops.
     """
 
     name: str
@@ -74,6 +84,7 @@ class Dataset:
     )
     whole: Dataset | None = dataclasses.field(default=None, repr=False)
     identities: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    unusable: tuple[Unusable, ...] = dataclasses.field(default=(), repr=False)
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -122,20 +133,29 @@ class Dataset:
         arrays = {name: np.array(cells, str) for name, cells in columns.items()}
         return copy.replace(self, columns={**self.columns, **arrays})
 
-    def without(self, reasons: Mapping[int, str]) -> Dataset:
-        """Move rows to `excluded`."""
+    def without(self, reasons: Mapping[int, str], *, by_choice: bool = False) -> Dataset:
+        """Move rows to `excluded`. Unless that is `by_choice`, the labelled ones are `unusable`."""
         if not reasons:
             return self
         keep = np.ones(len(self), bool)
         keep[list(reasons)] = False
         excluded = [Remark(str(self.ids[row]), reasons[row]) for row in sorted(reasons)]
+        splits = self.columns.get("split", np.full(len(self), ""))
+        lost = ~keep & (self.labels != "") & (not by_choice)
+        cells = (column[lost].tolist() for column in (self.ids, self.labels, self.groups, splits))
         return copy.replace(
             self,
             inputs=self.inputs[keep],
             columns={name: column[keep] for name, column in self.columns.items()},
             excluded=(*self.excluded, *excluded),
+            unusable=(*self.unusable, *map(Unusable, *cells, strict=True)),
             identities=None if self.identities is None else self.identities[keep],
         )
+
+    def with_unusable_relabelled(self, label_of: Callable[[Unusable], str]) -> Dataset:
+        """Apply a change of classes to the `unusable` samples. An empty label drops one."""
+        relabelled = (sample._replace(label=label_of(sample)) for sample in self.unusable)
+        return copy.replace(self, unusable=tuple(sample for sample in relabelled if sample.label))
 
     def noting(self, *notes: str) -> Dataset:
         return copy.replace(self, notes=(*self.notes, *notes))

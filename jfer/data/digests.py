@@ -1,11 +1,16 @@
-"""Naming samples by what they hold, whatever they are called and wherever they lie."""
+"""Hashes of samples' files and hints, which tell whether an input has changed.
+
+The cache and stored runs and models hold them, so they must never change. Whether two samples show
+the same thing is a question for `identity`.
+"""
 
 import hashlib
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
 
-from jfer.data.dataset import Dataset
+from jfer.data.dataset import Dataset, Hints, KeyFrames
 from jfer.data.files import frame_files
 from jfer.data.media import check_file, frame_numbers
 from jfer.data.parallel import in_chunks
@@ -28,19 +33,32 @@ def content_digest(source: Path | np.ndarray) -> str:
     return content.hexdigest()
 
 
-def sample_digest(dataset: Dataset, row: int) -> str:
-    """A hash of the sample's content, its key frames and what is known of its face."""
+def source_digest(dataset: Dataset, row: int) -> str:
     try:
-        content = content_digest(dataset.source(row))
+        return content_digest(dataset.source(row))
     except OSError, UnusableSampleError:  # decoding it gives the reason, and leaves it out
-        content = f"unreadable {dataset.ids[row]}"
-    onset, apex, offset, *times = dataset.key_frames(row)
-    parts = [content, (onset, apex, offset), dataset.hints(row)]
-    return digest(parts if times == [None, None] else [*parts, times])
+        return f"unreadable {dataset.ids[row]}"
+
+
+def source_digests(dataset: Dataset) -> Iterator[str]:
+    """A hash of each sample's file, folder or array."""
+    for chunk in in_chunks(lambda row: source_digest(dataset, row), len(dataset)):
+        yield from chunk.values()
+
+
+def digest_of_parts(content: str, keys: KeyFrames, hints: Hints) -> str:
+    frames, times = (keys.onset, keys.apex, keys.offset), (keys.start, keys.end)
+    return digest([content, frames, hints] + ([] if times == (None, None) else [times]))
 
 
 def sample_digests(dataset: Dataset) -> dict[str, str]:
-    """Each id's `sample_digest`."""
-    chunks = in_chunks(lambda row: sample_digest(dataset, row), len(dataset))
-    hashes = (value for chunk in chunks for value in chunk.values())
-    return dict(zip(dataset.ids.tolist(), hashes, strict=True))
+    """For each id, a hash of the sample's source, its key frames and what is known of its face."""
+    return {
+        str(dataset.ids[row]): digest_of_parts(content, dataset.key_frames(row), dataset.hints(row))
+        for row, content in enumerate(source_digests(dataset))
+    }
+
+
+def fingerprint(sample_digest: str) -> np.uint64:
+    """The first eight bytes of a hash."""
+    return np.uint64(int(sample_digest[:16], 16))

@@ -124,23 +124,6 @@ def _read(
     return Faces(pixels, tuple(notes), cropped=anchor is None)
 
 
-def is_cropped(source: Path | np.ndarray | Clip, hints: Hints, face: FaceSettings) -> bool:
-    """Whether whole frames are taken as the face, as `Faces.cropped` says; False if unusable.
-
-    Unless the hints or the settings decide, it decodes the first frame and may search it.
-    """
-    if _is_marked_cropped(hints, face):
-        return True
-    if hints.eyes or hints.box or face.realign:
-        return False
-    try:
-        with open_clip(source) as clip:
-            onset, _ = spans.find_ends(clip, KeyFrames())
-            return cropping.faces_to_align(clip.frame(onset), face) is None
-    except UnusableSampleError:
-        return False
-
-
 def read_faces(
     source: Path | np.ndarray | Clip,
     keys: KeyFrames,

@@ -30,14 +30,18 @@ def _prefixed(part: Dataset) -> Dataset:
     if part.layout == _JOINED:
         return part
     columns = {"id": np.strings.add(f"{part.name}/", part.ids)}
+    # SMIC's cameras filmed the same people, so a known dataset's subjects go by its layout.
+    people = part.name if part.layout in OWN_LAYOUTS else part.layout
     if "subject" in part.columns:
-        # SMIC's cameras filmed the same people, so a known dataset's subjects go by its layout.
-        people = part.name if part.layout in OWN_LAYOUTS else part.layout
         columns["subject"] = np.strings.add(f"{people}/", part.columns["subject"])
     if "dataset" not in part.columns:
         columns["dataset"] = np.full(len(part), part.name)
     excluded = tuple(Remark(f"{part.name}/{name}", reason) for name, reason in part.excluded)
-    return copy.replace(part.with_columns(**columns), excluded=excluded)
+    unusable = tuple(
+        sample._replace(id=f"{part.name}/{sample.id}", group=f"{people}/{sample.group}")
+        for sample in part.unusable
+    )
+    return copy.replace(part.with_columns(**columns), excluded=excluded, unusable=unusable)
 
 
 def _inputs(parts: Sequence[Dataset]) -> tuple[Stage, np.ndarray]:
@@ -194,16 +198,20 @@ def join(parts: Sequence[Dataset], same_people: bool | None = None) -> Dataset:
         _JOINED,
         faults=faults,
         identities=_identities(parts),
+        unusable=tuple(sample for part in parts for sample in part.unusable),
     )
+
+
+def _all_on(side: str, part: Dataset) -> Dataset:
+    unusable = tuple(sample._replace(split=side) for sample in part.unusable)
+    return copy.replace(part.with_columns(split=[side] * len(part)), unusable=unusable)
 
 
 def train_and_test(
     train: Sequence[Dataset], test: Sequence[Dataset], same_people: bool | None = None
 ) -> Dataset:
     """All samples of `train` for training and all of `test` for testing, whatever their splits."""
-    sides = [(part, "train") for part in train] + [(part, "test") for part in test]
-    joined = join(
-        [part.with_columns(split=[side] * len(part)) for part, side in sides], same_people
-    )
+    parts = [_all_on("train", part) for part in train] + [_all_on("test", part) for part in test]
+    joined = join(parts, same_people)
     name = "-to-".join("+".join(part.name for part in side) for side in (train, test))
     return copy.replace(joined, name=name, protocol="cross")

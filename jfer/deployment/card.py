@@ -5,18 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from jfer.config import FaceSettings
 from jfer.data.dataset import Dataset
-from jfer.data.faces import is_cropped
 from jfer.data.media import is_still
 from jfer.data.stacks import Sequences
 from jfer.evaluation import run_folder
 from jfer.evaluation.inputs import Inputs
 from jfer.evaluation.tables import markdown_text
 from jfer.methods.contract import Samples
+from jfer.methods.extraction import Extraction
 from jfer.methods.own import code_digest
 
-_PROBES = 21  # samples, from which the card says whether the data is cropped
 _LIMITS = (
     "The model repeats how the labellers of this data named facial movements. It does not read "
     "feelings, intentions or truthfulness, and may do far worse on other people, cameras or "
@@ -37,20 +35,14 @@ def _kind(dataset: Dataset) -> str:
     return {"image": "stills", "frames": "clips"}.get(dataset.stage, dataset.stage)
 
 
-def _is_mostly_cropped(dataset: Dataset, face: FaceSettings) -> bool:
-    rows = np.unique(np.linspace(0, len(dataset) - 1, _PROBES, dtype=int)).tolist()
-    cropped = [is_cropped(dataset.source(row), dataset.hints(row), face) for row in rows]
-    return 2 * sum(cropped) > len(rows)
-
-
-def describe(inputs: Inputs, dataset: Dataset, samples: Samples) -> dict[str, Any]:
-    method, features = inputs.method, samples.features
+def describe(inputs: Inputs, found: Extraction, samples: Samples) -> dict[str, Any]:
+    method, dataset, features = inputs.method, found.dataset, found.features
     return {
         "method": method.method,
         "code": code_digest(method),
         "data": dataset.name,
         "kind": _kind(dataset),
-        "cropped": dataset.has_pixels and _is_mostly_cropped(dataset, inputs.pipeline.face),
+        "cropped": 2 * found.cropped > len(dataset),
         "feature_shape": None if isinstance(features, Sequences) else list(features.shape[1:]),
         "classes": list(samples.classes),
         "counts": np.bincount(samples.labels).tolist(),

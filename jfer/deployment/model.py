@@ -1,5 +1,6 @@
 """A saved model, put to use."""
 
+import contextlib
 import dataclasses
 import itertools
 import os
@@ -12,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Real
 
+from jfer import outputs
 from jfer.data.cache import Extracted
 from jfer.data.dataset import Dataset
 from jfer.data.excerpts import Excerpt, excerpts, read_window
@@ -204,13 +206,15 @@ class Model:
         """
         datasets = read_sources(inputs, clips=self.card["kind"] != "stills")
         total, rows = sum(len(one) + len(one.excluded) for one in datasets), list[Row]()
-        with self.saved.blamed():
+        folder = Path(pictures).expanduser() if pictures else None
+        held = outputs.hold_folder(folder, drawing.PICTURES) if folder else contextlib.nullcontext()
+        with held, self.saved.blamed():
             for dataset in datasets:
                 for index, (row, sample) in enumerate(self._rows(self._samples(dataset))):
                     rows.append(row)
-                    if pictures and isinstance(sample.found, Extracted):
+                    if folder and isinstance(sample.found, Extracted):
                         name = f"{len(rows)}-{Path(row['path']).stem[:80]}.png"
-                        file, features = Path(pictures).expanduser() / name, sample.found.features
+                        file, features = folder / name, sample.found.features
                         drawing.write_picture(file, self.saved, dataset, index, features, row)
                     progress("Predicting", len(rows), total)
         return self._columns(rows, ["path"], scores)

@@ -7,20 +7,16 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from jfer import outputs
 from jfer.data.dataset import Dataset
 from jfer.data.faces import read_faces
-from jfer.errors import JferError
-from jfer.evaluation.figures import is_drawn_by_jfer, render
+from jfer.evaluation.figures import render
 from jfer.methods.saved import SavedModel
-from jfer.storage import write_atomically
+
+PICTURES = outputs.Contents("set of pictures", is_exclusive=False)
 
 _ARROWS = 14  # along a side
 _SQUARE = (0, 1, 1, 0)
-
-
-def check_replaceable(file: Path) -> None:
-    if file.exists() and not is_drawn_by_jfer(file):
-        raise JferError(f"{file} exists, and jfer did not draw it. Move it, or write elsewhere.")
 
 
 def _overlay(axes: Any, values: np.ndarray) -> None:
@@ -69,7 +65,7 @@ def write_picture(
     features: np.ndarray,
     row: Mapping[str, Any],
 ) -> None:
-    check_replaceable(file)
+    """Draw one sample's face, probabilities and evidence."""
     face = np.full((2, 2), 128)
     if dataset.has_pixels:
         source, keys, hints = dataset.source(index), dataset.key_frames(index), dataset.hints(index)
@@ -77,7 +73,8 @@ def write_picture(
             source, keys, lambda span: [span.apex], model.pipeline.face, hints, colour=True
         ).pixels[0]
     evidence = model.method.evidence(model.state, features)
-    write_atomically(file, render(_sample, face, evidence, model.card["classes"], row))
+    picture = render(_sample, face, evidence, model.card["classes"], row)
+    outputs.write_files(file.parent, PICTURES, {file.name: picture})
 
 
 def _timeline(columns: Mapping[str, np.ndarray], classes: Sequence[str]) -> Figure:
@@ -93,5 +90,6 @@ def _timeline(columns: Mapping[str, np.ndarray], classes: Sequence[str]) -> Figu
     return figure
 
 
-def write_timeline(file: Path, columns: Mapping[str, np.ndarray], classes: Sequence[str]) -> None:
-    write_atomically(file, render(_timeline, columns, classes))
+def timeline_picture(columns: Mapping[str, np.ndarray], classes: Sequence[str]) -> bytes:
+    """A PNG of each video's probabilities over time."""
+    return render(_timeline, columns, classes)

@@ -2,13 +2,15 @@
 
 import os
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jfer import outputs
 from jfer.cluster import require_one_process
+from jfer.data.identity import FrameIndex
 from jfer.data.loading import DataLike
 from jfer.deployment import calibration
 from jfer.deployment.card import card_text, describe
@@ -16,13 +18,12 @@ from jfer.deployment.model import Model
 from jfer.errors import JferError
 from jfer.evaluation import run_folder
 from jfer.evaluation.experiment import checked_scores
-from jfer.evaluation.inputs import Inputs
+from jfer.evaluation.inputs import Inputs, as_samples
 from jfer.evaluation.protocols import check_labels
 from jfer.methods import saved
 from jfer.methods.contract import Fold, Samples, Workspace
 from jfer.methods.presets import ConfigLike, load_config
 from jfer.runtime import fixed_jax_settings
-from jfer.storage import write_atomically
 from jfer.types import Progress, Tree, no_progress
 
 _PARTS = 5
@@ -30,12 +31,12 @@ _ENOUGH_HELD_OUT = 300  # samples, to fit one number
 _UNFINISHED = ".training"
 
 
-def _calibration_folds(samples: Samples, seed: int) -> list[Fold]:
+def _calibration_folds(samples: Samples, frames: FrameIndex, seed: int) -> list[Fold]:
     """Subject-wise folds, as few as hold out enough samples."""
     parts, folds = samples.inner_parts(np.arange(len(samples.ids)), _PARTS, seed), list[Fold]()
     for part in np.unique(parts):
-        train = parts != part
-        test = ~train & np.isin(samples.labels, samples.labels[train])
+        train = ~frames.with_copies(parts == part)
+        test = (parts == part) & np.isin(samples.labels, samples.labels[train])
         enough = sum(fold.test.sum() for fold in folds) >= _ENOUGH_HELD_OUT
         if not enough and test.any() and len(set(samples.labels[train])) > 1:
             folds.append(Fold(f"calibration {part + 1}", train, test, train, seed))
@@ -61,6 +62,48 @@ def _fit(
     return state, calibration.calibrate(found, labels)._asdict() | summary
 
 
+def _hashes(inputs: Inputs, calibrate: bool) -> Iterator[dict[str, Any]]:
+    return (hashes | {"choice to calibrate": calibrate} for hashes in inputs.data_hashes())
+
+
+def _names(inputs: Inputs, calibrate: bool) -> Iterator[str]:
+    """What a model's card may call this training; first, what it is called today."""
+    for hashes in _hashes(inputs, calibrate):
+        yield run_folder.folder_name(inputs.method, inputs.dataset, hashes).rpartition("-")[2]
+
+
+def _is_finished(folder: Path, inputs: Inputs, calibrate: bool) -> bool:
+    if not (folder / saved.RECORD).exists():
+        return False
+    if saved.read_record(folder)["card"]["training"] not in _names(inputs, calibrate):
+        raise JferError(f"{folder} holds another model. Give another --out, or delete it.")
+    return True
+
+
+def _train(folder: Path, inputs: Inputs, calibrate: bool, progress: Progress) -> None:
+    method, start, work = inputs.method, inputs.start, folder / _UNFINISHED
+    run_folder.check(work, method, _hashes(inputs, calibrate))
+    found = inputs.extract(progress)
+    check_labels(found.dataset)
+    samples = as_samples(found.dataset, found.features)
+    frames = FrameIndex.of(samples.identities, samples.groups)
+    held_out = _calibration_folds(samples, frames.only_shared(), method.seed) if calibrate else []
+    seen = [frames.hashes, inputs.fingerprints(found.dataset), *([start.seen] if start else [])]
+    with run_folder.claim(work, method, _hashes(inputs, calibrate)):
+        inputs.settle_features(work, found, is_finished=False)
+        state, calibrated = _fit(inputs, samples, held_out, inputs.workspace(work, progress))
+        card = describe(inputs, found, samples) | {
+            "calibration": calibrated,
+            "training": next(_names(inputs, calibrate)),
+            "knows_frames": start is None or start.card.get("knows_frames", False),
+        }
+        model = saved.SavedModel(
+            method, inputs.pipeline, state, card, np.unique(np.concatenate(seen))
+        )
+        saved.write_model(folder, model, card_text(card))
+    shutil.rmtree(work)
+
+
 @fixed_jax_settings()
 def train(
     config: ConfigLike,
@@ -77,29 +120,12 @@ def train(
     arguments are those of `evaluate`.
     """
     method, folder = load_config(config, overrides), Path(out).expanduser()
-    inputs, work = Inputs.read(method, data), folder / _UNFINISHED
-    identity = {**inputs.identity, "choice to calibrate": calibrate}
-    name = run_folder.folder_name(method, inputs.dataset, identity).rpartition("-")[2]
+    inputs = Inputs.read(method, data)
     require_one_process("Training a final model")
     check_labels(inputs.dataset)
-    if (folder / saved.RECORD).exists():
-        if saved.read_record(folder)["card"]["training"] != name:
-            raise JferError(f"{folder} holds another model. Give another --out, or delete it.")
-        return Model(saved.read_model(folder, type(method)))
-    if not (work / "run.json").exists():
-        run_folder.check_unused(folder, saved.RECORD)
-    run_folder.check(work, method, identity)
-
-    dataset, samples = inputs.extract(progress)
-    check_labels(dataset)
-    held_out = _calibration_folds(samples, method.seed) if calibrate else []
-    seen = np.union1d(
-        inputs.fingerprints(dataset), inputs.start.seen if inputs.start else np.zeros(0, np.uint64)
-    )
-    with run_folder.claim(work, method, identity):
-        state, calibrated = _fit(inputs, samples, held_out, inputs.workspace(work, progress))
-        card = describe(inputs, dataset, samples) | {"calibration": calibrated, "training": name}
-        write_atomically(folder / "README.md", card_text(card))
-        saved.write_model(folder, saved.SavedModel(method, inputs.pipeline, state, card, seen))
-    shutil.rmtree(work)
+    if not _is_finished(folder, inputs, calibrate):
+        is_begun = (folder / _UNFINISHED / run_folder.RUN.record).exists()
+        with outputs.hold_folder(folder, saved.MODEL._replace(is_exclusive=not is_begun)):
+            if not _is_finished(folder, inputs, calibrate):  # by another command, just now
+                _train(folder, inputs, calibrate, progress)
     return Model(saved.read_model(folder, type(method)))

@@ -11,8 +11,10 @@ from typing import Any
 import numpy as np
 from natsort import natsorted
 
+from jfer import outputs
 from jfer.data.columns import MOST_CLASSES
-from jfer.data.files import folded, printable
+from jfer.data.files import printable
+from jfer.data.spellings import label_key
 from jfer.errors import JferError
 from jfer.evaluation import run_folder
 from jfer.evaluation.entries import Entry, read_entry
@@ -20,13 +22,19 @@ from jfer.evaluation.figures import draw
 from jfer.evaluation.metrics import ends, score_columns, score_predictions, with_interval
 from jfer.evaluation.paired import holm, paired_difference
 from jfer.evaluation.result import SCORE_NAMES, Result
-from jfer.evaluation.tables import write_tables
+from jfer.evaluation.tables import TABLE_FILES, table_files
 from jfer.methods.panels import Scores
-from jfer.storage import digest, write_atomically
+from jfer.storage import digest
 
 SCORES = ("uf1", "uar", "accuracy")
 
 _RECORD = "comparison.json"
+_CONTENTS = outputs.Contents(
+    "comparison",
+    (*TABLE_FILES, "plot.png", _RECORD),
+    _RECORD,
+    frozenset({"format_version", "score", "rows"}),
+)
 _MARKS = {True: "", False: "NOT leak-free", None: "not known to be leak-free"}
 
 
@@ -71,7 +79,7 @@ def _shared(entries: Sequence[Entry], column: str) -> np.ndarray | None:
     first = having[0]
     for other in having[1:]:
         for name, a, b in zip(first.ids, first.known[column], other.known[column], strict=True):
-            if folded(a) != folded(b):
+            if label_key(a) != label_key(b):
                 raise JferError(
                     f"The {column} of '{name}' is '{a}' in {first.name} and '{b}' in {other.name}. "
                     "Only runs on the same samples can be compared."
@@ -91,13 +99,13 @@ def _check_samples(entries: Sequence[Entry]) -> None:
 
 
 def _numbered(entry: Entry, classes: Sequence[str]) -> np.ndarray:
-    number = {folded(name): index for index, name in enumerate(classes)}
+    number = {label_key(name): index for index, name in enumerate(classes)}
     names, places = np.unique(entry.predicted, return_inverse=True)
-    if unknown := [name for name in names.tolist() if folded(name) not in number]:
+    if unknown := [name for name in names.tolist() if label_key(name) not in number]:
         raise JferError(
             f"{entry.name} predicts '{unknown[0]}', and the labels are: {', '.join(classes)}."
         )
-    return np.array([number[folded(name)] for name in names.tolist()])[places]
+    return np.array([number[label_key(name)] for name in names.tolist()])[places]
 
 
 def _rows(
@@ -107,10 +115,10 @@ def _rows(
     of_runs = {
         name for entry in entries if entry.protocol for name in entry.predicted.ravel().tolist()
     }
-    spellings = {folded(name): name for name in [*of_runs, *labels.tolist()]}
+    spellings = {label_key(name): name for name in [*of_runs, *labels.tolist()]}
     if len(classes := tuple(natsorted(spellings.values()))) > MOST_CLASSES:
         raise JferError(f"There are over {MOST_CLASSES} different labels, the limit.")
-    truth = np.array([classes.index(spellings[folded(name)]) for name in labels.tolist()])
+    truth = np.array([classes.index(spellings[label_key(name)]) for name in labels.tolist()])
     numbered = [_numbered(entry, classes) for entry in entries]
     rows = [
         {
@@ -133,6 +141,8 @@ def _notes(entries: Sequence[Entry], subjects: np.ndarray | None) -> Iterator[st
     unit = "samples" if subjects is None else "subjects"
     count = f" of {len(set(subjects.tolist()))} subjects" if subjects is not None else ""
     yield f"{len(entries[0].ids)} samples{count}."
+    for entry in entries:
+        yield from (f"{entry.name}: {note}" for note in entry.coverage)
     yield f"Brackets are 95% intervals from a bootstrap over {unit}."
     if entries[1:]:
         adjusted = ", with Holm's adjustment" * (len(entries) > 2)
@@ -157,9 +167,12 @@ def _write(result: Comparison) -> None:
         reference=("Majority class", rows[0]["majority"][key]),
     )
     record = {"format_version": run_folder.FORMAT_VERSION, "score": key, "rows": rows}
-    write_atomically(result.folder / _RECORD, json.dumps(record, indent=2, ensure_ascii=False))
-    write_tables(result.folder, exact, result.table(), result.notes)
-    write_atomically(result.folder / "plot.png", draw(plot))
+    files: dict[str, bytes | str] = {
+        _RECORD: json.dumps(record, indent=2, ensure_ascii=False),
+        **table_files(exact, result.table(), result.notes),
+        "plot.png": draw(plot),
+    }
+    outputs.write_files(result.folder, _CONTENTS, files)
 
 
 def compare(
@@ -184,8 +197,8 @@ def compare(
 
     name = f"compare-{digest([score, [str(path.resolve()) for path in paths]])[:8]}"
     folder = Path(out).expanduser() if out else run_folder.DEFAULT_HOME / name
-    run_folder.check_unused(folder, _RECORD)
-    rows = _rows(entries, labels, entries[0].ids if subjects is None else subjects, score)
-    result = Comparison(rows, score, list(_notes(entries, subjects)), folder)
-    _write(result)
+    with outputs.hold_folder(folder, _CONTENTS):
+        rows = _rows(entries, labels, entries[0].ids if subjects is None else subjects, score)
+        result = Comparison(rows, score, list(_notes(entries, subjects)), folder)
+        _write(result)
     return result

@@ -10,8 +10,6 @@ import matplotlib
 from PIL import Image, ImageDraw, ImageFont
 
 from jfer.data.media import Frame
-from jfer.errors import JferError
-from jfer.storage import write_atomically
 
 SIDE = 128
 
@@ -26,11 +24,6 @@ class Tile(NamedTuple):
     label: str
     name: str
     has_problem: bool
-
-
-def refuse_to_overwrite(folder: Path) -> None:
-    if folder.is_file() or any(folder.glob("faces-*.png")):
-        raise JferError(f"{folder} is a file or holds contact sheets already. Give another --out.")
 
 
 def _fitted(text: str, font: ImageFont.FreeTypeFont) -> str:
@@ -58,13 +51,12 @@ def _page(tiles: Sequence[Tile], font: ImageFont.FreeTypeFont) -> Image.Image:
     return page
 
 
-def write(folder: Path, tiles: Iterator[Tile]) -> list[Path]:
-    """Write a page as soon as it is full, so that any number of faces takes the same memory."""
+def pages(tiles: Iterator[Tile]) -> Iterator[tuple[str, bytes]]:
+    """Each page's name and PNG as soon as it is full, so any number takes the same memory."""
     font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 10)
-    files: list[Path] = []
-    while page := list(itertools.islice(tiles, _COLUMNS * _ROWS)):
+    for number, page in enumerate(
+        itertools.batched(tiles, _COLUMNS * _ROWS, strict=False), start=1
+    ):
         content = io.BytesIO()
         _page(page, font).save(content, "PNG", compress_level=1)
-        files.append(folder / f"faces-{len(files) + 1}.png")
-        write_atomically(files[-1], content.getvalue())
-    return files
+        yield f"faces-{number}.png", content.getvalue()

@@ -9,13 +9,14 @@ from typing import Any
 import jax
 import numpy as np
 
-from jfer import cluster
+from jfer import cluster, outputs
 from jfer.data.loading import DataLike
 from jfer.errors import JferError
 from jfer.evaluation import run_folder
+from jfer.evaluation.checks import check_for_leaks
 from jfer.evaluation.inputs import Experiment, Inputs
-from jfer.evaluation.report import write_report
-from jfer.evaluation.result import Result, write_result
+from jfer.evaluation.report import report_page
+from jfer.evaluation.result import Result, result_files
 from jfer.evaluation.run_folder import Outcome
 from jfer.evaluation.summary import summarise
 from jfer.methods.contract import Fold, Method, Samples, known_columns
@@ -106,16 +107,24 @@ def run_experiment(experiment: Experiment, progress: Progress) -> Result:
     method = experiment.inputs.method
     by_seed = _with_seeds(method, experiment.plan.folds)
     folds = [fold for some in by_seed for fold in some]
-    with run_folder.claim(experiment.folder, method, experiment.inputs.identity):
+
+    def summarised(outcomes: Mapping[Fold, Outcome], notes: Sequence[str]) -> Result:
+        return summarise(
+            experiment, by_seed, outcomes, check_for_leaks(experiment, progress), notes
+        )
+
+    with experiment.claimed(map(experiment.outcome_path, folds)) as notes:
         if jax.process_count() > 1:
             _run_share(experiment, folds, progress)
         if cluster.is_leader():
             outcomes = _run_folds(experiment, folds, progress)  # also those of a lost process
-            result = summarise(experiment, by_seed, outcomes)
-            write_result(result)
+            result = summarised(outcomes, notes)
             details = [outcomes[fold].details for fold in by_seed[0]]
-            write_report(result, method.panels(experiment.samples, by_seed[0], details))
+            panels = method.panels(experiment.samples, by_seed[0], details)
+            page = report_page(result, run_folder.config_text(method), panels)
+            files = result_files(result) | {"report.html": page}
+            outputs.write_files(experiment.folder, run_folder.RUN, files)
         cluster.wait_for_others()
         if not cluster.is_leader():
-            result = summarise(experiment, by_seed, _run_folds(experiment, folds, no_progress))
+            result = summarised(_run_folds(experiment, folds, no_progress), notes)
     return result

@@ -9,6 +9,7 @@ import numpy as np
 import scipy.io
 
 from jfer.data.digests import sample_digests
+from jfer.data.identity import as_table
 from jfer.data.loading import DataLike, load_dataset
 from jfer.data.stacks import Sequences
 from jfer.errors import JferError
@@ -31,13 +32,14 @@ def extract(
 ) -> dict[str, np.ndarray]:
     """A method's `features` or `flow` with the dataset's columns, as `evaluate` takes them.
 
-    `excluded` has the id and the reason of each sample left out, and `notes` anything else to know.
-    The arguments are those of `evaluate`.
+    `identity` has hashes of each sample's frames, by which a run knows copies. `excluded` has the
+    id and the reason of each sample left out, and `notes` anything else to know. The arguments are
+    those of `evaluate`.
     """
     configure()
     method = load_config(config, overrides)
     dataset = method.prepare(load_dataset(data, method.data))
-    dataset, features = extract_features(method, dataset, sample_digests(dataset), progress)
+    dataset, features, _ = extract_features(method, dataset, sample_digests(dataset), progress)
     stage = "features" if dataset.stage == "features" else method.extractor().yields
     arrays: dict[str, np.ndarray] = {stage: features}
     if isinstance(features, Sequences):
@@ -45,6 +47,7 @@ def extract(
     return {
         **arrays,
         **dataset.columns,
+        "identity": as_table(dataset.identities),
         "excluded": np.array(dataset.excluded, str).reshape(-1, 2),
         "notes": np.array(dataset.notes, str),
     }

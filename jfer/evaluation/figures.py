@@ -4,7 +4,6 @@ import io
 import math
 import warnings
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import matplotlib as mpl
@@ -159,11 +158,6 @@ def render(make: Callable[..., Figure], *arguments: Any) -> bytes:
             buffer, format="png", dpi=_DOTS_PER_INCH, metadata={"Software": "jfer"}
         )
     return buffer.getvalue()
-
-
-def is_drawn_by_jfer(file: Path) -> bool:
-    with file.open("rb") as stream:
-        return b"tEXtSoftware\0jfer" in stream.read(256)
 
 
 def draw(panel: Panel | Scores) -> bytes:

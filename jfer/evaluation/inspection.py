@@ -2,19 +2,22 @@
 
 import collections
 import dataclasses
+import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from natsort import natsorted
 
+from jfer import outputs
 from jfer.config import DataSettings, FaceSettings, ProtocolSettings
 from jfer.data import detectors
 from jfer.data.classes import OUTSIDE_SET
 from jfer.data.dataset import Dataset
-from jfer.data.digests import sample_digest
-from jfer.data.faces import Faces, is_cropped, read_faces
+from jfer.data.digests import fingerprint, source_digest
+from jfer.data.faces import Faces
+from jfer.data.identity import FrameIndex, Identity, as_column, read_identified
 from jfer.data.loading import DataLike, read_dataset
 from jfer.data.media import open_clip
 from jfer.data.parallel import in_chunks
@@ -23,11 +26,12 @@ from jfer.errors import JferError, UnusableSampleError
 from jfer.evaluation import contact_sheet
 from jfer.evaluation.protocols import protocol_kind
 from jfer.runtime import cache_folder
-from jfer.storage import digest
+from jfer.storage import digest, write_atomically
 from jfer.types import Progress, no_progress
 
 MOST_DECODED = 600
 _MOST_NAMED = 10
+_SHEETS = outputs.Contents("check", is_exclusive=False)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -38,21 +42,26 @@ class Inspection:
     faults: tuple[str, ...]
 
 
+class _Decoded(NamedTuple):
+    identity: Identity
+    cropped: bool
+
+
 def _counts(cells: Sequence[str] | np.ndarray) -> dict[str, int]:
     counts = collections.Counter(map(str, cells))
     return {name: counts[name] for name in natsorted(counts) if name}
 
 
 def _survey(dataset: Dataset, progress: Progress) -> tuple[list[str], dict[int, list[str]]]:
-    """Every sample's hash and what its files' headers show, with no decoding."""
+    """The hash of every sample's source and what its files' headers show, with no decoding."""
 
     def one(row: int) -> tuple[str, UnusableSampleError | tuple[str, ...]]:
         try:
             with open_clip(dataset.source(row)) as clip:
                 clip.check_headers()
-                return sample_digest(dataset, row), clip.notes
+                return source_digest(dataset, row), clip.notes
         except UnusableSampleError as error:
-            return f"unusable {row}", error.with_traceback(None)
+            return digest(f"unusable {row}"), error.with_traceback(None)
 
     hashes, remarks = [], {}
     for chunk in in_chunks(one, len(dataset)):
@@ -64,19 +73,32 @@ def _survey(dataset: Dataset, progress: Progress) -> tuple[list[str], dict[int, 
     return hashes, remarks
 
 
-def _duplicates(dataset: Dataset, hashes: Sequence[str]) -> Iterator[str]:
-    rows_of = collections.defaultdict(list)
-    for row, content in enumerate(hashes):
-        rows_of[content].append(row)
-    for rows in (rows for rows in rows_of.values() if rows[1:]):
+def _identities(
+    dataset: Dataset, sources: Sequence[str], decoded: Mapping[int, _Decoded]
+) -> np.ndarray:
+    """Each sample's frames where it was decoded, and a hash of its source and key frames."""
+
+    def identity(row: int, source: str) -> Identity:
+        of_source = np.array([fingerprint(digest([source, dataset.key_frames(row)]))])
+        return np.append(decoded[row].identity, of_source) if row in decoded else of_source
+
+    return as_column(list(itertools.starmap(identity, enumerate(sources))))
+
+
+def _duplicates(dataset: Dataset, identities: np.ndarray) -> Iterator[str]:
+    for rows in FrameIndex.of(identities, dataset.groups).clusters():
         names = ", ".join(dataset.ids[rows[:_MOST_NAMED]])
-        more = f" and {len(rows) - _MOST_NAMED} more" if rows[_MOST_NAMED:] else ""
+        more = f" and {len(rows) - _MOST_NAMED} more" if len(rows) > _MOST_NAMED else ""
         differences = [
             f" They differ in {key}: {', '.join(list(found)[:_MOST_NAMED])}."
             for key in ("label", "subject", "split")
             if key in dataset.columns and len(found := _counts(dataset.columns[key][rows])) > 1
         ]
-        yield f"{names}{more}: these are exact duplicates.{''.join(differences)}"
+        frames = [identities[row][:-1] for row in rows if len(identities[row]) > 1]
+        are_equal = all(np.array_equal(frames[0], other) for other in frames[1:])
+        kind = "are exact duplicates" if are_equal else "share frames"
+        if are_equal or differences:  # one person's clips may well start from one neutral frame
+            yield f"{names}{more}: these {kind}.{''.join(differences)}"
 
 
 def _crossing_subjects(dataset: Dataset) -> Iterator[str]:
@@ -108,17 +130,19 @@ def _tiles(
     rows: Sequence[int],
     face: FaceSettings,
     remarks: dict[int, list[str]],
+    decoded: dict[int, _Decoded],
     progress: Progress,
 ) -> Iterator[contact_sheet.Tile]:
-    """Each row's face at its apex. What decoding shows is added to `remarks`."""
+    """Each row's face at its apex. What decoding shows is added to `remarks` and `decoded`."""
 
     def one(index: int) -> Faces | str:
         row = rows[index]
-        source, keys = dataset.source(row), dataset.key_frames(row)
         try:
-            return read_faces(source, keys, lambda span: span[1:], face, dataset.hints(row))
+            faces, identity = read_identified(dataset, row, lambda span: span[1:], face)
         except UnusableSampleError as error:
             return str(error)
+        decoded[row] = _Decoded(identity, faces.cropped)
+        return faces
 
     for chunk in in_chunks(one, len(rows)):
         for index, found in chunk.items():
@@ -130,6 +154,18 @@ def _tiles(
                 remarks[row] = list(dict.fromkeys([*remarks.get(row, ()), *notes]))
             yield contact_sheet.Tile(pixels, dataset.labels[row], dataset.ids[row], row in remarks)
         progress("Aligning faces", max(chunk) + 1, len(rows))
+
+
+def _write_sheets(pages: Iterator[tuple[str, bytes]], out: Path | None, name: str) -> list[Path]:
+    """Write the pages to `out`, or else to the cache, under `name`."""
+    if out:
+        with outputs.hold_folder(out, _SHEETS):
+            return outputs.write_files(out, _SHEETS, pages)
+    files = []
+    for page, content in pages:
+        files.append(cache_folder() / "checks" / name / page)
+        write_atomically(files[-1], content)
+    return files
 
 
 def _class_sets(dataset: Dataset) -> dict[str, dict[str, int]]:
@@ -172,8 +208,8 @@ def inspect_dataset(
     The contact sheets go to `out`, or else to the cache.
     """
     face = detectors.prepare(face.model_copy(update={"size": contact_sheet.SIDE}))
-    if out is not None:
-        contact_sheet.refuse_to_overwrite(out)
+    if out is not None and any(out.glob("faces-*.png")):  # pages of two checks must not mix
+        raise JferError(f"{out} holds contact sheets already. Give another --out.")
     dataset = read_dataset(data, settings)
     problems = [*dataset.faults, *_crossing_subjects(dataset)]
     protocol = None
@@ -187,13 +223,17 @@ def inspect_dataset(
     sheets: list[Path] = []
     remarks: dict[int, list[str]] = {}
     duplicates: list[str] = []
+    decoded: dict[int, _Decoded] = {}
     if dataset.stage not in ("flow", "features"):  # whose equal values may well be chance
         hashes, remarks = _survey(dataset, progress)
-        duplicates = list(_duplicates(dataset, hashes))
         rows = _some_rows(dataset, len(dataset) if everything else MOST_DECODED)
-        drawn = [detectors.identity(face), [(hashes[row], dataset.ids[row]) for row in rows]]
-        folder = out or cache_folder() / "checks" / digest(drawn)[:12]
-        sheets = contact_sheet.write(folder, _tiles(dataset, rows, face, remarks, progress))
+        drawn = [
+            detectors.identity(face),
+            [(hashes[row], dataset.ids[row], dataset.labels[row]) for row in rows],
+        ]
+        pages = contact_sheet.pages(_tiles(dataset, rows, face, remarks, decoded, progress))
+        sheets = _write_sheets(pages, out, digest(drawn)[:12])
+        duplicates = list(_duplicates(dataset, _identities(dataset, hashes, decoded)))
 
     problems += [f"{dataset.ids[row]}: {note}." for row in sorted(remarks) for note in remarks[row]]
     problems += [*duplicates, *dataset.notes]
@@ -206,7 +246,7 @@ def inspect_dataset(
         **_contents(dataset),
         "protocol": protocol,
         "decoded": len(rows),
-        "cropped": sum(is_cropped(dataset.source(row), dataset.hints(row), face) for row in rows),
+        "cropped": sum(one.cropped for one in decoded.values()),
         "contact_sheets": list(map(str, sheets)),
         "problems": problems,
     }

@@ -1,6 +1,5 @@
 """Dividing a dataset into folds in which no subject is on both sides."""
 
-from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -8,6 +7,7 @@ from natsort import natsorted
 
 from jfer.config import ProtocolSettings
 from jfer.data.dataset import Dataset
+from jfer.data.identity import FrameIndex
 from jfer.errors import JferError
 from jfer.methods.contract import Fold
 from jfer.training.splits import subject_parts
@@ -96,10 +96,8 @@ def check_labels(dataset: Dataset) -> None:
         raise JferError(f"{dataset.ids[unlabelled][0]} has no label. Join only labelled datasets.")
 
 
-def plan_folds(
-    dataset: Dataset, settings: ProtocolSettings, seed: int, digests: Mapping[str, str]
-) -> Plan:
-    """The folds of a dataset, given each id's content hash."""
+def plan_folds(dataset: Dataset, settings: ProtocolSettings, seed: int) -> Plan:
+    """The folds of a dataset. Once its `identities` are known, none trains on a test frame."""
     check_labels(dataset)
     kind = protocol_kind(dataset, settings)
     if kind == "split":
@@ -107,13 +105,10 @@ def plan_folds(
     else:
         tests = _by_subject(dataset, settings.folds if kind == "kfold" else None, seed)
 
-    # Equal pixels are one recording listed twice. Equal features may well be chance.
-    identities = [digests[name] for name in dataset.ids] if dataset.has_pixels else dataset.ids
-    content = np.unique(identities, return_inverse=True)[1]
-
+    frames = FrameIndex.of(dataset.identities, dataset.groups).only_shared()
     folds, withheld = [], np.zeros(len(dataset), bool)
     for name, test in tests.items():
-        train = ~np.isin(content, content[test])
+        train = ~frames.with_copies(test)
         withheld |= ~train & ~test
         if len(set(dataset.labels[train].tolist())) < 2:
             without = "and copies of its samples " if (~train & ~test).any() else ""
@@ -127,8 +122,8 @@ def plan_folds(
     notes = []
     if withheld.any():
         notes.append(
-            f"{withheld.sum()} samples, such as {dataset.ids[withheld][0]}, are exact copies of "
-            "test samples. No fold trains on a copy of its own test samples."
+            f"{withheld.sum()} samples, such as {dataset.ids[withheld][0]}, are copies of test "
+            "samples or share frames with them. No fold trains on a frame that it tests."
         )
     if kind == "split":
         trained, tested = (set(dataset.labels[rows].tolist()) for rows in (train, test))

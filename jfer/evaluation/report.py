@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 import jinja2
 
+from jfer.evaluation.coverage import coverage_lines
 from jfer.evaluation.figures import draw
 from jfer.evaluation.result import PROTOCOL_NAMES, SCORE_NAMES, Result
 from jfer.evaluation.tables import rounded
 from jfer.methods.panels import Panel, Table
-from jfer.storage import write_atomically
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("jfer.evaluation", "."),
@@ -29,13 +29,16 @@ def _content(panel: Panel) -> str | list[list[str]]:
     return base64.b64encode(draw(panel)).decode()
 
 
-def write_report(result: Result, panels: Sequence[Panel]) -> None:
-    page = _TEMPLATES.get_template("report.html.jinja").render(
+def report_page(result: Result, config: str, panels: Sequence[Panel]) -> str:
+    """The page of a run, given its config as TOML and the method's figures."""
+    coverage = coverage_lines(result.metrics)
+    return _TEMPLATES.get_template("report.html.jinja").render(
         metrics=result.metrics,
         score_names=SCORE_NAMES,
         protocol=PROTOCOL_NAMES[result.metrics["protocol"]],
         figures=[(panel, _content(panel)) for panel in panels],
-        config=(result.folder / "config.toml").read_text(encoding="utf-8"),
+        coverage=coverage,
+        notes=[note for note in result.metrics["notes"] if note not in coverage],
+        config=config,
         run=json.loads((result.folder / "run.json").read_bytes()),
     )
-    write_atomically(result.folder / "report.html", page)

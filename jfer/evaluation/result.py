@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from jfer.evaluation.tables import csv_text
-from jfer.storage import write_atomically
 
 SCORE_NAMES = {
     "uf1": "UF1",
@@ -44,11 +43,12 @@ class Result:
 
     def __repr__(self) -> str:
         shown = (f"{key}={self.metrics[key]:.3f}" for key in ("uf1", "uar", "accuracy"))
-        leak_free = self.metrics["leak_free"]
-        return f"Result({', '.join(shown)}, {leak_free=}, folder='{self.folder}')"
+        leak_free, coverage = self.metrics["leak_free"], self.metrics["coverage"]
+        covers = f"{coverage['scored']} of {coverage['test_samples']} samples"
+        covers += f", {len(coverage['classes'])} classes"
+        return f"Result({', '.join(shown)}, {covers=}, {leak_free=}, folder='{self.folder}')"
 
 
-def write_result(result: Result) -> None:
-    write_atomically(result.folder / "predictions.csv", csv_text(result.predictions))
+def result_files(result: Result) -> dict[str, str]:
     metrics = json.dumps(result.metrics, indent=2, ensure_ascii=False, allow_nan=False)
-    write_atomically(result.folder / "metrics.json", metrics)
+    return {"predictions.csv": csv_text(result.predictions), "metrics.json": metrics}

@@ -1,6 +1,7 @@
 """Scores of one fit on clean faces, when the test faces are damaged in several ways."""
 
 import dataclasses
+import functools
 import json
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,11 +11,14 @@ from typing import Any, NamedTuple
 import numpy as np
 import pydantic
 
+from jfer import outputs
 from jfer.cluster import require_one_process
 from jfer.data.corruptions import Corruption
 from jfer.data.loading import DataLike
 from jfer.errors import JferError
 from jfer.evaluation import run_folder
+from jfer.evaluation.checks import check_for_leaks
+from jfer.evaluation.coverage import coverage_notes, measure_coverage
 from jfer.evaluation.experiment import checked_scores
 from jfer.evaluation.figures import draw
 from jfer.evaluation.inputs import Experiment, Inputs
@@ -22,13 +26,12 @@ from jfer.evaluation.metrics import ends, score_columns, score_predictions, with
 from jfer.evaluation.result import SCORE_NAMES
 from jfer.evaluation.run_folder import Outcome
 from jfer.evaluation.summary import pool
-from jfer.evaluation.tables import write_tables
+from jfer.evaluation.tables import TABLE_FILES, table_files
 from jfer.methods.contract import Fold, Method
 from jfer.methods.extraction import extract_features
 from jfer.methods.panels import Gallery, Scores
 from jfer.methods.presets import ConfigLike, load_config
 from jfer.runtime import fixed_jax_settings
-from jfer.storage import write_atomically
 from jfer.types import Progress, no_progress
 
 
@@ -46,6 +49,13 @@ _KINDS = {
 }
 _SCORES = ("accuracy", "uf1", "uar")
 _CLEAN = "none"
+_CONTENTS = outputs.Contents(
+    "robustness test",
+    files=(*TABLE_FILES, "metrics.json", "examples.png", *(f"{kind}.png" for kind in _KINDS)),
+    record="metrics.json",
+    keys=frozenset({"format_version", "rows", "notes"}),
+    is_exclusive=False,
+)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -104,12 +114,10 @@ def _inputs(method: Method, data: DataLike) -> Inputs:
 
 
 def _notes(clean: Experiment) -> Iterator[str]:
-    if not clean.inputs.method.protocol.is_leak_free:
-        yield "NOT LEAK-FREE: features were learned or selected on the test samples too."
     if excluded := clean.dataset.excluded:
         name, reason = excluded[0]
         yield f"{len(excluded)} samples were left out, such as {name}: {reason}."
-    yield from (*clean.dataset.notes, *clean.plan.notes)
+    yield from (*clean.plan.notes, *clean.dataset.notes)
 
 
 def _test_features(clean: Experiment, fold: Fold, damage: Corruption | None) -> Any:
@@ -122,16 +130,17 @@ def _test_features(clean: Experiment, fold: Fold, damage: Corruption | None) -> 
     ).features
 
 
+def _outcome_path(clean: Experiment, fold: Fold, damage: Corruption | None) -> Path:
+    name = f"{damage.kind}-{damage.level}" if damage else _CLEAN
+    return clean.outcome_path(fold, f"robustness/scores/{name}")
+
+
 def _predictions(
     clean: Experiment, damages: Sequence[Corruption | None], progress: Progress
 ) -> Iterator[np.ndarray]:
     """The pooled predictions under each damage. A fold is fitted only if it lacks some."""
     method, samples, folds = clean.inputs.method, clean.samples, clean.plan.folds
-
-    def path(fold: Fold, damage: Corruption | None) -> Path:
-        name = f"{damage.kind}-{damage.level}" if damage else _CLEAN
-        return clean.outcome_path(fold, f"robustness/scores/{name}")
-
+    path = functools.partial(_outcome_path, clean)
     found = {(f, d): run_folder.load_outcome(path(f, d)) for f in folds for d in damages}
     scores = {case: outcome.scores for case, outcome in found.items() if outcome}
     if pending := [f for f in folds if any((f, d) not in scores for d in damages)]:
@@ -189,19 +198,19 @@ def _examples(clean: Experiment, corruptions: Sequence[Corruption]) -> Gallery:
 def _write(result: Robustness, examples: Gallery) -> None:
     exact = {key: [row[key] for row in result.rows] for key in ("damage", "level", "leak_free")}
     exact |= score_columns(result.rows, _SCORES)
+    exact["coverage"] = [row["coverage"]["share"] for row in result.rows]
     record = {
         "format_version": run_folder.FORMAT_VERSION,
         "rows": result.rows,
         "notes": result.notes,
     }
-    write_tables(result.folder, exact, result.table(), result.notes)
     files: dict[str, str | bytes] = {
+        **table_files(exact, result.table(), result.notes),
         "metrics.json": json.dumps(record, indent=2, ensure_ascii=False),
         "examples.png": draw(examples),
         **{f"{kind}.png": draw(_curve(result, kind)) for kind in examples.rows},
     }
-    for name, content in files.items():
-        write_atomically(result.folder / name, content)
+    outputs.write_files(result.folder, _CONTENTS, files)
 
 
 @fixed_jax_settings()
@@ -224,25 +233,24 @@ def robustness(
     corruptions = _corruptions(levels, method.seed)
     clean = Experiment.set_up(_inputs(method, data), out, progress)
     samples, damages = clean.samples, [None, *corruptions]
-    tested = clean.plan.tested
-    with run_folder.claim(clean.folder, method, clean.inputs.identity):
-        rows = [
-            {
-                "damage": damage.kind if damage else _CLEAN,
-                "level": damage.level if damage else None,
-                "leak_free": method.protocol.is_leak_free,
-                **score_predictions(
-                    samples.labels[tested],
-                    predicted,
-                    samples.groups[tested],
-                    samples.classes,
-                    method.seed,
-                ),
-            }
-            for damage, predicted in zip(
-                damages, _predictions(clean, damages, progress), strict=True
+    labels, groups = (column[clean.plan.tested] for column in (samples.labels, samples.groups))
+    folder = clean.folder / "robustness"
+    outcomes = (_outcome_path(clean, fold, one) for fold in clean.plan.folds for one in damages)
+    with clean.claimed(outcomes) as resumed, outputs.hold_folder(folder, _CONTENTS):
+        predictions = list(_predictions(clean, damages, progress))
+        checks, rows = check_for_leaks(clean, progress), []
+        for damage, predicted in zip(damages, predictions, strict=True):
+            scores = score_predictions(labels, predicted, groups, samples.classes, method.seed)
+            rows.append(
+                {
+                    "damage": damage.kind if damage else _CLEAN,
+                    "level": damage.level if damage else None,
+                    "leak_free": not checks.leak,
+                    "coverage": measure_coverage(clean, predicted[None], scores),
+                    **scores,
+                }
             )
-        ]
-        result = Robustness(rows, list(_notes(clean)), clean.folder / "robustness")
+        notes = [*checks.notes, *coverage_notes(rows[0]), *resumed, *_notes(clean)]
+        result = Robustness(rows, notes, folder)
         _write(result, _examples(clean, corruptions))
     return result

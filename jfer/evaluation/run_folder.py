@@ -6,25 +6,30 @@ import json
 import platform
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import filelock
 import jax
 import numpy as np
 import tomli_w
 from jaxtyping import Float
 
-from jfer import cluster
+from jfer import cluster, outputs
 from jfer.data.dataset import Dataset
 from jfer.errors import JferError
 from jfer.methods.contract import Columns, Details, Method
 from jfer.methods.presets import flatten
-from jfer.storage import digest, load_arrays, save_arrays, write_atomically
+from jfer.storage import digest, load_arrays, save_arrays
 
 FORMAT_VERSION = 1
 DEFAULT_HOME = Path("checkpoints")
+RUN = outputs.Contents(
+    "run",
+    files=("predictions.csv", "metrics.json", "report.html"),
+    record="run.json",
+    keys=frozenset({"format_version", "config", "data", "versions"}),
+)
 
 _LIBRARIES = (
     "jfer",
@@ -36,6 +41,8 @@ _LIBRARIES = (
     "numpy",
     "scikit-learn",
     "opencv-contrib-python-headless",
+    "av",
+    "pillow",
 )
 # At their defaults these are left out of a folder's name, so that earlier runs keep theirs.
 _LATER_KEYS = {
@@ -59,8 +66,13 @@ class Outcome(NamedTuple):
 
 
 def _settings(method: Method) -> dict[str, Any]:
-    """What decides the results; `compute` only lays the work out."""
-    return flatten(method.model_dump(mode="json", exclude={"compute"}))
+    """What decides the results.
+
+    `compute` only lays the work out, and `data.same_people` shows in the hash of the subjects.
+    """
+    return flatten(
+        method.model_dump(mode="json", exclude={"compute": True, "data": {"same_people"}})
+    )
 
 
 def _defaults(method: Method) -> dict[str, Any]:
@@ -75,21 +87,13 @@ def folder_name(method: Method, dataset: Dataset, data: Mapping[str, Any]) -> st
     return f"{name}-{digest([named, data])[:8]}"
 
 
-def check_unused(folder: Path, record: str) -> None:
-    """Refuse a folder with files in it, unless the file `record` marks it as jfer's."""
-    if not (folder / record).exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
-        owner = Path(record).stem
-        raise JferError(f"{folder} holds files that are not a {owner}'s. Give an empty --out.")
-
-
-def lock(folder: Path) -> contextlib.AbstractContextManager:
-    """Make `folder` and keep other commands out of it."""
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        return filelock.FileLock(folder / ".lock").acquire(blocking=False)
-    except filelock.Timeout as error:
-        message = f"Another command is using {folder}. Wait, or give another --out."
-        raise JferError(message) from error
+def find_folder(home: Path, names: Iterable[str]) -> Path:
+    """The first of these folders that exists; if none does, the first."""
+    folders = (home / name for name in names)
+    first = next(folders)
+    if first.exists() or not any(home.glob(f"{first.name.rpartition('-')[0]}-*")):
+        return first  # the other names take time to find
+    return next((folder for folder in folders if folder.exists()), first)
 
 
 def versions() -> dict[str, str]:
@@ -100,15 +104,11 @@ def versions() -> dict[str, str]:
     return found
 
 
-def check(folder: Path, method: Method, data: Mapping[str, Any]) -> None:
-    """Refuse a folder that holds anything but this experiment."""
-    check_unused(folder, "run.json")
-    if not (folder / "run.json").exists():
-        return
+def _check_record(folder: Path, method: Method, data: Iterable[Mapping[str, Any]]) -> None:
     remedy = "Give another --out, or delete that folder."
     try:
         stored = json.loads((folder / "run.json").read_bytes())
-        version = stored["format_version"]
+        version, _, _ = int(stored["format_version"]), dict(stored["config"]), dict(stored["data"])
     except (ValueError, KeyError, TypeError) as error:
         raise JferError(f"{folder / 'run.json'} is not a run's record. {remedy}") from error
     if version > FORMAT_VERSION:
@@ -121,9 +121,26 @@ def check(folder: Path, method: Method, data: Mapping[str, Any]) -> None:
         if before.get(key, {}) != now.get(key, {}):
             was, wanted = (json.dumps(one[key]) if key in one else "unset" for one in (before, now))
             raise JferError(f"{folder} holds a run with {key}={was}, not {wanted}. {remedy}")
-    for key in {**data, **stored["data"]}:
-        if stored["data"].get(key) != data.get(key):
-            raise JferError(f"{folder} holds a run on other data: the {key} differs. {remedy}")
+    differences = []
+    for hashes in data:
+        keys = {**hashes, **stored["data"]}
+        differing = [key for key in keys if stored["data"].get(key) != hashes.get(key)]
+        if not differing:
+            return
+        differences.append(differing)
+    key = min(differences, key=len)[0]
+    raise JferError(f"{folder} holds a run on other data: the {key} differs. {remedy}")
+
+
+def check(folder: Path, method: Method, data: Iterable[Mapping[str, Any]]) -> None:
+    """Refuse a folder that holds anything but this experiment, known by any of `data`'s hashes."""
+    if (folder / RUN.record).exists():
+        _check_record(folder, method, data)
+    outputs.check_folder(folder, RUN)
+
+
+def config_text(method: Method) -> str:
+    return tomli_w.dumps(method.model_dump(mode="json"))
 
 
 def _wait_until_visible(record: Path) -> None:
@@ -139,27 +156,29 @@ def _wait_until_visible(record: Path) -> None:
 
 
 @contextlib.contextmanager
-def claim(folder: Path, method: Method, data: Mapping[str, Any]) -> Iterator[None]:
-    """Hold `folder` for this experiment, and record what the experiment is."""
-    record = folder / "run.json"
+def claim(folder: Path, method: Method, data: Iterable[Mapping[str, Any]]) -> Iterator[None]:
+    """Hold `folder` for this experiment, and record what it is, by the first of `data`'s hashes."""
+    record = folder / RUN.record
     if not cluster.is_leader():
         cluster.wait_for_others()
         _wait_until_visible(record)
-        check(folder, method, data)
+        _check_record(folder, method, data)
         yield
         return
-    with lock(folder):
-        check(folder, method, data)
-        if not record.exists():
+    with outputs.hold_folder(folder, RUN):
+        if record.exists():
+            _check_record(folder, method, data)
+        else:
             identity = {
                 "format_version": FORMAT_VERSION,
                 "config": _settings(method),
-                "data": data,
+                "data": next(iter(data)),
                 "versions": versions(),
                 "devices": f"{jax.device_count()} × {jax.devices()[0].device_kind}",
             }
-            write_atomically(record, json.dumps(identity, indent=2))
-        write_atomically(folder / "config.toml", tomli_w.dumps(method.model_dump(mode="json")))
+            outputs.write_files(folder, RUN, {RUN.record: json.dumps(identity, indent=2)})
+        if not (folder / "config.toml").exists():
+            outputs.write_files(folder, RUN, {"config.toml": config_text(method)})
         cluster.wait_for_others()
         yield
 

@@ -8,16 +8,13 @@ from jaxtyping import Int
 from natsort import natsorted
 
 from jfer.evaluation import run_folder
+from jfer.evaluation.checks import Checks
+from jfer.evaluation.coverage import coverage_notes, measure_coverage
 from jfer.evaluation.inputs import Experiment
 from jfer.evaluation.metrics import score_predictions
 from jfer.evaluation.result import Result
 from jfer.evaluation.run_folder import Outcome
 from jfer.methods.contract import Fold
-
-_NOT_LEAK_FREE = (
-    "NOT LEAK-FREE: protocol.fit_on is 'all', so features were learned or selected on the test "
-    "samples too. The scores do not estimate performance on new people."
-)
 
 
 def pool(folds: Sequence[Fold], per_fold: Sequence[np.ndarray]) -> np.ndarray:
@@ -42,9 +39,11 @@ def _metrics(
     experiment: Experiment,
     predicted: Int[np.ndarray, "seeds tested"],
     outcomes: Mapping[Fold, Outcome],
+    checks: Checks,
+    notes: Sequence[str],
 ) -> dict[str, Any]:
     method, dataset, samples = experiment.inputs.method, experiment.dataset, experiment.samples
-    plan, leak_free = experiment.plan, method.protocol.is_leak_free
+    plan = experiment.plan
     labels, groups = samples.labels[plan.tested], samples.groups[plan.tested]
 
     def score(rows: np.ndarray | slice) -> dict[str, Any]:
@@ -60,26 +59,34 @@ def _metrics(
         name: {"samples": int(rows.sum()), "accuracy": float(hits[:, rows].mean())}
         for name, rows in rows_by("subject")
     }
-    return {
+    scores = score(slice(None))
+    metrics = {
         "format_version": run_folder.FORMAT_VERSION,
         "method": method.method,
         "data": dataset.name,
         "protocol": plan.protocol,
         "folds": len(plan.folds),
-        "leak_free": leak_free,
+        "leak_free": not checks.leak,
+        "audited": checks.is_audited,
+        "coverage": measure_coverage(experiment, predicted, scores),
         "subjects": len(per_subject) or None,
         "classes": list(samples.classes),
-        **score(slice(None)),
+        **scores,
         "per_dataset": {name: score(rows) for name, rows in rows_by("dataset")},
         "per_subject": per_subject,
         "per_fold": _per_fold(samples.labels, outcomes),
         "excluded": [remark._asdict() for remark in dataset.excluded],
-        "notes": [*([] if leak_free else [_NOT_LEAK_FREE]), *dataset.notes, *plan.notes],
     }
+    notes = [*checks.notes, *coverage_notes(metrics), *notes, *plan.notes, *dataset.notes]
+    return metrics | {"notes": notes}
 
 
 def summarise(
-    experiment: Experiment, by_seed: Sequence[Sequence[Fold]], outcomes: Mapping[Fold, Outcome]
+    experiment: Experiment,
+    by_seed: Sequence[Sequence[Fold]],
+    outcomes: Mapping[Fold, Outcome],
+    checks: Checks,
+    notes: Sequence[str],
 ) -> Result:
     """The predictions have the tested rows in dataset order, once for each seed."""
 
@@ -94,7 +101,9 @@ def summarise(
         return pooled(lambda fold: cells[fold.test])
 
     scores, classes = pooled(lambda fold: outcomes[fold].scores), experiment.samples.classes
-    metrics = _metrics(experiment, scores.argmax(1).reshape(len(by_seed), -1), outcomes)
+    metrics = _metrics(
+        experiment, scores.argmax(1).reshape(len(by_seed), -1), outcomes, checks, notes
+    )
     predictions = {
         **{column: given(column) for column in ("id", "subject", "label")},
         "predicted": np.array(classes)[scores.argmax(1)],

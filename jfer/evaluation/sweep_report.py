@@ -1,19 +1,21 @@
 """A finished sweep as one table and one plot."""
 
+import collections
 import dataclasses
+import itertools
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jfer.evaluation.coverage import brief_coverage
 from jfer.evaluation.figures import draw
 from jfer.evaluation.metrics import ends, score_columns, with_interval
 from jfer.evaluation.result import SCORE_NAMES, Result
-from jfer.evaluation.tables import write_tables
+from jfer.evaluation.tables import table_files
 from jfer.methods.panels import Scores
-from jfer.storage import write_atomically
 
 _SCORES = ("accuracy", "uf1", "uar")
 _NESTED = "nested choice"
@@ -47,6 +49,10 @@ class Sweep:
         )
         left_out = max(len(cell.result.metrics["excluded"]) for cell in self.cells)
         return [
+            *(
+                f"The key {key} changes nothing here: its values give identical predictions."
+                for key in _idle_keys(self.cells)
+            ),
             "The best cell was picked by its UF1 on the test folds, so its score is optimistic.",
             self.nested_note,
             *(
@@ -64,17 +70,47 @@ def _text(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value)
 
 
+def _are_identical(first: Cell, second: Cell) -> bool:
+    """Whether two cells gave every sample the same scores."""
+    ours, theirs = first.result.predictions, second.result.predictions
+    names = [name for name in ours if name == "id" or name.startswith("score_")]
+    return all(name in theirs and np.array_equal(ours[name], theirs[name]) for name in names)
+
+
+def _idle_keys(cells: Sequence[Cell]) -> Iterator[str]:
+    """The keys whose values make no difference, whatever the other keys are."""
+    for key in cells[0].values:
+        alike = collections.defaultdict(list)
+        for cell in cells:
+            alike[_text([value for name, value in cell.values.items() if name != key])].append(cell)
+        pairs = [(first, other) for first, *others in alike.values() for other in others]
+        if pairs and all(itertools.starmap(_are_identical, pairs)):
+            yield key
+
+
+def _remarks(cells: Sequence[Cell], index: int) -> Iterator[str]:
+    cell, metrics = cells[index], cells[index].result.metrics
+    if not metrics["leak_free"]:
+        yield "NOT leak-free"
+    if coverage := brief_coverage(metrics["coverage"]):
+        yield coverage
+    for row, earlier in enumerate(cells[:index], start=1):
+        if earlier.result.metrics["uf1"] == metrics["uf1"] and _are_identical(cell, earlier):
+            yield f"identical to row {row}"
+            break
+    if cell is max(cells, key=lambda one: one.result.metrics["uf1"]):
+        yield "best on test"
+
+
 def _rows(sweep: Sweep) -> list[tuple[dict[str, Any], Mapping[str, Any], str]]:
     """For each cell and the nested choice: what describes it, its scores, and a remark."""
-    best = max(sweep.cells, key=lambda cell: cell.result.metrics["uf1"])
     rows = []
-    for cell in sweep.cells:
+    for index, cell in enumerate(sweep.cells):
         metrics = cell.result.metrics
         counts = sorted(fold.get("features", "") for fold in metrics["per_fold"].values())
         described = {key: _text(value) for key, value in cell.values.items()}
         described |= {"features": counts[len(counts) // 2], "seconds": f"{cell.result.seconds:.1f}"}
-        remarks = ["NOT leak-free"] * (not metrics["leak_free"]) + ["best on test"] * (cell is best)
-        rows.append((described, metrics, ", ".join(remarks)))
+        rows.append((described, metrics, ", ".join(_remarks(sweep.cells, index))))
     if sweep.nested:
         rows.append((dict.fromkeys(rows[0][0], ""), sweep.nested, _NESTED))
     return rows
@@ -126,13 +162,13 @@ def _plot(sweep: Sweep) -> Scores:
     leaky = not all(cell.result.metrics["leak_free"] for cell in sweep.cells)
     return Scores(
         position_label=", ".join(along),
-        score_label="Test accuracy, 95% interval" + leaky * " (fit_on = all is NOT leak-free)",
+        score_label="Test accuracy, 95% interval" + leaky * " (some cells are NOT leak-free)",
         positions=positions,
         series={name: np.array([at[p] for p in positions]) for name, at in series.items()},
         reference=(_NESTED, sweep.nested["accuracy"]) if sweep.nested else None,
     )
 
 
-def write_sweep(sweep: Sweep) -> None:
-    write_tables(sweep.folder, _exact_table(sweep), readable_table(sweep), sweep.notes)
-    write_atomically(sweep.folder / "plot.png", draw(_plot(sweep)))
+def sweep_files(sweep: Sweep) -> dict[str, bytes | str]:
+    tables = table_files(_exact_table(sweep), readable_table(sweep), sweep.notes)
+    return {**tables, "plot.png": draw(_plot(sweep))}

@@ -4,12 +4,13 @@ import itertools
 import json
 import math
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from jfer import outputs
 from jfer.cluster import require_one_process
 from jfer.data.loading import DataLike
 from jfer.errors import JferError
@@ -18,15 +19,22 @@ from jfer.evaluation.experiment import run_experiment
 from jfer.evaluation.inputs import Experiment, Inputs
 from jfer.evaluation.metrics import score_predictions
 from jfer.evaluation.result import Result
-from jfer.evaluation.sweep_report import Cell, Sweep, write_sweep
+from jfer.evaluation.sweep_report import Cell, Sweep, sweep_files
+from jfer.evaluation.tables import TABLE_FILES
 from jfer.methods.contract import Method
 from jfer.methods.presets import ConfigLike, flatten, load_config, split_sweep
 from jfer.runtime import configure, fixed_jax_settings
-from jfer.storage import digest, write_atomically
+from jfer.storage import digest
 from jfer.types import Progress, no_progress
 
 _MOST_CELLS = 1000
 _RECORD = "sweep.json"
+_CONTENTS = outputs.Contents(
+    "sweep",
+    (*TABLE_FILES, "plot.png", _RECORD),
+    _RECORD,
+    frozenset({"format_version", "cells", "nested"}),
+)
 
 
 def _points(grid: Mapping[str, Any]) -> list[dict[str, Any]]:
@@ -82,9 +90,23 @@ def _nested_choice(cells: Sequence[Cell], seed: int) -> tuple[dict[str, Any] | N
     )
 
 
-def _default_folder(methods: Sequence[Method], first: Inputs) -> Path:
-    names = [run_folder.folder_name(method, first.dataset, first.identity) for method in methods]
-    return run_folder.DEFAULT_HOME / f"sweep-{names[0].rpartition('-')[0]}-{digest(names)[:8]}"
+def _default_names(methods: Sequence[Method], first: Inputs) -> Iterator[str]:
+    for hashes in first.data_hashes():
+        names = [run_folder.folder_name(method, first.dataset, hashes) for method in methods]
+        yield f"sweep-{names[0].rpartition('-')[0]}-{digest(names)[:8]}"
+
+
+def _contents(folder: Path) -> outputs.Contents:
+    """A sweep that jfer 0.2.1 began and never finished has runs, and a record of its version."""
+    if any(folder.glob("cells/*/run.json")):
+        return _CONTENTS._replace(keys=frozenset({"format_version"}))
+    return _CONTENTS
+
+
+def _record(cells: Sequence[Cell], nested: Mapping[str, Any] | None) -> dict[str, str]:
+    listed = [{"values": cell.values, "folder": cell.result.folder.name} for cell in cells]
+    record = {"format_version": run_folder.FORMAT_VERSION, "cells": listed, "nested": nested}
+    return {_RECORD: json.dumps(record, indent=2)}
 
 
 @fixed_jax_settings()
@@ -111,25 +133,22 @@ def sweep(
     configure()
     require_one_process("A sweep")
     inputs = Inputs.read(methods[0], data)
-    folder = Path(out).expanduser() if out else _default_folder(methods, inputs)
-    run_folder.check_unused(folder, _RECORD)
-    with run_folder.lock(folder):
-        record: dict[str, Any] = {"format_version": run_folder.FORMAT_VERSION}
+    if out:
+        folder = Path(out).expanduser()
+    else:
+        folder = run_folder.find_folder(run_folder.DEFAULT_HOME, _default_names(methods, inputs))
+    with outputs.hold_folder(folder, _contents(folder)):
         if not (folder / _RECORD).exists():
-            write_atomically(folder / _RECORD, json.dumps(record))
+            outputs.write_files(folder, _CONTENTS, _record([], None))
         cells: list[Cell] = []
         for point, method in zip(points, methods, strict=True):
             progress("Cells", len(cells), len(points))
             inputs = Inputs.read(method, data, inputs)
-            experiment = Experiment.set_up(inputs, folder / "cells" / inputs.folder_name, progress)
+            experiment = Experiment.set_up(inputs, inputs.folder_in(folder / "cells"), progress)
             cells.append(Cell(point, run_experiment(experiment, progress)))
             del experiment  # or its features would be held beside the next cell's
         progress("Cells", len(cells), len(points))
 
         result = Sweep(cells, *_nested_choice(cells, methods[0].seed), folder)
-        write_sweep(result)
-        record["cells"] = [{"values": c.values, "folder": c.result.folder.name} for c in cells]
-        write_atomically(
-            folder / _RECORD, json.dumps({**record, "nested": result.nested}, indent=2)
-        )
+        outputs.write_files(folder, _CONTENTS, sweep_files(result) | _record(cells, result.nested))
     return result

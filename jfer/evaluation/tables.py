@@ -4,14 +4,13 @@ import csv
 import io
 import re
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from jfer.storage import write_atomically
-
 type Columns = Mapping[str, Sequence[Any] | np.ndarray]
+
+TABLE_FILES = ("table.csv", "table.md", "table.tex")
 
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
@@ -88,8 +87,7 @@ def latex_text(columns: Columns, notes: Sequence[str] = ()) -> str:
     return "\n".join(lines) + "\n"
 
 
-def write_tables(folder: Path, exact: Columns, readable: Columns, notes: Sequence[str]) -> None:
+def table_files(exact: Columns, readable: Columns, notes: Sequence[str]) -> dict[str, str]:
     """One table as `table.csv` for programs, and as `table.md` and `table.tex` for people."""
-    write_atomically(folder / "table.csv", csv_text(exact))
-    write_atomically(folder / "table.md", markdown_text(readable, notes))
-    write_atomically(folder / "table.tex", latex_text(readable, notes))
+    texts = csv_text(exact), markdown_text(readable, notes), latex_text(readable, notes)
+    return dict(zip(TABLE_FILES, texts, strict=True))

@@ -63,6 +63,7 @@ class Samples:
     ids: np.ndarray
     groups: np.ndarray  # subjects, or ids where there are none
     columns: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)  # as text
+    identities: np.ndarray | None = None  # as in `Dataset`
 
     def rows(self, mask: Bool[np.ndarray, " N"]) -> Int[np.ndarray, " n"]:
         """The marked rows in the order of their ids, so that dataset order changes no fit."""

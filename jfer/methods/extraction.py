@@ -1,5 +1,6 @@
 """Running a method's first step over a dataset: cache, decode on all cores, map on all devices."""
 
+import copy
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,8 +14,9 @@ from jfer.config import FaceSettings
 from jfer.data import cache, detectors, stacks
 from jfer.data.cache import Extracted, FeatureCache
 from jfer.data.dataset import Dataset
-from jfer.data.digests import content_digest
+from jfer.data.digests import content_digest, fingerprint
 from jfer.data.faces import Faces, read_faces
+from jfer.data.identity import Identity, as_column, of_ready_made, read_identified
 from jfer.data.parallel import in_chunks
 from jfer.data.stacks import Sequences
 from jfer.errors import JferError, UnusableSampleError
@@ -38,9 +40,19 @@ class Alteration(Protocol):
     def __call__(self, faces: UInt8[np.ndarray, "T H W ..."], sample: str, /) -> np.ndarray: ...
 
 
+class _Decoded(NamedTuple):
+    """An `Extracted` that still has faces in place of features."""
+
+    pixels: np.ndarray
+    notes: tuple[str, ...]
+    identity: Identity
+    cropped: bool
+
+
 class Extraction(NamedTuple):
-    dataset: Dataset  # with the unusable samples excluded
+    dataset: Dataset  # with its `identities`, and with the unusable samples excluded
     features: Any  # an array, or `Sequences` if the extractor works per frame
+    cropped: int = 0  # how many of the samples were taken as faces that are cropped already
 
 
 def _with_enough_frames(chunks: Iterator[dict[int, Any]]) -> Iterator[dict[int, Any]]:
@@ -76,13 +88,13 @@ class Pipeline:
         leaves = [content_digest(np.asarray(leaf)) for leaf in jax.tree.leaves(self.constants)]
         return digest(leaves) if leaves else ""
 
-    def _cache(self, alter: Alteration | None) -> FeatureCache:
+    def cache_settings(self, alter: Alteration | None = None) -> list[Any]:
+        """All that decides the features of a sample."""
         extractor, face = self.extractor, detectors.identity(self.face)
         extras = filter(
             None, [self.weights_digest, code_digest(extractor), alter and alter.model_dump()]
         )
-        settings = [type(extractor).__qualname__, extractor.model_dump(), face, *extras]
-        return FeatureCache.for_settings(cache_folder(), settings)
+        return [type(extractor).__qualname__, extractor.model_dump(), face, *extras]
 
     def read(self, dataset: Dataset, row: int) -> Faces:
         """The aligned faces that the extractor picks of one sample."""
@@ -115,8 +127,15 @@ class Pipeline:
         digests: Mapping[str, str] | None = None,
         alter: Alteration | None = None,
     ) -> Iterator[Extracted | UnusableSampleError]:
-        """Each sample's features in turn, or why it has none. With `digests`, they are cached."""
-        store = self._cache(alter) if digests else None
+        """Each sample's features in turn, or why it has none.
+
+        With `digests` they are cached, and unless they are altered they have their identities.
+        """
+        store = (
+            FeatureCache.for_settings(cache_folder(), self.cache_settings(alter))
+            if digests
+            else None
+        )
         limit, has_grown = cache.limit_bytes(), False
         names = [digests[name] for name in dataset.ids] if digests else []
 
@@ -124,9 +143,15 @@ class Pipeline:
             if store and (cached := store.load(names[row])):
                 return cached
             try:
-                pixels, notes, _ = self.read(dataset, row)
-                pixels = alter(pixels, names[row]) if alter else pixels
-                return Faces(self.extractor.gather(pixels), notes)
+                if store and not alter:
+                    extractor = self.extractor
+                    faces, hashes = read_identified(
+                        dataset, row, extractor.pick, self.face, extractor.colour
+                    )
+                else:
+                    faces, hashes = self.read(dataset, row), np.zeros(0, np.uint64)
+                pixels = alter(faces.pixels, names[row]) if alter else faces.pixels
+                return _Decoded(self.extractor.gather(pixels), faces.notes, hashes, faces.cropped)
             except UnusableSampleError as error:
                 return error.with_traceback(None)  # whose frames would keep pixels alive
 
@@ -135,10 +160,10 @@ class Pipeline:
         else:
             chunks = in_chunks(load_or_decode, len(dataset))
         for chunk in chunks:
-            if decoded := {row: got for row, got in chunk.items() if isinstance(got, Faces)}:
+            if decoded := {row: got for row, got in chunk.items() if isinstance(got, _Decoded)}:
                 computed = self.compute([got.pixels for got in decoded.values()])
                 for (row, faces), features in zip(decoded.items(), computed, strict=True):
-                    chunk[row] = Extracted(features, faces.notes)
+                    chunk[row] = Extracted(features, faces.notes, faces.identity, faces.cropped)
                     if store:
                         store.save(names[row], chunk[row])
                 has_grown = True
@@ -159,9 +184,11 @@ def extract_features(
     """Every usable sample's features, given the dataset's `sample_digests`."""
     extractor = method.extractor()
     if not dataset.has_pixels:
+        dataset = copy.replace(dataset, identities=of_ready_made(dataset))
         return Extraction(dataset, extractor.from_arrays(dataset.stage, dataset.inputs))
     results = (pipeline or Pipeline.of(method, dataset)).each(dataset, digests, alter)
     reasons, notes, lengths = {}, list[str](), []
+    identities, cropped = list[Identity](), list[bool]()
 
     def usable() -> Iterator[np.ndarray]:
         progress("Extracting features", 0, len(dataset))
@@ -172,13 +199,17 @@ def extract_features(
                 continue
             notes.extend(f"{dataset.ids[row]}: {note}." for note in got.notes)
             lengths.append(len(got.features))
+            cropped.append(got.cropped)
+            # The file's own hash serves for a sample that is blank, and for models of jfer 0.2.1.
+            identities.append(np.append(got.identity, fingerprint(digests[dataset.ids[row]])))
             yield got.features if extractor.per_frame else got.features[None]
         if not lengths:
             raise JferError(
-                f"None of the {len(dataset)} samples can be used. The first, {dataset.ids[0]}: "
-                f"{reasons[0]}."
+                f"{method.method}: None of the {len(dataset)} samples can be used. The first, "
+                f"{dataset.ids[0]}: {reasons[0]}."
             )
 
     joined = stacks.concatenate(usable())
     features = Sequences.of(joined, np.array(lengths)) if extractor.per_frame else joined
-    return Extraction(dataset.without(reasons).noting(*notes), features)
+    dataset = copy.replace(dataset.without(reasons), identities=as_column(identities))
+    return Extraction(dataset.noting(*notes), features, sum(cropped))

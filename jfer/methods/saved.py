@@ -13,12 +13,13 @@ import numpy as np
 import pydantic
 import safetensors.numpy
 
+from jfer import outputs
 from jfer.errors import JferError
 from jfer.methods import trees
 from jfer.methods.contract import Method
 from jfer.methods.extraction import Pipeline
 from jfer.methods.presets import flatten, is_built_in, load_config
-from jfer.storage import digest, write_atomically
+from jfer.storage import digest
 from jfer.types import Tree
 
 FORMAT_VERSION = 1
@@ -27,6 +28,10 @@ RECORD = "model.json"
 _ARRAYS, _DETECTOR = "arrays.safetensors", "detector.onnx"
 _LARGEST_RECORD_BYTES = 2**24
 
+MODEL = outputs.Contents(
+    "model", (_ARRAYS, _DETECTOR, "README.md"), RECORD, frozenset({"format_version", "card"})
+)
+
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class SavedModel:
@@ -34,7 +39,8 @@ class SavedModel:
 
     Attributes:
         card: what it was trained on, its `classes` and its `calibration`.
-        seen: a `fingerprint` of each sample that it, or a model that it started from, has seen.
+        seen: hashes of each frame and each file that it, or a model that it started from, was
+            trained on. Unless the card says `knows_frames`, some are known by their files alone.
     """
 
     method: Method
@@ -85,10 +91,6 @@ class _Card(pydantic.BaseModel, strict=True):
     training: str
 
 
-def fingerprint(sample_digest: str) -> np.uint64:
-    return np.uint64(int(sample_digest[:16], 16))
-
-
 def _portable(value: Any) -> Any:
     """Paths less their folders. They only say where things came from."""
     if isinstance(value, list):
@@ -99,15 +101,13 @@ def _portable(value: Any) -> Any:
     return Path(value).name if is_path else value
 
 
-def write_model(folder: Path, model: SavedModel) -> None:
+def write_model(folder: Path, model: SavedModel, readme: str) -> None:
     """The record comes last, so a folder that has one is whole."""
     arrays: dict[str, np.ndarray] = {}
     shape = trees.outline([model.state, model.pipeline.constants, model.seen], arrays)
     files = {_ARRAYS: safetensors.numpy.save(arrays)}
     if detector := model.pipeline.face.yunet_file:
         files[_DETECTOR] = Path(detector).read_bytes()
-    for name, content in files.items():
-        write_atomically(folder / name, content)
     config = flatten(model.method.model_dump(mode="json", exclude={"compute"}))
     record = {
         "format_version": FORMAT_VERSION,
@@ -116,7 +116,9 @@ def write_model(folder: Path, model: SavedModel) -> None:
         "files": {name: hashlib.sha256(content).hexdigest() for name, content in files.items()},
         "arrays": shape,
     }
-    write_atomically(folder / RECORD, json.dumps(record | {"digest": digest(record)}, indent=1))
+    text = json.dumps(record | {"digest": digest(record)}, indent=1)
+    texts = {"README.md": readme.encode(), RECORD: text.encode()}
+    outputs.write_files(folder, MODEL, files | texts)
 
 
 def _damaged(folder: Path, name: str) -> JferError:

@@ -13,6 +13,7 @@ from jaxtyping import Float
 
 from jfer.data.dataset import Dataset
 from jfer.data.digests import sample_digests
+from jfer.data.identity import FrameIndex
 from jfer.data.loading import load_dataset
 from jfer.errors import JferError
 from jfer.features.crops import paint_crops
@@ -38,6 +39,14 @@ _NO_ATTRIBUTES = (
     "No sample has a gender or an age, so the method is one forest for everyone. "
     "attributes.data names a dataset to learn them from."
 )
+
+
+def _refuse_shared_faces(shared: int) -> None:
+    if shared:
+        raise JferError(
+            f"attributes.data shares {shared} samples with the data, so it could show test faces "
+            "to the fit. Drop the key: the data's own attributes are always used."
+        )
 
 
 class Opinion(NamedTuple):
@@ -88,11 +97,7 @@ class AttributeForest(Recipe):
                 "features of one length."
             )
         theirs = list(sample_digests(photos).values())
-        if both := set(theirs) & set(sample_digests(dataset).values()):
-            raise JferError(
-                f"attributes.data shares {len(both)} samples with {dataset.name}, so it could show "
-                "test faces to the fit. Drop the key: the data's own attributes are always used."
-            )
+        _refuse_shared_faces(len(set(theirs) & set(sample_digests(dataset).values())))
         content = [theirs, self.attributes.possible(photos.columns, len(photos)).tolist()]
         # As a column it is part of the run's identity, so no run resumes on other photos.
         return dataset.with_columns(**{"attributes.data": [digest(content)[:8]] * len(dataset)})
@@ -111,7 +116,12 @@ class AttributeForest(Recipe):
     def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[State]:
         if self.classifier.kind == "svm":  # to refuse before any long work
             workers_for(rbf_bytes(min(len(samples.ids), self.balance.faces), self.fusion.size))
-        return fit_folds(self, samples, self._photos(workspace.progress), folds, workspace)
+        photos = self._photos(workspace.progress)
+        if photos:  # only now that they are decoded do copies in other files show
+            theirs = FrameIndex.of(photos.dataset.identities, photos.dataset.groups).hashes
+            ours = FrameIndex.of(samples.identities, samples.groups)
+            _refuse_shared_faces(int(ours.showing(theirs).sum()))
+        return fit_folds(self, samples, photos, folds, workspace)
 
     def opinion(self, features: Array, state: State) -> Opinion:
         embedding = self.embed(features, state.network)

@@ -1,0 +1,44 @@
+"""Whether a run may be called leak-free."""
+
+import contextlib
+import json
+from typing import NamedTuple
+
+from jfer.evaluation.audit import audit_fit, needs_audit
+from jfer.evaluation.inputs import Experiment
+from jfer.evaluation.resuming import AUDIT
+from jfer.storage import write_atomically
+from jfer.types import Progress, no_progress
+
+_FITTED_ON_ALL = (
+    "protocol.fit_on is 'all', so features were learned or selected on the test samples too. "
+    "The scores do not estimate performance on new people."
+)
+
+
+class Checks(NamedTuple):
+    """`leak` says why the run is not leak-free. It is empty if the run is."""
+
+    leak: str = ""
+    is_audited: bool = False
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"NOT LEAK-FREE: {self.leak}"] if self.leak else []
+
+
+def check_for_leaks(experiment: Experiment, progress: Progress) -> Checks:
+    """Audit a user's own fit, unless the run's folder has the verdict already."""
+    inputs, file = experiment.inputs, experiment.folder / AUDIT
+    if not inputs.method.protocol.is_leak_free:
+        return Checks(_FITTED_ON_ALL)
+    if not needs_audit(inputs.method):
+        return Checks()
+    with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
+        return Checks(json.loads(file.read_bytes())["leak"], is_audited=True)
+    progress("Auditing the fit", 0, 1)
+    workspace = inputs.workspace(experiment.folder, no_progress)
+    leak = audit_fit(inputs.method, experiment.samples, experiment.plan.folds, workspace)
+    write_atomically(file, json.dumps({"leak": leak}))
+    progress("Auditing the fit", 1, 1)
+    return Checks(leak, is_audited=True)
