@@ -12,7 +12,7 @@ lazy from torch import nn
 
 from benchmarks.timing import CORES, in_new_process, processes, row, timed
 lazy from jfer.config import TrainSettings
-lazy from jfer.methods.flow_autoencoder import AutoencoderSettings
+lazy from jfer.methods.flow.flow_autoencoder import AutoencoderSettings
 lazy from jfer.training.batches import Job
 lazy from jfer.training.loop import train_models
 

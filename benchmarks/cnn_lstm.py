@@ -14,7 +14,7 @@ lazy from torch import nn
 from benchmarks import vgg
 from benchmarks.timing import CORES, in_new_process, processes, row, timed
 lazy import jfer
-lazy from jfer.data.stacks import Sequences
+lazy from jfer.extraction.stacks import Sequences
 lazy from jfer.methods.contract import Fold, Samples, Workspace
 
 CASES = [(24, 25, 1), (24, 25, 4)]  # clips, frames of each, folds

@@ -8,7 +8,7 @@ from skimage.feature import local_binary_pattern
 
 from benchmarks.timing import CORES, processes, row, timed
 lazy import jfer
-lazy from jfer.data import synthetic
+lazy from jfer.datasets import synthetic
 
 CASES = [
     (name, shape, blocks)

@@ -11,10 +11,11 @@ import numpy as np
 
 import jfer
 from jfer.config import FaceSettings
-from jfer.data import alignment, cropping, detectors, images
-from jfer.data.dataset import KeyFrames
-from jfer.data.faces import read_faces
-from jfer.data.media import open_clip
+from jfer.faces import alignment, cropping, detectors
+from jfer.faces.reading import read_faces
+from jfer.media import images
+from jfer.media.annotations import KeyFrames
+from jfer.media.opening import open_clip
 
 FRAMES, MOVEMENT, DRIFT, NOISE = 40, 0.5, 2.0, 2.0  # pixels, pixels, grey levels
 

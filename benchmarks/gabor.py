@@ -9,7 +9,7 @@ import numpy as np
 
 from benchmarks.timing import CORES, processes, row, timed
 lazy import jfer
-lazy from jfer.data import synthetic
+lazy from jfer.datasets import synthetic
 
 CASES = [
     ("filter2D", 128, 4),

@@ -20,7 +20,7 @@ lazy from safetensors.numpy import save_file
 from benchmarks.timing import duration, in_new_process, timed
 lazy import jfer
 lazy from benchmarks.vgg import peer_weights
-lazy from jfer.data import synthetic
+lazy from jfer.datasets import synthetic
 
 CLIPS, SUBJECTS, TESTED = 240, 10, ("s01", "s02")
 CODED = {"negative": "anger,4 17", "positive": "happiness,6 12", "surprise": "surprise,1 2 26"}

@@ -7,7 +7,7 @@ import av
 import cv2
 import numpy as np
 
-from jfer.data import synthetic
+from jfer.datasets import synthetic
 
 SECONDS, RATE, IMAGES = 300, 30, 100_000
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import jfer
 from benchmarks.timing import CORES, row, timed
-from jfer.data import synthetic
+from jfer.datasets import synthetic
 
 CASES = [(128, 128), (170, 170), (231, 197), (340, 280)]
 

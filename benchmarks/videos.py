@@ -23,7 +23,7 @@ lazy from sklearn.metrics.pairwise import additive_chi2_kernel
 from benchmarks.timing import CORES, Timing, row
 lazy from benchmarks.descriptors import peer_lbp
 lazy from benchmarks.selection import peer_fold
-lazy from jfer.data import synthetic
+lazy from jfer.datasets import synthetic
 
 CASES = [(180, 10, 90), (246, 26, 25)]  # videos, subjects, frames at 30 a second
 

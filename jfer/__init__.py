@@ -5,18 +5,14 @@ Names load on first use, so importing jfer is quick and changes no JAX setting.
 
 lazy from jfer import models
 lazy from jfer.config import Settings
-lazy from jfer.data.dataset import Dataset
-lazy from jfer.data.loading import load_dataset
+lazy from jfer.datasets.dataset import Dataset
+lazy from jfer.datasets.loading import load_dataset
+lazy from jfer.deployment.final_fit import train
 lazy from jfer.deployment.model import Model, load_model
-lazy from jfer.deployment.training import train
 lazy from jfer.errors import JferError
-lazy from jfer.evaluation.comparison import Comparison, compare
 lazy from jfer.evaluation.experiment import evaluate
-lazy from jfer.evaluation.export import extract
 lazy from jfer.evaluation.result import Result
-lazy from jfer.evaluation.robustness import Robustness, robustness
-lazy from jfer.evaluation.sweep_report import Sweep
-lazy from jfer.evaluation.sweeps import sweep
+lazy from jfer.extraction.extractor import Extractor
 lazy from jfer.features.fisher import fisher_score
 lazy from jfer.features.flow import augment_flow, mirror_flow, normalize_flow, optical_strain
 lazy from jfer.features.gabor import gabor_magnitudes
@@ -26,14 +22,19 @@ lazy from jfer.features.lbp import lbp_top
 lazy from jfer.features.temporal import interpolate_time, magnify_motion
 lazy from jfer.features.tvl1 import tvl1_flow
 lazy from jfer.methods.classifier import Classifier
-lazy from jfer.methods.contract import Extractor, Method
+lazy from jfer.methods.contract import Method
 lazy from jfer.methods.fisher_top import Descriptor
-lazy from jfer.methods.flow_autoencoder import ApexFlow
+lazy from jfer.methods.flow.flow_autoencoder import ApexFlow
 lazy from jfer.methods.presets import load_config
 lazy from jfer.methods.scikit import ScikitMethod
+lazy from jfer.parallel.mapping import map_folds, map_samples
+lazy from jfer.parallel.processes import join_cluster
 lazy from jfer.runtime import configure
-lazy from jfer.training.mapping import map_folds, map_samples
-lazy from jfer.training.processes import join_cluster
+lazy from jfer.studies.comparison import Comparison, compare
+lazy from jfer.studies.export import extract
+lazy from jfer.studies.robustness import Robustness, robustness
+lazy from jfer.studies.sweep_report import Sweep
+lazy from jfer.studies.sweeps import sweep
 
 __all__ = [
     "ApexFlow",

@@ -94,3 +94,24 @@ class ComputeSettings(Settings):
     group_size: int = Field(0, ge=0)
     checkpoint_seconds: float = Field(30, ge=0)
     split_batches: Literal["auto", "always", "never"] = "auto"
+
+
+class ExperimentSettings(Settings):
+    """The keys that every method has."""
+
+    method: str
+    seed: int = Field(0, ge=0)
+    seeds: int = Field(1, ge=1, le=100)
+    data: DataSettings = DataSettings()
+    protocol: ProtocolSettings = ProtocolSettings()
+    face: FaceSettings = FaceSettings()
+    compute: ComputeSettings = ComputeSettings()
+
+
+def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
+    """Nested tables as dotted keys."""
+    flat: dict[str, Any] = {}
+    for key, value in table.items():
+        nested = isinstance(value, Mapping) and value
+        flat |= flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}
+    return flat

@@ -1,6 +1,6 @@
 """Types that every layer shares."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -16,3 +16,9 @@ type Progress = Callable[[str, int, int], None]
 
 def no_progress(stage: str, done: int, total: int) -> None:
     """The `Progress` that shows nothing."""
+
+
+type Details = Mapping[str, Array]
+
+
+type Columns = Mapping[str, np.ndarray]

@@ -14,7 +14,7 @@ import pytest
 from helpers import write_vgg
 
 import jfer
-from jfer.data import synthetic
+from jfer.datasets import synthetic
 
 jfer.configure()
 hypothesis.settings.register_profile(

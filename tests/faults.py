@@ -16,7 +16,7 @@ import tomli_w
 from helpers import PROGRAM, QUICK_METHODS, coded_rows, write_rows, write_vgg
 
 import jfer
-from jfer.data import synthetic
+from jfer.datasets import synthetic
 
 _ROUNDS = 3  # kills of one run
 

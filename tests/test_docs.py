@@ -5,7 +5,8 @@ import pytest
 from helpers import ROOT
 
 import jfer
-from jfer.methods.presets import flatten, presets, split_sweep
+from jfer.config import flatten
+from jfer.methods.presets import presets, split_sweep
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 

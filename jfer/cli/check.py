@@ -9,9 +9,9 @@ import click
 
 lazy from jfer.cli import display
 lazy from jfer.config import DataSettings, FaceSettings
-lazy from jfer.data.loading import refuse_faults
-lazy from jfer.evaluation.inspection import inspect_dataset
+lazy from jfer.datasets.loading import refuse_faults
 lazy from jfer.evaluation.result import PROTOCOL_NAMES
+lazy from jfer.studies.inspection import inspect_dataset
 
 _MOST_SUBJECTS = 200
 

@@ -18,13 +18,13 @@ from jfer.cli.models import predict, train
 from jfer.cli.options import data_option, key_values, out_option, set_option
 from jfer.cli.robustness import robustness
 from jfer.errors import JferError
-lazy from jfer import cluster
 lazy from jfer.cli import display
-lazy from jfer.data import synthetic
-lazy from jfer.data.cache import PARTS, limit_bytes, stored_files, trim
-lazy from jfer.evaluation import export
-lazy from jfer.evaluation.sweep_report import readable_table
+lazy from jfer.datasets import synthetic
+lazy from jfer.extraction.cache import PARTS, limit_bytes, stored_files, trim
+lazy from jfer.parallel import cluster
 lazy from jfer.runtime import cache_folder
+lazy from jfer.studies import export
+lazy from jfer.studies.sweep_report import readable_table
 
 _USER_ERROR = 2
 _INTERRUPTED = 130

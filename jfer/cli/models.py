@@ -9,13 +9,13 @@ import click
 lazy import numpy as np
 
 import jfer
-from jfer import outputs
 from jfer.cli.options import data_option, set_option
 from jfer.errors import JferError
+from jfer.store import outputs
 lazy from jfer.cli import display
 lazy from jfer.deployment.card import card_lines
 lazy from jfer.deployment.pictures import timeline_picture
-lazy from jfer.evaluation.tables import csv_text, rounded
+lazy from jfer.reports.tables import csv_text, rounded
 
 _SOME_UNSCORED = 1
 _PREDICTIONS = outputs.Contents("prediction")

@@ -5,15 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from jfer.data.dataset import Dataset
-from jfer.data.media import is_still
-from jfer.data.stacks import Sequences
-from jfer.evaluation import run_folder
+from jfer.datasets.dataset import Dataset
 from jfer.evaluation.inputs import Inputs
-from jfer.evaluation.tables import markdown_text
+from jfer.extraction.pipeline import Extraction
+from jfer.extraction.stacks import Sequences
+from jfer.media.opening import is_still
 from jfer.methods.contract import Samples
-from jfer.methods.extraction import Extraction
-from jfer.methods.own import code_digest
+from jfer.reports.tables import markdown_text
+from jfer.runtime.user_code import code_digest
+from jfer.store import run_folder
 
 _LIMITS = (
     "The model repeats how the labellers of this data named facial movements. It does not read "

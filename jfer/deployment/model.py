@@ -13,22 +13,23 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Real
 
-from jfer import outputs
-from jfer.data.cache import Extracted
-from jfer.data.dataset import Dataset
-from jfer.data.excerpts import Excerpt, excerpts, read_window
-from jfer.data.files import printable
-from jfer.data.spans import Span
+from jfer.config import flatten
+from jfer.datasets.dataset import Dataset
 from jfer.deployment.calibration import Calibration
 from jfer.deployment.remarks import remark_on
 from jfer.deployment.sources import NOT_NAMED, Source, read_sources
 from jfer.errors import JferError, UnusableSampleError
-from jfer.methods.contract import Columns, Method, known_columns
-from jfer.methods.own import code_digest, load_method
-from jfer.methods.presets import flatten
+from jfer.extraction.cache import Extracted
+from jfer.faces.excerpts import Excerpt, excerpts, read_window
+from jfer.media.files import printable
+from jfer.media.spans import Span
+from jfer.methods.contract import Method, known_columns
+from jfer.methods.own import load_method
 from jfer.methods.saved import SavedModel, read_model
 from jfer.runtime import configure, fixed_jax_settings
-from jfer.types import Array, Progress, no_progress
+from jfer.runtime.user_code import code_digest
+from jfer.store import outputs
+from jfer.types import Array, Columns, Progress, no_progress
 lazy from jfer.deployment import pictures as drawing
 
 _SCORED_BYTES = 2**26  # of features at once

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from jfer import outputs
-from jfer.data.dataset import Dataset
-from jfer.data.faces import read_faces
-from jfer.evaluation.figures import render
+from jfer.datasets.dataset import Dataset
+from jfer.faces.reading import read_faces
 from jfer.methods.saved import SavedModel
+from jfer.reports.figures import render
+from jfer.store import outputs
 
 PICTURES = outputs.Contents("set of pictures", is_exclusive=False)
 

@@ -4,9 +4,9 @@ import collections
 import re
 from pathlib import Path
 
-from jfer.data.dataset import Dataset
-from jfer.data.readers.headers import column_of, known_columns
-from jfer.data.tables import read_table
+from jfer.datasets.dataset import Dataset
+from jfer.datasets.tables.headers import column_of, known_columns
+from jfer.datasets.tables.sheets import read_table
 
 _COLUMN = "remark"
 _ABOUT_ONE_ROW = re.compile(r"(.*?, (?:row|index) \d+): ")

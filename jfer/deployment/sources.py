@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from jfer.data import files
-from jfer.data.columns import check_count
-from jfer.data.dataset import Dataset
-from jfer.data.frame_order import is_one_series
-from jfer.data.media import is_still, open_clip
-from jfer.data.readers.arrays import from_arrays, read_npz
-from jfer.data.readers.manifest import read_manifest
+from jfer.datasets.columns import check_count
+from jfer.datasets.dataset import Dataset
+from jfer.datasets.readers.arrays import from_arrays, read_npz
+from jfer.datasets.readers.manifest import read_manifest
 from jfer.deployment.remarks import with_remarks
 from jfer.errors import JferError, UnusableSampleError
+from jfer.media import files
+from jfer.media.frame_order import is_one_series
+from jfer.media.opening import is_still, open_clip
 
 NOT_NAMED = "an .npz file is read only when it is named itself"
 """Why a file in a folder is listed with no prediction, though that is no problem."""

@@ -16,8 +16,8 @@ import jax
 import numpy as np
 from jaxtyping import Bool
 
-from jfer.data import stacks
-from jfer.data.stacks import Sequences
+from jfer.extraction import stacks
+from jfer.extraction.stacks import Sequences
 from jfer.methods.contract import Fold, Method, Samples, Workspace, known_columns
 
 # These are given a single sample, training rows alone, or no data at all.

@@ -7,9 +7,9 @@ import numpy as np
 from jaxtyping import Int
 from natsort import natsorted
 
-from jfer.data.spellings import label_key
-from jfer.evaluation.metrics import score_predictions, with_interval
+from jfer.datasets.spellings import label_key
 from jfer.evaluation.result import SCORE_NAMES
+from jfer.tasks.metrics import score_predictions, with_interval
 lazy from jfer.evaluation.inputs import Experiment
 
 _MOST_NAMED = 12

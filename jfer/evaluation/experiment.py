@@ -9,19 +9,19 @@ from typing import Any
 import jax
 import numpy as np
 
-from jfer import cluster, outputs
-from jfer.data.loading import DataLike
+from jfer.datasets.loading import DataLike
 from jfer.errors import JferError
-from jfer.evaluation import run_folder
 from jfer.evaluation.checks import check_for_leaks
 from jfer.evaluation.inputs import Experiment, Inputs
 from jfer.evaluation.report import report_page
 from jfer.evaluation.result import Result, result_files
-from jfer.evaluation.run_folder import Outcome
 from jfer.evaluation.summary import summarise
 from jfer.methods.contract import Fold, Method, Samples, known_columns
 from jfer.methods.presets import ConfigLike, load_config
+from jfer.parallel import cluster
 from jfer.runtime import fixed_jax_settings
+from jfer.store import outputs, run_folder
+from jfer.store.run_folder import Outcome
 from jfer.types import Progress, Tree, no_progress
 
 

@@ -11,21 +11,22 @@ from typing import Any
 import numpy as np
 from natsort import natsorted
 
-from jfer import cluster
-from jfer.data import detectors
-from jfer.data.dataset import Dataset
-from jfer.data.digests import fingerprint, sample_digests
-from jfer.data.identity import FrameIndex
-from jfer.data.loading import DataLike, load_dataset
+from jfer.datasets.dataset import Dataset
+from jfer.datasets.digests import fingerprint, sample_digests
+from jfer.datasets.identity import FrameIndex
+from jfer.datasets.loading import DataLike, load_dataset
 from jfer.errors import JferError
-from jfer.evaluation import old_hashes, resuming, run_folder
+from jfer.evaluation import old_hashes, resuming
 from jfer.evaluation.protocols import Plan, plan_folds
+from jfer.extraction.pipeline import Extraction, Pipeline, extract_features
+from jfer.faces import detectors
 from jfer.methods.contract import Fold, Method, Samples, Workspace
-from jfer.methods.extraction import Extraction, Pipeline, extract_features
-from jfer.methods.own import code_digest
 from jfer.methods.saved import SavedModel, read_model, read_record
+from jfer.parallel import cluster
 from jfer.runtime import configure
+from jfer.runtime.user_code import code_digest
 from jfer.storage import digest
+from jfer.store import run_folder
 from jfer.types import Progress
 
 _KNOWS_ONLY_FILES = (

@@ -11,10 +11,11 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 from jaxtyping import UInt64
 
-from jfer.data.dataset import Dataset, Hints, KeyFrames
-from jfer.data.digests import digest_of_parts, fingerprint, source_digests
+from jfer.datasets.dataset import Dataset
+from jfer.datasets.digests import digest_of_parts, fingerprint, source_digests
 from jfer.evaluation.resuming import Sketch, sketch
-from jfer.methods.extraction import Pipeline
+from jfer.extraction.pipeline import Pipeline
+from jfer.media.annotations import Hints, KeyFrames
 from jfer.runtime import cache_folder
 from jfer.storage import digest, load_arrays
 

@@ -6,8 +6,8 @@ import numpy as np
 from natsort import natsorted
 
 from jfer.config import ProtocolSettings
-from jfer.data.dataset import Dataset
-from jfer.data.identity import FrameIndex
+from jfer.datasets.dataset import Dataset
+from jfer.datasets.identity import FrameIndex
 from jfer.errors import JferError
 from jfer.methods.contract import Fold
 from jfer.training.splits import subject_parts

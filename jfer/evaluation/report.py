@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import jinja2
 
 from jfer.evaluation.coverage import coverage_lines
-from jfer.evaluation.figures import draw
 from jfer.evaluation.result import PROTOCOL_NAMES, SCORE_NAMES, Result
-from jfer.evaluation.tables import rounded
-from jfer.methods.panels import Panel, Table
+from jfer.reports.figures import draw
+from jfer.reports.panels import Panel, Table
+from jfer.reports.tables import rounded
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("jfer.evaluation", "."),

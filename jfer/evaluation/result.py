@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jfer.evaluation.tables import csv_text
+from jfer.reports.tables import csv_text
 
 SCORE_NAMES = {
     "uf1": "UF1",

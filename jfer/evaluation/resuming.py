@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 from jaxtyping import Float
 
-from jfer import outputs
-from jfer.data.stacks import Sequences
-from jfer.evaluation.run_folder import RUN
+from jfer.extraction.stacks import Sequences
 from jfer.storage import load_arrays, save_arrays
+from jfer.store import outputs
+from jfer.store.run_folder import RUN
 
 type Sketch = Float[np.ndarray, "rows 3"]
 

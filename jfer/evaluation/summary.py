@@ -7,14 +7,14 @@ import numpy as np
 from jaxtyping import Int
 from natsort import natsorted
 
-from jfer.evaluation import run_folder
 from jfer.evaluation.checks import Checks
 from jfer.evaluation.coverage import coverage_notes, measure_coverage
 from jfer.evaluation.inputs import Experiment
-from jfer.evaluation.metrics import score_predictions
 from jfer.evaluation.result import Result
-from jfer.evaluation.run_folder import Outcome
 from jfer.methods.contract import Fold
+from jfer.store import run_folder
+from jfer.store.run_folder import Outcome
+from jfer.tasks.metrics import score_predictions
 
 
 def pool(folds: Sequence[Fold], per_fold: Sequence[np.ndarray]) -> np.ndarray:

@@ -22,7 +22,6 @@ from jfer.features.kernels import (
     additive_kernel_row,
     growing_grams,
 )
-from jfer.heads.parallel import map_heads, workers_for
 from jfer.heads.svm import (
     Svm,
     SvmSettings,
@@ -32,7 +31,8 @@ from jfer.heads.svm import (
     pooled_scores,
     svm_scores,
 )
-from jfer.training.mapping import map_folds, stream_samples
+from jfer.parallel.mapping import map_folds, stream_samples
+from jfer.parallel.threads import map_heads, workers_for
 from jfer.types import Array
 
 _GRAM_COPIES = 10  # per worker: being computed, fetched, queued and read

@@ -13,7 +13,7 @@ lazy from sklearn.svm import _libsvm
 
 from jfer.config import Settings
 from jfer.heads.scaling import fill_to_power_of_two
-from jfer.scores import confusion_matrix, overall_scores
+from jfer.tasks.scores import confusion_matrix, overall_scores
 from jfer.types import Array
 
 type Grid[Value] = Annotated[

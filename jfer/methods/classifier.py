@@ -16,11 +16,11 @@ from jaxtyping import Float, Int
 from pydantic import Field
 
 from jfer.config import TrainSettings
-from jfer.methods.contract import Details, Fold, Method, Samples, Workspace
-from jfer.methods.panels import Curves, Panel
+from jfer.methods.contract import Fold, Method, Samples, Workspace
+from jfer.reports.panels import Curves, Panel
 from jfer.training.batches import Job
 from jfer.training.loop import Trained, best_epoch, bind, stream_models
-from jfer.types import Array, Tree
+from jfer.types import Array, Details, Tree
 
 
 class ClassifierTraining(TrainSettings):

@@ -4,53 +4,22 @@ import abc
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 import jax
 import numpy as np
-from jaxtyping import Bool, Float, Int, Real, UInt8
-from pydantic import Field
+from jaxtyping import Bool, Float, Int
 
-from jfer.config import ComputeSettings, DataSettings, FaceSettings, ProtocolSettings, Settings
-from jfer.data.dataset import Dataset, Stage
-from jfer.data.spans import Span
-from jfer.errors import JferError
-from jfer.methods.panels import Panel, spread
+from jfer.config import (
+    ExperimentSettings,
+)
+from jfer.datasets.dataset import Dataset
+from jfer.extraction.extractor import Extractor
+from jfer.parallel.mapping import map_samples
+from jfer.reports.panels import Panel, spread
 from jfer.training.batches import Job
-from jfer.training.mapping import map_samples
 from jfer.training.splits import subject_parts
-from jfer.types import Array, Progress, Tree, no_progress
-
-
-class Extractor(Settings, abc.ABC):
-    """Step one. It sees one sample and no label, so its results are cached under its fields."""
-
-    yields: ClassVar[Stage] = "features"  # the stage at which its results can enter again
-    colour: ClassVar[bool] = False  # whether faces are RGB, with a last axis of three
-    per_frame: ClassVar[bool] = False  # if so it treats each face alone, and gives `Sequences`
-    group_size: ClassVar[int] = 0  # as `map_samples` takes it
-
-    @abc.abstractmethod
-    def pick(self, span: Span) -> Sequence[int]:
-        """The positions of the frames that it needs."""
-
-    def gather(self, faces: UInt8[Any, "picked H W"]) -> Real[Any, "T H W"]:
-        """Bring those faces, a NumPy or JAX array, to one shape where clips differ in number."""
-        return faces
-
-    def constants(self) -> tuple[Tree, ...]:
-        """Frozen weights, read once. They are hashed into the cache and saved with a model."""
-        return ()
-
-    @abc.abstractmethod
-    def __call__(self, faces: Real[Array, "T H W"], *args: Any, **kwargs: Any) -> jax.Array:
-        """The features of the gathered faces, given the `constants`, as a pure function."""
-
-    def from_arrays(self, stage: Stage, arrays: np.ndarray) -> np.ndarray:
-        """The features of a dataset that enters past the pixels."""
-        if stage != "features":
-            raise JferError(f"This method cannot start from '{stage}'. Give it frames or files.")
-        return arrays.astype(np.float32, copy=False)
+from jfer.types import Array, Columns, Details, Progress, Tree, no_progress
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -132,25 +101,13 @@ class Workspace:
     start: Tree = None  # of the model that `train.init_from` names
 
 
-type Details = Mapping[str, Array]
-type Columns = Mapping[str, np.ndarray]
-
-
 def known_columns(columns: Columns, rows: np.ndarray | slice) -> Columns:
     """What a method may know of samples that it scores: their attributes, if the data has any."""
     return {name: columns[name][rows] for name in ("gender", "age") if name in columns}
 
 
-class Method(Settings, abc.ABC):
+class Method(ExperimentSettings, abc.ABC):
     """A whole experiment's config. Subclasses add their own tables and the three steps."""
-
-    method: str
-    seed: int = Field(0, ge=0)
-    seeds: int = Field(1, ge=1, le=100)
-    data: DataSettings = DataSettings()
-    protocol: ProtocolSettings = ProtocolSettings()
-    face: FaceSettings = FaceSettings()
-    compute: ComputeSettings = ComputeSettings()
 
     def prepare(self, dataset: Dataset) -> Dataset:
         """The samples to work on. It may refuse the dataset, or leave rows out with reasons."""

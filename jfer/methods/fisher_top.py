@@ -14,8 +14,8 @@ from jaxtyping import Float, Real, UInt8
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
 
 from jfer.config import Settings
-from jfer.data.spans import Span
 from jfer.errors import UnusableSampleError
+from jfer.extraction.extractor import Extractor
 from jfer.features.blocks import PLANES, check_fit
 from jfer.features.gradients import higo_top, hog_top
 from jfer.features.lbp import MOST_POINTS, lbp_top, uniform_bins
@@ -30,9 +30,10 @@ from jfer.heads.selection import (
     selection_svm_scores,
 )
 from jfer.heads.svm import Grid
-from jfer.methods.contract import Columns, Details, Extractor, Fold, Method, Samples, Workspace
-from jfer.methods.panels import Curves, FaceMaps, Panel
-from jfer.types import Array
+from jfer.media.spans import Span
+from jfer.methods.contract import Fold, Method, Samples, Workspace
+from jfer.reports.panels import Curves, FaceMaps, Panel
+from jfer.types import Array, Columns, Details
 
 
 class Descriptor(Extractor):

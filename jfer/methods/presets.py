@@ -12,7 +12,8 @@ from typing import Any
 
 import pydantic
 
-from jfer.data.spellings import label_key
+from jfer.config import flatten
+from jfer.datasets.spellings import label_key
 from jfer.errors import JferError
 from jfer.methods.contract import Method
 from jfer.methods.own import load_method
@@ -21,14 +22,14 @@ type ConfigLike = Method | Mapping[str, Any] | str | os.PathLike[str]
 
 # Imported on demand, so that a run pays only for the libraries of its own method.
 _METHODS = {
-    "flow-autoencoder": "jfer.methods.flow_autoencoder:FlowAutoencoder",
+    "flow-autoencoder": "jfer.methods.flow.flow_autoencoder:FlowAutoencoder",
     "fisher-top": "jfer.methods.fisher_top:FisherTop",
     "cnn-lstm": "jfer.methods.cnn_lstm.method:CnnLstm",
-    "au-bayes": "jfer.methods.au_bayes:AuBayes",
+    "au-bayes": "jfer.methods.au_bayes.method:AuBayes",
     "attribute-forest": "jfer.methods.attribute_forest.method:AttributeForest",
-    "flow-ensemble": "jfer.methods.flow_ensemble:FlowEnsemble",
-    "ststnet": "jfer.methods.ststnet:Ststnet",
-    "sssnet": "jfer.methods.sssnet:Sssnet",
+    "flow-ensemble": "jfer.methods.flow.flow_ensemble:FlowEnsemble",
+    "ststnet": "jfer.methods.flow.ststnet:Ststnet",
+    "sssnet": "jfer.methods.flow.sssnet:Sssnet",
 }
 _LARGEST_CONFIG_BYTES = 2**20
 
@@ -42,15 +43,6 @@ def presets() -> dict[str, Path]:
 
 def is_built_in(method: str) -> bool:
     return method in _METHODS
-
-
-def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """Nested tables as dotted keys."""
-    flat: dict[str, Any] = {}
-    for key, value in table.items():
-        nested = isinstance(value, Mapping) and value
-        flat |= flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}
-    return flat
 
 
 def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:

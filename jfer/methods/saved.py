@@ -13,13 +13,13 @@ import numpy as np
 import pydantic
 import safetensors.numpy
 
-from jfer import outputs
+from jfer.config import flatten
 from jfer.errors import JferError
-from jfer.methods import trees
+from jfer.extraction.pipeline import Pipeline
 from jfer.methods.contract import Method
-from jfer.methods.extraction import Pipeline
-from jfer.methods.presets import flatten, is_built_in, load_config
+from jfer.methods.presets import is_built_in, load_config
 from jfer.storage import digest
+from jfer.store import outlines, outputs
 from jfer.types import Tree
 
 FORMAT_VERSION = 1
@@ -28,9 +28,7 @@ RECORD = "model.json"
 _ARRAYS, _DETECTOR = "arrays.safetensors", "detector.onnx"
 _LARGEST_RECORD_BYTES = 2**24
 
-MODEL = outputs.Contents(
-    "model", (_ARRAYS, _DETECTOR, "README.md"), RECORD, frozenset({"format_version", "card"})
-)
+MODEL = outputs.Contents("model", (), RECORD, frozenset({"format_version", "card"}), is_final=True)
 
 
 @dataclasses.dataclass(frozen=True, eq=False, repr=False)
@@ -104,7 +102,7 @@ def _portable(value: Any) -> Any:
 def write_model(folder: Path, model: SavedModel, readme: str) -> None:
     """The record comes last, so a folder that has one is whole."""
     arrays: dict[str, np.ndarray] = {}
-    shape = trees.outline([model.state, model.pipeline.constants, model.seen], arrays)
+    shape = outlines.outline([model.state, model.pipeline.constants, model.seen], arrays)
     files = {_ARRAYS: safetensors.numpy.save(arrays)}
     if detector := model.pipeline.face.yunet_file:
         files[_DETECTOR] = Path(detector).read_bytes()
@@ -174,7 +172,7 @@ def read_model(
             config["face.yunet_file"] = str(_checked(folder, _DETECTOR, record))
         method = load_config(config, overrides, own=own)
         arrays = safetensors.numpy.load_file(_checked(folder, _ARRAYS, record))
-        state, constants, seen = trees.rebuild(record["arrays"], arrays, type(method).predict)
+        state, constants, seen = outlines.rebuild(record["arrays"], arrays, type(method).predict)
         return SavedModel(method, Pipeline.holding(method, constants), state, record["card"], seen)
     except (AttributeError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise _damaged(folder, RECORD) from error

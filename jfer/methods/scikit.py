@@ -13,10 +13,10 @@ from jaxtyping import Float
 lazy import skops.io
 
 from jfer.errors import JferError
-from jfer.heads.parallel import map_heads, workers_for
-from jfer.methods.contract import Columns, Fold, Method, Samples, Workspace
-from jfer.methods.own import LOADED_NAME
-from jfer.types import Array, Tree
+from jfer.methods.contract import Fold, Method, Samples, Workspace
+from jfer.parallel.threads import map_heads, workers_for
+from jfer.runtime.user_code import LOADED_NAME
+from jfer.types import Array, Columns, Tree
 
 
 def _as_written(type_name: str) -> str:

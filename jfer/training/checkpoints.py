@@ -15,8 +15,8 @@ import jax
 import numpy as np
 
 from jfer.errors import JferError
+from jfer.parallel.mapping import tree_bytes
 from jfer.storage import load_arrays, save_arrays
-from jfer.training.mapping import tree_bytes
 from jfer.types import Tree
 lazy from jfer.training.orbax_io import checkpointer
 

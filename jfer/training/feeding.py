@@ -10,8 +10,8 @@ import jax
 import numpy as np
 from jaxtyping import Int
 
-from jfer.training.mapping import BATCH_AXIS, Layout, tree_bytes
-from jfer.training.memory import fits_on_devices
+from jfer.parallel.mapping import BATCH_AXIS, Layout, tree_bytes
+from jfer.parallel.memory import fits_on_devices
 from jfer.types import Array, Tree
 
 _MOST_SLOTS = 256

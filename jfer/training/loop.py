@@ -13,11 +13,11 @@ from jaxtyping import Float, Int
 
 from jfer.config import ComputeSettings, TrainSettings
 from jfer.errors import JferError
+from jfer.parallel.mapping import Layout, abstract, in_groups, tree_bytes
+from jfer.parallel.memory import fewer_after, models_at_once
 from jfer.training import checkpoints
 from jfer.training.batches import Job
 from jfer.training.feeding import Feeder, take
-from jfer.training.mapping import Layout, abstract, in_groups, tree_bytes
-from jfer.training.memory import fewer_after, models_at_once
 from jfer.training.signals import deferred_signals
 from jfer.training.steps import Initializer, Judge, Network, Trainer, bind, keep_best, variables
 from jfer.types import Progress, Tree, no_progress

@@ -8,12 +8,12 @@ import jax
 import numpy as np
 from jaxtyping import Float, UInt8
 
-from jfer.data.dataset import Dataset
+from jfer.datasets.dataset import Dataset
 from jfer.errors import JferError
 from jfer.features.gabor import gabor_magnitudes
 from jfer.features.stills import dense_sift, hog, landmark_geometry
 from jfer.methods.attribute_forest.network import Still
-from jfer.training.mapping import map_samples
+from jfer.parallel.mapping import map_samples
 from jfer.types import Array
 
 _CELLS = 8  # along each side of the face

@@ -9,6 +9,7 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jfer.errors import JferError
+from jfer.extraction.pipeline import Extraction
 from jfer.heads.forest import Forest, fit_forest, padded
 from jfer.heads.forest_conditional import ConditionalForest, fit_conditional_forest
 from jfer.heads.rbf import RbfSvm, fit_rbf_svm
@@ -22,9 +23,8 @@ from jfer.methods.attribute_forest.groups import (
 )
 from jfer.methods.attribute_forest.recipe import Recipe, State
 from jfer.methods.contract import Fold, Samples, Workspace, known_columns
-from jfer.methods.extraction import Extraction
+from jfer.parallel.mapping import map_samples
 from jfer.training.loop import Trained, stream_models
-from jfer.training.mapping import map_samples
 from jfer.training.splits import subject_parts
 from jfer.types import Progress, Tree
 

@@ -11,14 +11,14 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
-from jfer.data.dataset import Dataset
-from jfer.data.digests import sample_digests
-from jfer.data.identity import FrameIndex
-from jfer.data.loading import load_dataset
+from jfer.datasets.dataset import Dataset
+from jfer.datasets.digests import sample_digests
+from jfer.datasets.identity import FrameIndex
+from jfer.datasets.loading import load_dataset
 from jfer.errors import JferError
+from jfer.extraction.pipeline import Extraction, extract_features
 from jfer.features.crops import paint_crops
 from jfer.heads.forest_conditional import marginalise, probabilities_by_group
-from jfer.heads.parallel import workers_for
 from jfer.heads.rbf import RbfSvm, rbf_bytes, rbf_svm_scores
 from jfer.methods.attribute_forest import panels as report
 from jfer.methods.attribute_forest.descriptors import Descriptor, with_geometry
@@ -27,12 +27,12 @@ from jfer.methods.attribute_forest.groups import Members, unread_genders
 from jfer.methods.attribute_forest.network import Still
 from jfer.methods.attribute_forest.recipe import Recipe, State
 from jfer.methods.classifier import training_curves, training_details
-from jfer.methods.contract import Columns, Details, Fold, Samples, Workspace, known_columns
-from jfer.methods.extraction import Extraction, extract_features
-from jfer.methods.panels import Panel
+from jfer.methods.contract import Fold, Samples, Workspace, known_columns
+from jfer.parallel.mapping import map_samples
+from jfer.parallel.threads import workers_for
+from jfer.reports.panels import Panel
 from jfer.storage import digest
-from jfer.training.mapping import map_samples
-from jfer.types import Array, Progress, no_progress
+from jfer.types import Array, Columns, Details, Progress, no_progress
 
 _MAP_SIDE = 50
 _NO_ATTRIBUTES = (

@@ -14,15 +14,15 @@ from jaxtyping import Float, Int, Real, UInt8
 from pydantic import Field, model_validator
 
 from jfer.config import Settings
-from jfer.data.dataset import Stage
-from jfer.data.spans import Span
-from jfer.data.weights import load_weights
+from jfer.datasets.dataset import Stage
+from jfer.extraction.extractor import Extractor
 from jfer.features.crops import face_crops
+from jfer.media.spans import Span
 from jfer.methods.classifier import loss_and_hits
-from jfer.methods.contract import Extractor
 from jfer.models.efficientnet import STAGES, EfficientNet, Variant, stage
 from jfer.models.efficientnet_weights import efficientnet_state
 from jfer.models.instance_attention import Fused, InstanceAttention
+from jfer.store.weights import load_weights
 from jfer.training.loop import bind
 from jfer.types import Array, Tree
 

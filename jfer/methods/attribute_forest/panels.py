@@ -8,13 +8,14 @@ import jax
 import numpy as np
 from jaxtyping import Float, Int
 
-from jfer.data.dataset import Dataset
+from jfer.datasets.dataset import Dataset
 from jfer.features.crops import CROPS, face_crops
 from jfer.methods.attribute_forest.groups import ATTRIBUTES, AttributeSettings, only_group
 from jfer.methods.attribute_forest.network import Network
-from jfer.methods.contract import Details, Samples, known_columns
-from jfer.methods.panels import Gallery, Table
-from jfer.scores import confusion_matrix, overall_scores
+from jfer.methods.contract import Samples, known_columns
+from jfer.reports.panels import Gallery, Table
+from jfer.tasks.scores import confusion_matrix, overall_scores
+from jfer.types import Details
 
 _GALLERY_COLUMNS, _GALLERY_SIDE = 8, 96
 _NAMED = 2  # examples of the photos left out for one reason

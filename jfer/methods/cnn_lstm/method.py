@@ -18,21 +18,21 @@ from jaxtyping import Float
 from pydantic import Field, PositiveInt, model_validator
 
 from jfer.config import ComputeSettings, FaceSettings, Settings, TrainSettings
-from jfer.data.stacks import Sequences
-from jfer.data.weights import load_weights
+from jfer.extraction.stacks import Sequences
 from jfer.methods.classifier import loss_and_hits, training_curves, training_details
 from jfer.methods.cnn_lstm.vgg_frames import VggFrames
 from jfer.methods.cnn_lstm.windows import Batch, WindowSettings
-from jfer.methods.contract import Columns, Details, Fold, Method, Samples, Workspace
-from jfer.methods.panels import Panel, Timelines, spread
+from jfer.methods.contract import Fold, Method, Samples, Workspace
 from jfer.models.vgg import feature_count
 from jfer.models.vgg_weights import Preprocessing, dense_params
 from jfer.models.video import VideoNet
-from jfer.scores import confusion_matrix, overall_scores
+from jfer.parallel.mapping import map_samples
+from jfer.reports.panels import Panel, Timelines, spread
+from jfer.store.weights import load_weights
+from jfer.tasks.scores import confusion_matrix, overall_scores
 from jfer.training.batches import Job
 from jfer.training.loop import Trained, bind, stream_models
-from jfer.training.mapping import map_samples
-from jfer.types import Array, Tree
+from jfer.types import Array, Columns, Details, Tree
 
 _SCORED_BYTES = 2**28  # of windows at once
 _SCORED_GROUP = 16

@@ -9,13 +9,13 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Float, Real
 
-from jfer.data.dataset import Stage
-from jfer.data.spans import Span
-from jfer.data.weights import load_weights
+from jfer.datasets.dataset import Stage
 from jfer.errors import JferError
-from jfer.methods.contract import Extractor
+from jfer.extraction.extractor import Extractor
+from jfer.media.spans import Span
 from jfer.models.vgg import VggConvolutions
 from jfer.models.vgg_weights import Preprocessing, convolution_params, preprocess
+from jfer.store.weights import load_weights
 from jfer.training.steps import bind
 from jfer.types import Array, Tree
 

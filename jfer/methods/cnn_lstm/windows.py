@@ -7,7 +7,7 @@ from jaxtyping import Float, Int
 from pydantic import Field
 
 from jfer.config import Settings
-from jfer.data.stacks import Sequences
+from jfer.extraction.stacks import Sequences
 from jfer.types import Array
 
 

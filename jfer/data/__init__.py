@@ -1,1 +1,0 @@
-"""Datasets: reading them, decoding their media, aligning faces, and drawing synthetic ones."""

@@ -1,1 +1,0 @@
-"""One reader per layout. Each returns all that its source holds, and collects its faults."""

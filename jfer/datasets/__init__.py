@@ -1,0 +1,1 @@
+"""The `Dataset` value, and how samples, classes and people are told apart."""

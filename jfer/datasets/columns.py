@@ -1,0 +1,216 @@
+"""Checking and tidying a dataset's columns, whichever reader they come from."""
+
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+
+import numpy as np
+
+from jfer.datasets.dataset import Dataset, Stage
+from jfer.datasets.people import one_subject_spelling, subject_faults
+from jfer.datasets.spellings import one_spelling
+from jfer.datasets.tables import cells as parsers
+from jfer.datasets.tables.cells import ExplainedCellError, TimeAsFrameError, is_missing, visible
+from jfer.datasets.tables.units import action_units, vector_length
+from jfer.errors import JferError
+from jfer.media.annotations import Hints, KeyFrames
+
+FRAME_COLUMNS = ("onset", "apex", "offset")
+TIME_COLUMNS = ("start", "end")
+COLUMNS = (
+    *("id", "label", "subject", "split", "dataset"),
+    *KeyFrames._fields,
+    *Hints._fields,
+    *("aus", "gender", "age", "landmarks"),
+)
+MOST_SAMPLES = 2_000_000
+MOST_CLASSES = 256
+LONGEST_CELL = 1024
+
+SPLITS = {
+    "train": "train",
+    "training": "train",
+    "val": "val",
+    "valid": "val",
+    "validation": "val",
+    "dev": "val",
+    "publictest": "val",  # as FER2013 names its parts
+    "privatetest": "test",
+    "test": "test",
+    "testing": "test",
+}
+
+type Locate = Callable[[int], str]
+"""Says where a sample is written, such as `clips.csv, row 7`."""
+
+_PARSERS: dict[str, tuple[Callable[[str], str], str]] = {
+    **dict.fromkeys(FRAME_COLUMNS, (parsers.frame_number, "a frame number")),
+    **dict.fromkeys(TIME_COLUMNS, (parsers.seconds, "a time in seconds, mm:ss.s or h:mm:ss")),
+    "fps": (parsers.frame_rate, "a frame rate"),
+    "cropped": (parsers.yes_or_no, "yes or no"),
+    "eyes": (parsers.eyes, "x and y of two eyes"),
+    "box": (parsers.box, "left, top, width and height"),
+    "landmarks": (parsers.points, "x and y of three or more points"),
+    "aus": (action_units, "a list of action units"),
+    "age": (parsers.age, "years or a band such as 20-29 or 70+"),
+}
+# These describe a sample. The others say which pixels it is, so no row can be used without them.
+_DESCRIPTIONS = ("landmarks", "aus", "age")
+_NO_APEX = ("/", "-1", "?")  # as CASME II, SAMM Long Videos and other coders write it
+
+
+def _blank_faults(subjects: Sequence[str], written: Sequence[str], locate: Locate) -> Iterator[str]:
+    for row in (row for row, subject in enumerate(subjects) if not subject):
+        if written[row]:
+            yield (
+                f"{locate(row)}: the subject is '{written[row]}', which marks a missing value. "
+                "Give every sample a subject, and write initials with dots, as in N.A."
+            )
+        else:
+            yield f"{locate(row)}: the subject is blank. Give every sample a subject."
+
+
+def _faults(columns: Mapping[str, Sequence[str]], locate: Locate) -> Iterator[str]:
+    for row, cell in enumerate(columns.get("split", ())):
+        if cell not in SPLITS:
+            yield f"{locate(row)}: the split is '{cell}'. Use train, val or test."
+    if "subject" in columns:
+        yield from subject_faults(columns["subject"], locate, columns.get("dataset", ()))
+
+    first_row: dict[str, int] = {}
+    for row, name in enumerate(columns["id"]):
+        if first_row.setdefault(name, row) != row:
+            yield (
+                f"{locate(row)}: '{name}' is listed already ({locate(first_row[name])}). "
+                "List each sample once."
+            )
+
+
+def _parse(key: str, cells: Sequence[str]) -> tuple[list[str], dict[int, ValueError]]:
+    """The cells in their stored form, and by row the error of each that cannot be read."""
+    parse = _PARSERS[key][0]
+    distinct = set(cells) - {""}
+    if key == "aus":
+        lengths = frozenset(map(vector_length, distinct)) - {0}
+        parse = functools.partial(action_units, vector_lengths=lengths)
+    parsed, errors = {}, {}
+    for cell in distinct:
+        try:
+            parsed[cell] = parse(visible(cell))
+        except ValueError as error:
+            errors[cell] = error.with_traceback(None)
+    by_row = {row: errors[cell] for row, cell in enumerate(cells) if cell in errors}
+    return [parsed.get(cell, "") for cell in cells], by_row
+
+
+def _parsed_columns(
+    columns: Mapping[str, Sequence[str]], locate: Locate
+) -> tuple[dict[str, list[str]], list[str], dict[int, str]]:
+    """The columns that have a parser, notes, and why each row that cannot be used is left out."""
+    parsed, notes, unreadable = {}, [], dict[int, str]()
+    for key in (key for key in columns if key in _PARSERS):
+        parsed[key], errors = _parse(key, columns[key])
+        for row, error in errors.items():
+            cell, explained = columns[key][row], isinstance(error, ExplainedCellError)
+            cause = str(error) if explained else f"is not {_PARSERS[key][1]}"
+            problem = f"{locate(row)}: {key} '{cell}' {cause}"
+            if key in _DESCRIPTIONS or (key == "apex" and cell in _NO_APEX):
+                notes.append(f"{problem}. It counts as not annotated.")
+            else:
+                unreadable.setdefault(row, problem)
+
+        # In a column of times, `2` is two seconds, though it would pass for a frame number.
+        times = sum(isinstance(error, TimeAsFrameError) for error in errors.values())
+        whole = [row for row, cell in enumerate(parsed[key]) if cell] if times > 1 else []
+        if times > len(whole):
+            for row in whole:
+                unreadable.setdefault(
+                    row,
+                    f"{locate(row)}: {key} '{columns[key][row]}' is ambiguous, since most of its "
+                    "column holds times. Write times under start and end",
+                )
+    return parsed, notes, unreadable
+
+
+def _without_missing(key: str, cells: Sequence[str]) -> Sequence[str]:
+    marks = {cell for cell in set(cells) if cell and is_missing(cell, key)}
+    return ["" if cell in marks else cell for cell in cells] if marks else cells
+
+
+def _no_label(written: str) -> str:
+    if not visible(written):
+        return "it has no label"
+    return f"it has no label: '{written}' marks a missing value. Give a class another name"
+
+
+def check_count(name: object, count: int) -> None:
+    """Refuse a dataset with more samples than the limit."""
+    if count > MOST_SAMPLES:
+        raise JferError(f"{name} has over {MOST_SAMPLES:,} samples, the limit. Use a part of it.")
+
+
+def build_dataset(
+    name: str,
+    stage: Stage,
+    inputs: np.ndarray,
+    cells: Mapping[str, Sequence[str]],
+    locate: Locate,
+    unusable: Mapping[int, str] | None = None,
+    identities: np.ndarray | None = None,
+    literal: Sequence[str] = ("id",),
+) -> Dataset:
+    """Make a `Dataset` of text columns.
+
+    Args:
+        name: what the user calls the dataset.
+        stage: what `inputs` holds.
+        inputs: one path or array per row.
+        cells: the columns as written, with `id` among them.
+        locate: says where a row is written.
+        unusable: the rows to leave out, with reasons. So is a row with no label, or with a key
+            frame, a time or a hint that cannot be read.
+        identities: the hashes of each row's frames, where they are known.
+        literal: the columns in which a word such as `NA` is a name and not a missing value.
+    """
+    check_count(name, len(inputs))
+    if not len(inputs):
+        raise JferError(f"{name} has 0 samples. It needs at least one.")
+    columns: dict[str, Sequence[str]] = {}
+    for key in (key for key in COLUMNS if key in cells):
+        longest = max(cells[key], key=len)
+        if len(longest) > (most := LONGEST_CELL * (4 if key == "landmarks" else 1)):
+            where = locate(cells[key].index(longest))
+            raise JferError(f"{where}: the {key} is over {most} characters long.")
+        column = cells[key] if key in literal else _without_missing(key, cells[key])
+        if any(column):
+            columns[key] = column
+    columns.setdefault("label", [""] * len(inputs))
+
+    parsed, notes, unreadable = _parsed_columns(columns, locate)
+    columns |= parsed
+    for key in columns.keys() & {"label", "dataset", "gender"}:
+        columns[key] = one_spelling(columns[key])
+    if "subject" in columns:
+        columns["subject"] = one_subject_spelling(columns["subject"])
+    if "split" in columns:
+        splits = {
+            cell: SPLITS.get(visible(cell).casefold(), cell) for cell in set(columns["split"])
+        }
+        columns["split"] = [splits[cell] for cell in columns["split"]]
+    if (classes := len(set(columns["label"]))) > MOST_CLASSES:
+        raise JferError(
+            f"{name} has {classes:,} different labels, and the limit is {MOST_CLASSES}. "
+            "Check that the label column holds classes."
+        )
+
+    arrays = {key: np.array(column, str) for key, column in columns.items()}
+    blank = _blank_faults(columns.get("subject", ()), cells.get("subject", ()), locate)
+    faults = (*blank, *_faults(columns, locate))
+    dataset = Dataset(
+        name, stage, inputs, arrays, notes=tuple(notes), faults=faults, identities=identities
+    )
+    # Data that only supplies attributes needs no labels.
+    needs_labels = any(columns["label"]) or not columns.keys() & {"gender", "age"}
+    written = cells.get("label", columns["label"])
+    unlabelled = np.flatnonzero(needs_labels & (dataset.labels == "")).tolist()
+    reasons = {row: _no_label(written[row]) for row in unlabelled}
+    return dataset.without({**unreadable, **reasons, **(unusable or {})})

@@ -1,0 +1,141 @@
+"""The value that every reader returns."""
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from jfer.media.annotations import Hints, KeyFrames
+
+type Stage = Literal["files", "frames", "image", "flow", "features"]
+
+
+class Remark(NamedTuple):
+    """Something to say about one sample."""
+
+    id: str
+    reason: str
+
+
+class Unusable(NamedTuple):
+    """A labelled sample that cannot be used, and so is missing from a score."""
+
+    id: str
+    label: str
+    group: str
+    split: str
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Dataset:
+    """Samples and what is known about them. It holds no decoded file.
+
+    Attributes:
+        name: what the user calls it.
+        stage: what `inputs` holds: paths, or arrays that enter a method at that stage.
+        inputs: one path or array per sample.
+        columns: text arrays with one entry per sample. `id` and `label` are always there.
+        excluded: samples that the source lists and that are left out, with reasons.
+        notes: what a reader of the results should know.
+        layout: the kind of source, such as `manifest` or `casme2`.
+        protocol: the makers' protocol; `cross` if the test rows are another dataset.
+        faults: mistakes in the source for which `load_dataset` refuses it.
+        class_sets: the makers' ways to label it, each from id to class; or why one is absent.
+        whole: the dataset as read, once a class set has been chosen from it.
+        identities: for each sample, an array of hashes of its decoded frames, once they are known.
+        unusable: those of `excluded` that the user wanted: all but the classes that a config drops.
+    """
+
+    name: str
+    stage: Stage
+    inputs: np.ndarray
+    columns: Mapping[str, np.ndarray]
+    excluded: tuple[Remark, ...] = ()
+    notes: tuple[str, ...] = ()
+    layout: str = "arrays"
+    protocol: Literal["auto", "loso", "kfold", "split", "cross"] = "auto"
+    faults: tuple[str, ...] = ()
+    class_sets: Mapping[str, Mapping[str, str] | str] = dataclasses.field(
+        default_factory=dict, repr=False
+    )
+    whole: Dataset | None = dataclasses.field(default=None, repr=False)
+    identities: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    unusable: tuple[Unusable, ...] = dataclasses.field(default=(), repr=False)
+
+    def __len__(self) -> int:
+        return len(self.inputs)
+
+    @property
+    def ids(self) -> np.ndarray:
+        return self.columns["id"]
+
+    @property
+    def labels(self) -> np.ndarray:
+        return self.columns["label"]
+
+    @property
+    def has_pixels(self) -> bool:
+        return self.stage not in ("flow", "features")
+
+    @functools.cached_property
+    def groups(self) -> np.ndarray:
+        """What no split may cut through: subjects, or else the samples themselves."""
+        subjects = self.columns.get("subject", self.ids)
+        return np.where(subjects == "", self.ids, subjects)
+
+    def shares_samples(self, other: Dataset) -> bool:
+        """Whether one was made from the other with no change to a row or a column."""
+        return self.inputs is other.inputs and self.columns is other.columns
+
+    def source(self, row: int) -> Path | np.ndarray:
+        """A path or an array. An image comes as a clip of one frame."""
+        return self.inputs[row][None] if self.stage == "image" else self.inputs[row]
+
+    def _cells(self, row: int, keys: tuple[str, ...]) -> list[str]:
+        return [self.columns[key][row] if key in self.columns else "" for key in keys]
+
+    def key_frames(self, row: int) -> KeyFrames:
+        *frames, start, end = self._cells(row, KeyFrames._fields)
+        onset, apex, offset = (int(cell) if cell else None for cell in frames)
+        times = (float(cell) if cell else None for cell in (start, end))
+        return KeyFrames(onset, apex, offset, *times)
+
+    def hints(self, row: int) -> Hints:
+        cropped, eyes, box, fps = self._cells(row, Hints._fields)
+        points = (tuple(map(float, cell.split())) for cell in (eyes, box))
+        return Hints(bool(cropped), next(points), next(points), float(fps) if fps else None)
+
+    def with_columns(self, **columns: Sequence[str] | np.ndarray) -> Dataset:
+        arrays = {name: np.array(cells, str) for name, cells in columns.items()}
+        return copy.replace(self, columns={**self.columns, **arrays})
+
+    def without(self, reasons: Mapping[int, str], *, by_choice: bool = False) -> Dataset:
+        """Move rows to `excluded`. Unless that is `by_choice`, the labelled ones are `unusable`."""
+        if not reasons:
+            return self
+        keep = np.ones(len(self), bool)
+        keep[list(reasons)] = False
+        excluded = [Remark(str(self.ids[row]), reasons[row]) for row in sorted(reasons)]
+        splits = self.columns.get("split", np.full(len(self), ""))
+        lost = ~keep & (self.labels != "") & (not by_choice)
+        cells = (column[lost].tolist() for column in (self.ids, self.labels, self.groups, splits))
+        return copy.replace(
+            self,
+            inputs=self.inputs[keep],
+            columns={name: column[keep] for name, column in self.columns.items()},
+            excluded=(*self.excluded, *excluded),
+            unusable=(*self.unusable, *map(Unusable, *cells, strict=True)),
+            identities=None if self.identities is None else self.identities[keep],
+        )
+
+    def with_unusable_relabelled(self, label_of: Callable[[Unusable], str]) -> Dataset:
+        """Apply a change of classes to the `unusable` samples. An empty label drops one."""
+        relabelled = (sample._replace(label=label_of(sample)) for sample in self.unusable)
+        return copy.replace(self, unusable=tuple(sample for sample in relabelled if sample.label))
+
+    def noting(self, *notes: str) -> Dataset:
+        return copy.replace(self, notes=(*self.notes, *notes))

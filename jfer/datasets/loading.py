@@ -1,0 +1,85 @@
+"""From whatever `--data` names, and the config's `data` table, to a `Dataset`."""
+
+import copy
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jfer.config import DataSettings
+from jfer.datasets.classes import choose_class_set, edit_classes
+from jfer.datasets.dataset import Dataset
+from jfer.datasets.joining import join, train_and_test, with_people_across_sources
+from jfer.datasets.people import one_subject_spelling, subject_faults
+from jfer.datasets.readers.arrays import from_arrays
+from jfer.datasets.readers.layouts import read_path
+from jfer.errors import JferError
+
+type DataLike = Dataset | Mapping[str, Any] | str | os.PathLike[str]
+
+
+def _with_subjects(dataset: Dataset, pattern: str) -> Dataset:
+    """Where there are no subjects, take them from the ids."""
+    if not pattern or "subject" in dataset.columns:
+        return dataset
+    try:
+        search = re.compile(pattern).search
+    except re.error as error:
+        raise JferError(f"data.subject_pattern is not a regular expression: {error}.") from error
+    ids, subjects = dataset.ids.tolist(), []
+    for name in ids:
+        match = search(name)
+        subject = match[min(1, match.re.groups)] if match else ""
+        if not subject:
+            raise JferError(f"data.subject_pattern finds no subject in '{name}'. Correct either.")
+        subjects.append(subject)
+    subjects = one_subject_spelling(subjects)
+    sources = dataset.columns["dataset"].tolist() if "dataset" in dataset.columns else []
+    faults = (*dataset.faults, *subject_faults(subjects, ids.__getitem__, sources))
+    return copy.replace(dataset.with_columns(subject=subjects), faults=faults)
+
+
+def read_dataset(data: DataLike, settings: DataSettings = DataSettings()) -> Dataset:
+    """One dataset in its chosen class set, with its faults listed and not raised."""
+    is_settled = isinstance(data, Dataset) and "subject" in data.columns
+    if isinstance(data, Mapping):
+        data = from_arrays(data)
+    elif not isinstance(data, Dataset):
+        data = read_path(Path(data).expanduser())
+    dataset = _with_subjects(choose_class_set(data, settings.class_set), settings.subject_pattern)
+    return dataset if is_settled else with_people_across_sources(dataset, settings.same_people)
+
+
+def refuse_faults(faults: tuple[str, ...]) -> None:
+    if faults:
+        others = f" `jfer check` lists {len(faults) - 1} more." if faults[1:] else ""
+        raise JferError(faults[0] + others)
+
+
+def _load_one(data: DataLike, settings: DataSettings) -> Dataset:
+    dataset = read_dataset(data, settings)
+    refuse_faults(dataset.faults)
+    if not len(dataset):
+        name, reason = dataset.excluded[0]
+        raise JferError(
+            f"{dataset.name} has no labelled samples to use. The first, {name}: {reason}."
+        )
+    return dataset
+
+
+def load_dataset(
+    data: DataLike, settings: DataSettings | Mapping[str, Any] = DataSettings()
+) -> Dataset:
+    """Read a dataset's folder, a manifest, an `.npz` file or a mapping with such a file's arrays.
+
+    `settings` is a config's `data` table. A `Dataset` is taken as read already.
+    """
+    settings = DataSettings.model_validate(settings)
+    parts = [_load_one(one, settings) for one in (data, *settings.join)]
+    if settings.test_on:
+        tests = [_load_one(one, settings) for one in settings.test_on]
+        dataset = train_and_test(parts, tests, settings.same_people)
+    else:
+        dataset = join(parts, settings.same_people) if settings.join else parts[0]
+    return edit_classes(dataset, settings)

@@ -1,0 +1,1 @@
+"""Readers of the datasets that were gathered in the wild."""

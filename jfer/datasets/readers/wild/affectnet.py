@@ -1,0 +1,113 @@
+"""AffectNet's manually annotated part: photos with two lists, or crops with `.npy` annotations."""
+
+import copy
+import tokenize
+from pathlib import Path
+
+import numpy as np
+
+from jfer.datasets.dataset import Dataset
+from jfer.datasets.readers import entries
+from jfer.datasets.readers.class_folders import split_of_folder
+from jfer.datasets.tables.cells import cell_text, is_missing
+from jfer.datasets.tables.sheets import read_list
+from jfer.media.files import IMAGE_SUFFIXES, Tree, suffix
+
+_IMAGES = r"manually_annotated_images"
+_BOX = ("face_x", "face_y", "face_width", "face_height")
+_COLUMNS = ("subdirectory_filepath", *_BOX, "facial_landmarks", "expression", "valence", "arousal")
+_CLASSES = dict(
+    zip(
+        "01234567",
+        ("neutral", "happiness", "sadness", "surprise", "fear", "disgust", "anger", "contempt"),
+        strict=True,
+    )
+)
+_UNUSABLE = {"8": "none", "9": "uncertain", "10": "not a face"}
+
+
+def _points(landmarks: str) -> dict[str, str]:
+    """RAF-DB's five points: the eyes, the nose and the mouth's corners.
+
+    Of the usual 68, 36 to 41 outline one eye and 42 to 47 the other. All 68 would take a gigabyte.
+    """
+    try:
+        points = np.array(landmarks.split(";")[:136], float).reshape(68, 2)
+    except ValueError:
+        return {}  # the box serves
+    five = np.concatenate([points[36:48].reshape(2, 6, 2).mean(1), points[[30, 48, 54]]])
+    numbers = [f"{number:.1f}" for number in five.ravel()]
+    return {"eyes": " ".join(numbers[:4]), "landmarks": " ".join(numbers)}
+
+
+def _label(code: str, where: str) -> tuple[str, str]:
+    if code in _UNUSABLE:
+        return "", f"its makers label it '{_UNUSABLE[code]}'"
+    return entries.named_class(code, _CLASSES, where)
+
+
+def _entry(images: Path, split: str, where: str, row: dict[str, str]) -> entries.Entry:
+    name = row["subdirectory_filepath"].replace("\\", "/")
+    label, reason = _label(row["expression"], where)
+    cells = {"id": name, "label": label, "split": split}
+    if label:
+        box = " ".join(row[key] for key in _BOX if not is_missing(row[key], "box"))
+        cells |= {"box": box, **_points(row["facial_landmarks"])}
+    return entries.Entry(images / name, cells, where, reason or entries.missing(images / name))
+
+
+def _annotated_parts(tree: Tree) -> list[Path]:
+    """The folders, such as `train_set`, that hold `images` and `annotations/N_exp.npy`."""
+    return [
+        folder.parent
+        for folder in tree.folders("annotations")
+        if any(name.endswith("_exp.npy") for name in tree.listings[folder].files)
+        and folder.parent in tree.listings
+    ]
+
+
+def find_affectnet(tree: Tree) -> list[Path]:
+    """The folder of the first release's photos, or the root if it holds the newer release."""
+    return tree.folders(_IMAGES)[:1] or ([tree.root] if _annotated_parts(tree) else [])
+
+
+def _stored_label(file: Path) -> tuple[str, str]:
+    try:
+        with file.open("rb") as stream:
+            code = np.lib.format.read_array(stream, allow_pickle=False).item()
+    except FileNotFoundError:
+        return "", f"{file} does not exist"
+    except OSError, ValueError, MemoryError, tokenize.TokenError:
+        return "", f"{file} does not hold one plain number"
+    return _label(cell_text(code), file.name)
+
+
+def _crop_entries(tree: Tree, part: Path) -> list[entries.Entry]:
+    images = entries.required(tree.under(part).folders("images"), "AffectNet's images", part)
+    split, found = split_of_folder(part.name), []
+    for name in (name for name in tree.listings[images].files if suffix(name) in IMAGE_SUFFIXES):
+        label, reason = _stored_label(part / "annotations" / f"{Path(name).stem}_exp.npy")
+        cells = {"id": f"{part.name}/{name}", "label": label, "split": split, "cropped": "yes"}
+        found.append(entries.Entry(images / name, cells, unusable=reason))
+    return found
+
+
+def _photo_entries(tree: Tree, images: Path) -> list[entries.Entry]:
+    images, found = tree.under(images).folders(_IMAGES)[-1], []
+    for split in ("training", "validation"):
+        file = entries.required(
+            tree.tables(rf"{split}\.csv"), f"AffectNet's {split}.csv", tree.root
+        )
+        found += [_entry(images, split, where, row) for where, row in read_list(file, _COLUMNS)]
+    return found
+
+
+def read_affectnet(tree: Tree, mark: Path) -> Dataset:
+    """Read either release. `mark` is what `find_affectnet` gave."""
+    if tree.folders(_IMAGES):
+        found = _photo_entries(tree, mark)
+    else:
+        found = [entry for part in _annotated_parts(tree) for entry in _crop_entries(tree, part)]
+    dataset = entries.assemble("affectnet", found, protocol="split")
+    sets = {"seven": entries.labels_without(dataset, "contempt")}
+    return copy.replace(dataset, class_sets=sets)

@@ -1,0 +1,1 @@
+"""Tables as people keep them: sheets, headers and cells."""

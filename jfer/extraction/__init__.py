@@ -1,0 +1,1 @@
+"""Label-free features: extractors, running them over a dataset, and the cache."""

@@ -1,0 +1,229 @@
+"""Running a method's first step over a dataset: cache, decode on all cores, map on all devices."""
+
+import copy
+import dataclasses
+import functools
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import jax
+import numpy as np
+from jaxtyping import UInt8
+
+from jfer.config import FaceSettings
+from jfer.datasets.dataset import Dataset
+from jfer.datasets.digests import fingerprint
+from jfer.datasets.identity import Identity, as_column, of_ready_made, read_identified
+from jfer.errors import JferError, UnusableSampleError
+from jfer.extraction import cache, stacks
+from jfer.extraction.cache import Extracted, FeatureCache
+from jfer.extraction.extractor import Extractor
+from jfer.extraction.stacks import Sequences
+from jfer.faces import detectors
+from jfer.faces.reading import Faces, read_faces
+from jfer.media.content import content_digest
+from jfer.parallel.chunks import in_chunks
+from jfer.parallel.mapping import in_groups, map_samples
+from jfer.runtime import cache_folder
+from jfer.runtime.user_code import code_digest
+from jfer.storage import digest
+from jfer.types import Progress, Tree, no_progress
+
+_FRAMES_AT_ONCE = 16
+_CLIPS_PER_CORE = 4  # in one chunk, where all of a clip's frames are kept
+_FRAMES_PER_DEVICE = 6 * _FRAMES_AT_ONCE  # in one call, so that little of it is padding
+
+
+class Extracting(Protocol):
+    """What extraction needs of a method."""
+
+    @property
+    def method(self) -> str: ...
+
+    @property
+    def face(self) -> FaceSettings: ...
+
+    def extractor(self) -> Extractor: ...
+
+
+class Alteration(Protocol):
+    """Settings that change a sample's aligned faces, given also the sample's digest as a seed."""
+
+    def model_dump(self) -> dict[str, Any]: ...
+
+    def __call__(self, faces: UInt8[np.ndarray, "T H W ..."], sample: str, /) -> np.ndarray: ...
+
+
+class _Decoded(NamedTuple):
+    """An `Extracted` that still has faces in place of features."""
+
+    pixels: np.ndarray
+    notes: tuple[str, ...]
+    identity: Identity
+    cropped: bool
+
+
+class Extraction(NamedTuple):
+    dataset: Dataset  # with its `identities`, and with the unusable samples excluded
+    features: Any  # an array, or `Sequences` if the extractor works per frame
+    cropped: int = 0  # how many of the samples were taken as faces that are cropped already
+
+
+def _with_enough_frames(chunks: Iterator[dict[int, Any]]) -> Iterator[dict[int, Any]]:
+    """Join chunks of short clips, given as their faces, their features or an error."""
+    joined, frames = dict[int, Any](), 0
+    for chunk in chunks:
+        joined |= chunk
+        frames += sum(len(got[0]) if isinstance(got, tuple) else 1 for got in chunk.values())
+        if frames >= _FRAMES_PER_DEVICE * jax.local_device_count():
+            yield joined
+            joined, frames = {}, 0
+    yield joined
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Pipeline:
+    """An extractor with all that it needs from outside: a working detector, and its weights."""
+
+    extractor: Extractor
+    face: FaceSettings
+    constants: tuple[Tree, ...]
+
+    @classmethod
+    def of(cls, method: Extracting, dataset: Dataset) -> Pipeline:
+        return cls.holding(method, method.extractor().constants() if dataset.has_pixels else ())
+
+    @classmethod
+    def holding(cls, method: Extracting, constants: tuple[Tree, ...]) -> Pipeline:
+        return cls(method.extractor(), detectors.prepare(method.face), constants)
+
+    @functools.cached_property
+    def weights_digest(self) -> str:
+        leaves = [content_digest(np.asarray(leaf)) for leaf in jax.tree.leaves(self.constants)]
+        return digest(leaves) if leaves else ""
+
+    def cache_settings(self, alter: Alteration | None = None) -> list[Any]:
+        """All that decides the features of a sample."""
+        extractor, face = self.extractor, detectors.identity(self.face)
+        extras = filter(
+            None, [self.weights_digest, code_digest(extractor), alter and alter.model_dump()]
+        )
+        return [type(extractor).__qualname__, extractor.model_dump(), face, *extras]
+
+    def read(self, dataset: Dataset, row: int) -> Faces:
+        """The aligned faces that the extractor picks of one sample."""
+        source, keys, hints = dataset.source(row), dataset.key_frames(row), dataset.hints(row)
+        return read_faces(
+            source, keys, self.extractor.pick, self.face, hints, self.extractor.colour
+        )
+
+    def compute(self, gathered: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+        """The features of some samples' gathered faces."""
+        extractor = self.extractor
+        mapped = functools.partial(
+            map_samples, extractor, shared=self.constants, group_size=extractor.group_size
+        )
+        if not extractor.per_frame:
+            return mapped(np.stack(gathered))
+        features = mapped(in_groups(np.concatenate(gathered), _FRAMES_AT_ONCE))
+        lengths = np.array([len(faces) for faces in gathered])
+        return list(Sequences.of(np.concatenate(features), lengths))
+
+    def stack(self, features: Sequence[np.ndarray]) -> Any:
+        """Some samples' features, as a method's `score` takes them."""
+        if not self.extractor.per_frame:
+            return np.stack(features)
+        return Sequences.of(np.concatenate(features), np.array([len(one) for one in features]))
+
+    def each(
+        self,
+        dataset: Dataset,
+        digests: Mapping[str, str] | None = None,
+        alter: Alteration | None = None,
+    ) -> Iterator[Extracted | UnusableSampleError]:
+        """Each sample's features in turn, or why it has none.
+
+        With `digests` they are cached, and unless they are altered they have their identities.
+        """
+        store = (
+            FeatureCache.for_settings(cache_folder(), self.cache_settings(alter))
+            if digests
+            else None
+        )
+        limit, has_grown = cache.limit_bytes(), False
+        names = [digests[name] for name in dataset.ids] if digests else []
+
+        def load_or_decode(row: int) -> Any:
+            if store and (cached := store.load(names[row])):
+                return cached
+            try:
+                if store and not alter:
+                    extractor = self.extractor
+                    faces, hashes = read_identified(
+                        dataset, row, extractor.pick, self.face, extractor.colour
+                    )
+                else:
+                    faces, hashes = self.read(dataset, row), np.zeros(0, np.uint64)
+                pixels = alter(faces.pixels, names[row]) if alter else faces.pixels
+                return _Decoded(self.extractor.gather(pixels), faces.notes, hashes, faces.cropped)
+            except UnusableSampleError as error:
+                return error.with_traceback(None)  # whose frames would keep pixels alive
+
+        if self.extractor.per_frame:
+            chunks = _with_enough_frames(in_chunks(load_or_decode, len(dataset), _CLIPS_PER_CORE))
+        else:
+            chunks = in_chunks(load_or_decode, len(dataset))
+        for chunk in chunks:
+            if decoded := {row: got for row, got in chunk.items() if isinstance(got, _Decoded)}:
+                computed = self.compute([got.pixels for got in decoded.values()])
+                for (row, faces), features in zip(decoded.items(), computed, strict=True):
+                    chunk[row] = Extracted(features, faces.notes, faces.identity, faces.cropped)
+                    if store:
+                        store.save(names[row], chunk[row])
+                has_grown = True
+            yield from chunk.values()
+        if store and has_grown:
+            cache.trim(cache_folder(), limit, keep=store.folder)
+
+
+def extract_features(
+    method: Extracting,
+    dataset: Dataset,
+    digests: Mapping[str, str],
+    progress: Progress = no_progress,
+    *,
+    alter: Alteration | None = None,
+    pipeline: Pipeline | None = None,
+) -> Extraction:
+    """Every usable sample's features, given the dataset's `sample_digests`."""
+    extractor = method.extractor()
+    if not dataset.has_pixels:
+        dataset = copy.replace(dataset, identities=of_ready_made(dataset))
+        return Extraction(dataset, extractor.from_arrays(dataset.stage, dataset.inputs))
+    results = (pipeline or Pipeline.of(method, dataset)).each(dataset, digests, alter)
+    reasons, notes, lengths = {}, list[str](), []
+    identities, cropped = list[Identity](), list[bool]()
+
+    def usable() -> Iterator[np.ndarray]:
+        progress("Extracting features", 0, len(dataset))
+        for row, got in enumerate(results):
+            progress("Extracting features", row + 1, len(dataset))
+            if isinstance(got, UnusableSampleError):
+                reasons[row] = str(got)
+                continue
+            notes.extend(f"{dataset.ids[row]}: {note}." for note in got.notes)
+            lengths.append(len(got.features))
+            cropped.append(got.cropped)
+            # The file's own hash serves for a sample that is blank, and for models of jfer 0.2.1.
+            identities.append(np.append(got.identity, fingerprint(digests[dataset.ids[row]])))
+            yield got.features if extractor.per_frame else got.features[None]
+        if not lengths:
+            raise JferError(
+                f"{method.method}: None of the {len(dataset)} samples can be used. The first, "
+                f"{dataset.ids[0]}: {reasons[0]}."
+            )
+
+    joined = stacks.concatenate(usable())
+    features = Sequences.of(joined, np.array(lengths)) if extractor.per_frame else joined
+    dataset = copy.replace(dataset.without(reasons), identities=as_column(identities))
+    return Extraction(dataset.noting(*notes), features, sum(cropped))

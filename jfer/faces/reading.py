@@ -1,0 +1,148 @@
+"""From one sample's source to the aligned faces that a method asks for."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from jaxtyping import UInt8
+
+from jfer.config import FaceSettings
+from jfer.errors import UnusableSampleError
+from jfer.faces import alignment, apex, cropping
+from jfer.faces.alignment import Eyes
+from jfer.faces.cutting import Anchor, Cutter
+from jfer.faces.detectors import detector
+from jfer.media import spans
+from jfer.media.annotations import Hints, KeyFrames
+from jfer.media.black import LitFrames
+from jfer.media.opening import Clip, EndedEarlyError, Frame, open_clip
+from jfer.media.spans import Span
+
+LARGEST_FACES_BYTES = 2**30
+
+_FRAMES_SEARCHED = 5
+_RIVAL = 0.5  # another face is worth a note from this share of the chosen one's size
+
+
+class Faces(NamedTuple):
+    """A sample's aligned faces, what to say of them, and whether its frames were taken as crops."""
+
+    pixels: UInt8[np.ndarray, "T size size ..."]
+    notes: tuple[str, ...]
+    cropped: bool = False
+
+
+def _rivals(faces: Sequence[Eyes]) -> list[str]:
+    centres = np.mean(faces, axis=1)
+    widths = np.array([np.linalg.norm(right - left) for left, right in faces])
+    apart = np.linalg.norm(centres - centres[0], axis=1) > widths[0]
+    if not (others := np.sum(apart & (widths >= _RIVAL * widths[0]))):
+        return []
+    x, y = centres[0]
+    return [f"it shows {others + 1} faces, and the largest, at x={x:.0f} y={y:.0f}, is used"]
+
+
+def _given_eyes(hints: Hints, frame: Frame) -> Eyes:
+    if hints.eyes:
+        eyes = np.reshape(hints.eyes, (2, 2))
+        eyes = eyes[np.argsort(eyes[:, 0])]
+    else:
+        left, top, width, height = hints.box
+        centre = np.array([left + width / 2, top + height / 2])
+        eyes = centre + (alignment.EYES - 0.5) * (width + height) / 2 - 0.5
+    if not ((eyes.mean(0) >= 0) & (eyes.mean(0) < frame.shape[::-1])).all():
+        raise UnusableSampleError("the face's given place is outside the picture")
+    return eyes
+
+
+def _is_marked_cropped(hints: Hints, face: FaceSettings) -> bool:
+    return face.detector == "none" or (hints.cropped and not face.realign)
+
+
+def _locate(frames: LitFrames, hints: Hints, face: FaceSettings) -> tuple[Anchor | None, list[str]]:
+    """Where the face is, or None if whole frames are the face; and notes."""
+    if _is_marked_cropped(hints, face):
+        return None, []
+    if hints.eyes or hints.box:
+        frame = frames(frames.onset)
+        return Anchor(frames.onset, frame, _given_eyes(hints, frame), given=True), []
+    searched = np.linspace(frames.onset, frames.offset, _FRAMES_SEARCHED, dtype=int)
+    for position in np.unique(searched).tolist():
+        frame = frames(position)
+        faces = cropping.faces_to_align(frame, face)
+        if faces is None:
+            return None, []
+        if faces:
+            return Anchor(position, frame, faces[0]), _rivals(faces)
+    better = "" if face.yunet_file else "face.detector=yunet finds more; "
+    raise UnusableSampleError(
+        f"no face was found ({better}for cropped faces, set face.detector=none)"
+    )
+
+
+def _apex(clip: Clip, cut: Cutter, keys: KeyFrames, spot: bool) -> tuple[int | None, list[str]]:
+    """The apex's position, or None for the middle frame."""
+    onset, offset = cut.frames.onset, cut.frames.offset
+    position = spans.annotated_apex(clip, keys, onset, offset)
+    if position is not None or onset == offset:
+        return position, []
+    impossible = f"the apex, frame {keys.apex}, is not after the onset and within the clip"
+    causes = [] if keys.apex is None else [impossible]
+    if spot:
+        index = cut(apex.spot_apex, range(onset, offset + 1), apex.SIDE)
+        if index is not None:
+            return onset + index, [f"{cause}, so it is spotted" for cause in causes]
+        causes.append("the face has too little texture to spot its apex")
+    return None, [f"{cause}, so the middle frame is used" for cause in causes]
+
+
+def _read(
+    clip: Clip,
+    keys: KeyFrames,
+    pick: Callable[[Span], Sequence[int]],
+    face: FaceSettings,
+    hints: Hints,
+    colour: bool,
+) -> Faces:
+    onset, offset = spans.find_ends(clip, keys, hints.fps)
+    frames = LitFrames(clip, spans.annotated_ends(clip, keys, hints.fps)[0], onset, offset)
+    anchor, notes = _locate(frames, hints, face)
+    seconds = spans.duration(clip, onset, offset, hints.fps)
+    cut = Cutter(frames, anchor, seconds, face.follow, detector(face))
+
+    peak, apex_notes = _apex(clip, cut, keys, face.apex == "spot")
+    span, shown = spans.even_steps(clip, onset, peak, offset)
+    if abs(shown - np.arange(len(shown))).max() > 1:
+        notes.append("its frame rate varies, so frames are taken at even steps of time")
+    positions, order = np.unique(shown[list(pick(span))], return_inverse=True)
+    if len(order) * face.size**2 * (3 if colour else 1) > LARGEST_FACES_BYTES:
+        raise UnusableSampleError(
+            f"its {len(order):,} faces would take over 1 GiB; give it an onset and an offset"
+        )
+    pixels = np.stack(cut(list, positions.tolist(), face.size, colour))[order]
+    notes = [*clip.notes, *frames.notes, *notes, *cut.notes, *apex_notes]
+    return Faces(pixels, tuple(notes), cropped=anchor is None)
+
+
+def read_faces(
+    source: Path | np.ndarray | Clip,
+    keys: KeyFrames,
+    pick: Callable[[Span], Sequence[int]],
+    face: FaceSettings,
+    hints: Hints = Hints(),
+    colour: bool = False,
+) -> Faces:
+    """Decode and align the frames at the positions that `pick` returns, and keep no others.
+
+    `face` must have been through `detectors.prepare` if it asks for YuNet.
+    """
+    with open_clip(source) as clip:
+        try:
+            return _read(clip, keys, pick, face, hints, colour)
+        except EndedEarlyError as error:
+            if not len(clip):
+                raise
+            faces = _read(clip, keys, pick, face, hints, colour)
+            note = f"{error}, so only the frames before are used"
+            return faces._replace(notes=(*faces.notes, note))

@@ -1,0 +1,1 @@
+"""Videos, images and folders of frames, as clips."""

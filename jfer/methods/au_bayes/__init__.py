@@ -1,0 +1,1 @@
+"""The au-bayes method."""

@@ -1,0 +1,126 @@
+"""The tables with which au-bayes says why: units found, their frequencies, each region's vote."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from jaxtyping import Bool, Float, Int
+
+from jfer.heads.bayes import FUSIONS, unit_frequencies
+from jfer.heads.templates import unit_f1
+from jfer.methods.au_bayes.regions import Region
+from jfer.reports.panels import Table
+from jfer.tasks.scores import class_scores, confusion_matrix, overall_scores
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Outcome:
+    """The test samples of all folds."""
+
+    regions: Mapping[str, Region]
+    classes: Sequence[str]
+    related: Bool[np.ndarray, "C units"]
+    weights: Float[np.ndarray, "R C"]
+    labels: Int[np.ndarray, " N"]
+    cells: np.ndarray  # of the column `aus`
+    found: Bool[np.ndarray, "N units"]
+    posteriors: Float[np.ndarray, "N R C"]
+    by_fusion: Int[np.ndarray, "N fusions"]
+    by_intensity: Int[np.ndarray, "N intensities"]
+    ceiling: Int[np.ndarray, "N fusions"]  # from the labelled units
+
+    def panels(self) -> list[Table]:
+        coded = self.cells != ""
+        labelled = np.hstack([region.present(self.cells) for region in self.regions.values()])
+        tables = [self._frequencies("found", self.found, self.labels)]
+        if coded.any():
+            tables.insert(0, self._detection(labelled[coded], self.found[coded]))
+            tables.append(self._frequencies("labelled", labelled[coded], self.labels[coded]))
+        tables += [self._posteriors(), self._fusion(coded)]
+        return tables + ([self._intensities()] if self.by_intensity.shape[1] > 1 else [])
+
+    def _unit_columns(self) -> dict[str, list[str]]:
+        pairs = [(name, unit) for name, region in self.regions.items() for unit in region.units]
+        return {"Region": [name for name, _ in pairs], "Unit": [unit for _, unit in pairs]}
+
+    def _detection(self, labelled: np.ndarray, found: np.ndarray) -> Table:
+        f1 = unit_f1(labelled, found)
+        mean = f" The mean F1 is {np.nanmean(f1):.3f}." if labelled.any() else ""
+        return Table(
+            "Action units",
+            f"On the {len(found)} test samples that have unit labels.{mean}",
+            {**self._unit_columns(), "Labelled": labelled.sum(0), "Found": found.sum(0), "F1": f1},
+        )
+
+    def _frequencies(self, kind: str, units: np.ndarray, labels: np.ndarray) -> Table:
+        shares = unit_frequencies(units, labels, len(self.classes))
+        columns = {
+            name: [
+                f"{share:.0%}{' *' * is_related}" if index in labels else "–"
+                for share, is_related in zip(
+                    shares[index], self.related[index].tolist(), strict=True
+                )
+            ]
+            for index, name in enumerate(self.classes)
+        }
+        return Table(
+            f"Frequency of the units {kind}",
+            f"The share of each expression's test samples in which a unit is {kind}. "
+            "A star marks the units that the config relates to the expression.",
+            self._unit_columns() | columns,
+        )
+
+    def _posteriors(self) -> Table:
+        tested, count = np.unique(self.labels), len(self.regions)
+        means = np.stack([self.posteriors[self.labels == c].mean(0) for c in tested], axis=1)
+        return Table(
+            "Each region's posterior",
+            "The mean probability that a region gives each expression, by true expression, and "
+            "the region's learned weight for the true one, averaged over folds.",
+            {
+                "Region": np.repeat(list(self.regions), len(tested)),
+                "True": [self.classes[label] for label in tested] * count,
+                **{name: means[..., index].ravel() for index, name in enumerate(self.classes)},
+                "Weight": self.weights[:, tested].ravel(),
+            },
+        )
+
+    def _scores(
+        self, heading: str, rows: Mapping[str, tuple[np.ndarray, np.ndarray]]
+    ) -> dict[str, Sequence[str] | np.ndarray]:
+        """Accuracy, UF1 and each class's recall, for named pairs of labels and predictions."""
+        confusions = np.stack([confusion_matrix(*row, len(self.classes)) for row in rows.values()])
+        overall, recalls = overall_scores(confusions), class_scores(confusions)["recall"]
+        return {
+            heading: list(rows),
+            "Accuracy": overall["accuracy"],
+            "UF1": overall["uf1"],
+            **dict(zip(self.classes, recalls.T, strict=True)),
+        }
+
+    def _fusion(self, coded: np.ndarray) -> Table:
+        alone = zip(self.regions, self.posteriors.argmax(-1).T, strict=True)
+        rows = {f"{name} alone": (self.labels, predicted) for name, predicted in alone}
+        for name, predicted in zip(FUSIONS, self.by_fusion.T, strict=True):
+            rows[name] = self.labels, predicted
+        if coded.any():
+            for name, predicted in zip(FUSIONS, self.ceiling[coded].T, strict=True):
+                rows[f"{name}, true units"] = self.labels[coded], predicted
+        return Table(
+            "Equal against learned weights",
+            "Each value of bayes.fusion, with each expression's recall; joint is one naive Bayes "
+            "on all units. The rows with true units are a ceiling and no result: "
+            "they read the test samples' own unit labels.",
+            self._scores("Decision", rows),
+        )
+
+    def _intensities(self) -> Table:
+        count = self.by_intensity.shape[1]
+        rows = {f"{i + 1}/{count}": (self.labels, row) for i, row in enumerate(self.by_intensity.T)}
+        rows["all"] = np.repeat(self.labels, count), self.by_intensity.ravel()
+        return Table(
+            "Along the sequence",
+            "Tested at even steps of time from onset to apex, with each expression's recall. "
+            "Training, and all other scores, use the apex.",
+            self._scores("Way to the apex", rows),
+        )

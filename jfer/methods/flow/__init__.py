@@ -1,0 +1,1 @@
+"""The methods that start from onset-to-apex optical flow."""

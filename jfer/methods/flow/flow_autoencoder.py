@@ -1,0 +1,214 @@
+"""Onset-to-apex optical flow, one autoencoder per component, and an RBF SVM on the codes.
+
+Wen, Yang, Ma, Zhang and Li, 2021, doi:10.3778/j.issn.1002-8331.1911-0399.
+"""
+
+import copy
+import functools
+from collections.abc import Iterator, Sequence
+from typing import ClassVar, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Float, UInt8
+from pydantic import Field, PositiveInt
+
+from jfer.config import Settings, TrainSettings
+from jfer.datasets.dataset import Stage
+from jfer.errors import UnusableSampleError
+from jfer.extraction.extractor import Extractor
+from jfer.features.flow import Normalization, normalize_flow, resize_flow
+from jfer.features.tvl1 import tvl1_flow
+from jfer.heads.rbf import RbfSettings, RbfSvm, fit_rbf_svm, rbf_bytes, rbf_svm_scores
+from jfer.media.spans import Span
+from jfer.methods.contract import Fold, Method, Samples, Workspace
+from jfer.models import Autoencoder
+from jfer.parallel.mapping import in_groups, map_samples
+from jfer.parallel.threads import map_heads, workers_for
+from jfer.reports.panels import Curves, Gallery, Panel, spread
+from jfer.training.batches import Job
+from jfer.training.loop import Trained, bind, train_models
+from jfer.types import Array, Details, Tree
+
+_COMPONENTS = ("u", "v")
+_ENCODING_GROUP = 32
+_KEPT_PER_FOLD = 6
+_GALLERY_COLUMNS = 12
+
+
+class ApexFlow(Extractor):
+    """TV-L1 flow from onset to apex, resized to a square, in pixels of the aligned face."""
+
+    yields: ClassVar[Stage] = "flow"
+    size: int
+
+    def pick(self, span: Span) -> Sequence[int]:
+        if span.onset == span.apex:
+            raise UnusableSampleError("it is a single frame, and optical flow needs two")
+        return span.onset, span.apex
+
+    def __call__(self, faces: UInt8[Array, "2 H W"]) -> Float[jax.Array, "size size 2"]:
+        return self._resize(tvl1_flow(faces[0], faces[1]))
+
+    def _resize(self, flow: Array) -> jax.Array:
+        return resize_flow(flow, self.size)
+
+    def from_arrays(self, stage: Stage, arrays: np.ndarray) -> np.ndarray:
+        if stage != "flow":
+            return super().from_arrays(stage, arrays)
+        return map_samples(self._resize, arrays[..., :2])
+
+
+class FlowSettings(Settings):
+    size: int = Field(28, ge=4, le=256, multiple_of=4)
+    normalize: Normalization = "minmax"
+
+    def __call__(self, flow: Float[Array, "H W 2"]) -> Float[jax.Array, "2 H W"]:
+        """The two grey images that the autoencoders see."""
+        return jnp.moveaxis(normalize_flow(flow, mode=self.normalize), -1, 0)
+
+
+class AutoencoderSettings(Settings):
+    filters: tuple[PositiveInt, PositiveInt] = (16, 8)
+
+    def build(self, rngs: nnx.Rngs) -> Autoencoder:
+        return Autoencoder(filters=self.filters, rngs=rngs)
+
+    def loss(self, model: Autoencoder, batch: Float[Array, "B H W"], key: jax.Array) -> jax.Array:
+        return jnp.square(model(batch) - batch).mean()
+
+
+class State(NamedTuple):
+    autoencoders: tuple[Trained, ...]  # none for a dataset of ready features
+    head: RbfSvm
+
+
+class FlowAutoencoder(Method):
+    flow: FlowSettings = FlowSettings()
+    autoencoder: AutoencoderSettings = AutoencoderSettings()
+    train: TrainSettings = TrainSettings()
+    svm: RbfSettings = RbfSettings()
+
+    def extractor(self) -> ApexFlow:
+        return ApexFlow(size=self.flow.size)
+
+    def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[State]:
+        workers = workers_for(rbf_bytes(len(samples.features), samples.features[0].size))
+        if samples.features.ndim == 2:
+            trained: list[tuple[Trained, ...]] = [()] * len(folds)
+            images = samples.features
+        else:
+            images = map_samples(self.flow, samples.features)
+            trained = self._train_autoencoders(images, samples, folds, workspace)
+
+        def fit_head(fold: Fold, autoencoders: tuple[Trained, ...]) -> State:
+            rows = samples.rows(fold.train)
+            codes = images[rows]
+            if autoencoders:
+                codes = _encode_in_groups(self.autoencoder, autoencoders, codes)
+            parts = samples.inner_parts(rows, self.svm.inner_folds, fold.seed)
+            head = fit_rbf_svm(codes, samples.labels[rows], parts, len(samples.classes), self.svm)
+            return State(autoencoders, head)
+
+        return map_heads(fit_head, folds, trained, workers=workers)
+
+    def _train_autoencoders(
+        self,
+        images: Float[np.ndarray, "N 2 H W"],
+        samples: Samples,
+        folds: Sequence[Fold],
+        workspace: Workspace,
+    ) -> list[tuple[Trained, ...]]:
+        jobs, starts = [], {}
+        saved = workspace.start.autoencoders if workspace.start else ()
+        for fold in folds:
+            for index, component in enumerate(_COMPONENTS):
+                job = Job.of(fold.seed, samples.ids, fold.learn, component)
+                jobs.append(copy.replace(job, rows=2 * job.rows + index))
+                starts[job.name] = saved[index].params if saved else {}
+        trained = train_models(
+            self.autoencoder,
+            jobs,
+            images.reshape(-1, *images.shape[2:]),
+            self.train,
+            start=lambda some: [starts[job.name] for job in some],
+            compute=self.compute,
+            folder=workspace.checkpoints,
+            progress=workspace.progress,
+        )
+        return list(zip(trained[::2], trained[1::2], strict=True))
+
+    def predict(self, features: Array, state: State) -> Float[jax.Array, " C"]:
+        if state.autoencoders:
+            features = _encode(self.autoencoder, state.autoencoders, self.flow(features)[None])[0]
+        return rbf_svm_scores(state.head, features)
+
+    def details(self, state: State, test_features: np.ndarray) -> Details:
+        head = state.head
+        chosen = {
+            "features": np.asarray(len(head.mean)),
+            "C": head.c,
+            "gamma": head.gamma,
+            "inner_uf1": head.inner_uf1,
+        }
+        if not state.autoencoders:
+            return chosen
+        flows = test_features[spread(len(test_features), _KEPT_PER_FOLD)]
+        images, rebuilt = _reconstruct(self, state.autoencoders, flows)
+        losses = np.stack([autoencoder.losses for autoencoder in state.autoencoders])
+        return {**chosen, "losses": losses, "images": images, "rebuilt": rebuilt}
+
+    def panels(
+        self, samples: Samples, folds: Sequence[Fold], details: Sequence[Details]
+    ) -> Sequence[Panel]:
+        if "losses" not in details[0]:
+            return ()
+        losses = np.stack([fold["losses"] for fold in details])
+        shown = samples.examples(folds, _KEPT_PER_FOLD, _GALLERY_COLUMNS)
+        curves = Curves(
+            title="Autoencoder loss",
+            caption="Mean squared error on the training flows: each fold, and their median.",
+            x_label="Epoch",
+            y_label="Mean squared error",
+            x=np.arange(self.train.epochs) + 1,
+            series={name: losses[:, i] for i, name in enumerate(_COMPONENTS)},
+            log_y=True,
+        )
+        gallery = Gallery(
+            title="Flows and reconstructions",
+            caption="Test samples, and what their folds' autoencoders make of them. "
+            "Red is further to the right in u, and further down in v.",
+            columns=[samples.classes[samples.labels[row]] for row, _, _ in shown],
+            rows={
+                f"{name}{suffix}": np.stack(
+                    [details[fold][key][kept, i] for _, fold, kept in shown]
+                )
+                for i, name in enumerate(_COMPONENTS)
+                for key, suffix in (("images", ""), ("rebuilt", " rebuilt"))
+            },
+        )
+        return curves, gallery
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _encode(
+    network: AutoencoderSettings, autoencoders: Sequence[Trained], images: Float[Array, "B 2 H W"]
+) -> Float[jax.Array, "B code"]:
+    codes = [bind(network, one.params).encode(images[:, i]) for i, one in enumerate(autoencoders)]
+    return jnp.stack(codes, axis=1).reshape(len(images), -1)
+
+
+def _encode_in_groups(
+    network: AutoencoderSettings, autoencoders: Sequence[Trained], images: np.ndarray
+) -> Float[np.ndarray, "N code"]:
+    codes = [_encode(network, autoencoders, group) for group in in_groups(images, _ENCODING_GROUP)]
+    return np.concatenate(codes)[: len(images)]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _reconstruct(method: FlowAutoencoder, autoencoders: Sequence[Trained], flows: Array) -> Tree:
+    images = jax.vmap(method.flow)(flows)
+    models = [bind(method.autoencoder, one.params) for one in autoencoders]
+    return images, jnp.stack([model(images[:, i]) for i, model in enumerate(models)], axis=1)

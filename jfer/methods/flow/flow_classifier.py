@@ -1,0 +1,100 @@
+"""A base for networks on onset-to-apex flow with optical strain."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jaxtyping import Float
+from pydantic import Field
+
+from jfer.config import Settings
+from jfer.datasets.dataset import Stage
+from jfer.errors import JferError
+from jfer.features import flow as flows
+from jfer.methods.classifier import Classifier, ClassifierTraining
+from jfer.methods.contract import Fold, Samples, Workspace
+from jfer.methods.flow.flow_autoencoder import ApexFlow
+from jfer.parallel.mapping import map_samples
+from jfer.training.loop import Trained
+from jfer.types import Array, Details, Tree
+
+_SMALLEST = 28
+type Scaling = Literal["minmax", "centred", "standard"]
+
+
+class StrainFlow(ApexFlow):
+    """u, v and strain. Strain comes before shrinking, which would smooth it away."""
+
+    def _resize(self, flow: Array) -> jax.Array:
+        return flows.resize_flow(flows.with_strain(flow), self.size)
+
+    def from_arrays(self, stage: Stage, arrays: np.ndarray) -> np.ndarray:
+        if stage != "flow" or min(arrays.shape[1:3]) < 2:
+            raise JferError(
+                f"This method cannot start from '{stage}' of shape {arrays.shape[1:]}. "
+                "Give it files, frames, or flow of at least 2×2 pixels."
+            )
+        # Enlarging adds nothing but work.
+        size = min(self.size, max(_SMALLEST, *arrays.shape[1:3]))
+        return map_samples(StrainFlow(size=size)._resize, arrays)
+
+
+class StrainFlowSettings(Settings):
+    size: int = Field(_SMALLEST, ge=_SMALLEST, le=256)
+    normalize: Scaling = "minmax"
+
+    @property
+    def zero(self) -> float:
+        """The value of u that mirroring leaves as it is."""
+        return 0.5 if self.normalize == "minmax" else 0
+
+    def __call__(self, flow: Float[Array, "H W 3"]) -> Float[jax.Array, "H W 3"]:
+        if self.normalize == "minmax":
+            return flows.normalize_flow(flow)
+        return (
+            flows.centre_flow(flow) if self.normalize == "centred" else flows.standardize_flow(flow)
+        )
+
+
+class FlowTraining(ClassifierTraining):
+    weight_decay: float = Field(1e-3, ge=0)
+    mirror: bool = False
+    shift: int = Field(0, ge=0, le=_SMALLEST // 2)
+
+
+class FlowNetwork(NamedTuple):
+    trained: Trained
+    grid: Float[Array, " side"]  # its length is the side of the flows that it was trained on
+
+
+class FlowClassifier(Classifier):
+    """Give it a `network` on (side, side, 3)."""
+
+    flow: StrainFlowSettings = StrainFlowSettings()
+    train: FlowTraining = FlowTraining()
+
+    def extractor(self) -> StrainFlow:
+        return StrainFlow(size=self.flow.size)
+
+    def augment(self, key: jax.Array, features: Array) -> Array:
+        mirror, shift = self.train.mirror, self.train.shift
+        return flows.augment_flow(key, features, mirror=mirror, shift=shift, zero=self.flow.zero)
+
+    def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[Tree]:
+        # Scaled here and not in `inputs`, which would find every median anew in each epoch.
+        scaled = copy.replace(samples, features=map_samples(self.flow, samples.features))
+        start = copy.replace(workspace, start=workspace.start and workspace.start.trained)
+        grid = np.zeros(samples.features.shape[1], np.float32)
+        return (FlowNetwork(trained, grid) for trained in super().fit(scaled, folds, start))
+
+    def predict(self, features: Array, state: FlowNetwork) -> Float[jax.Array, " C"]:  # type: ignore[override]
+        scaled = self.flow(flows.resize_flow(features, len(state.grid)))
+        mirrored = [flows.mirror_flow(scaled, zero=self.flow.zero)] if self.train.mirror else []
+        variants = jnp.stack([scaled, *mirrored])
+        return jax.vmap(super().predict, (0, None))(variants, state.trained).mean(0)
+
+    def details(self, state: Tree, test_features: np.ndarray) -> Details:
+        return super().details(state.trained, test_features)

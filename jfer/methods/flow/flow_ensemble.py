@@ -1,0 +1,159 @@
+"""Kernel machines on nine views of the flow, averaged with a few small networks."""
+
+import copy
+import functools
+import itertools
+from collections.abc import Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Float
+from pydantic import Field, PositiveInt
+
+from jfer.config import Settings
+from jfer.features.flow_views import VIEW_NAMES, flow_views
+from jfer.heads.kernel_ensemble import (
+    KernelEnsemble,
+    KernelSettings,
+    balanced_probabilities,
+    fit_kernel_ensemble,
+)
+from jfer.methods.classifier import training_curves
+from jfer.methods.contract import Fold, Samples, Workspace
+from jfer.methods.flow.flow_classifier import (
+    FlowClassifier,
+    FlowNetwork,
+    FlowTraining,
+    Scaling,
+    StrainFlowSettings,
+)
+from jfer.models import SSSNet
+from jfer.parallel.mapping import map_samples
+from jfer.parallel.threads import map_heads, workers_for
+from jfer.reports.panels import Panel, Table
+from jfer.tasks.scores import confusion_matrix, overall_scores
+from jfer.types import Array, Columns, Details, Tree
+
+_MOST_NETWORKS = 64
+
+
+class _Flow(StrainFlowSettings):
+    normalize: Scaling = "centred"
+
+
+class _Training(FlowTraining):
+    epochs: int = Field(40, ge=1, le=100_000)
+    learning_rate: float = Field(2e-3, gt=0)
+    schedule: Literal["constant", "cosine"] = "cosine"
+    balance: bool = True
+    mirror: bool = True
+    shift: int = Field(2, ge=0, le=14)
+
+
+class NetworkSettings(Settings):
+    count: int = Field(2, ge=0, le=_MOST_NETWORKS)
+    widths: tuple[PositiveInt, PositiveInt, PositiveInt] = (32, 64, 128)
+    dropout: float = Field(0.5, ge=0, lt=1)
+    share: float = Field(0.5, ge=0, le=1)
+
+
+class State(NamedTuple):
+    kernels: KernelEnsemble
+    networks: tuple[FlowNetwork, ...]
+
+
+class FlowEnsemble(FlowClassifier):
+    flow: _Flow = _Flow()
+    kernels: KernelSettings = KernelSettings()
+    networks: NetworkSettings = NetworkSettings()
+    train: _Training = _Training()
+
+    def network(self, shape: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> SSSNet:
+        widths, dropout = self.networks.widths, self.networks.dropout
+        return SSSNet(classes=classes, side=shape[0], widths=widths, dropout=dropout, rngs=rngs)
+
+    def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[Tree]:
+        # About this many float64 copies of the kernel matrix are alive at once.
+        workers = workers_for(8 * (12 + 2 * len(self.kernels.ridge)) * len(samples.labels) ** 2)
+        views, count = map_samples(flow_views, samples.features), self.networks.count
+
+        def fit_kernels(fold: Fold) -> KernelEnsemble:
+            rows, learn = samples.rows(fold.train), samples.rows(fold.learn)
+            parts = samples.inner_parts(rows, self.kernels.inner_folds, fold.seed)
+            labels, classes = samples.labels[rows], len(samples.classes)
+            return fit_kernel_ensemble(views, rows, learn, labels, parts, classes, self.kernels)
+
+        members = [
+            copy.replace(fold, seed=fold.seed * _MOST_NETWORKS + member)
+            for fold in folds
+            for member in range(count)
+        ]
+        saved = workspace.start.networks if workspace.start else ()
+        start = copy.replace(workspace, start=saved[0] if saved else None)
+        trained = super().fit(samples, members, start) if members else iter(())
+        networks = [tuple(itertools.islice(trained, count)) for _ in folds]
+        return map(State, map_heads(fit_kernels, folds, workers=workers), networks, strict=True)
+
+    def _parts(self, features: Array, state: State) -> Float[jax.Array, "parts C"]:
+        """The probabilities of the whole, then of the kernel machines and of any networks."""
+        parts = [balanced_probabilities(state.kernels, flow_views(features))]
+        whole = parts[0]
+        if state.networks:
+            stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *state.networks)
+            each = jax.lax.map(functools.partial(FlowClassifier.predict, self, features), stacked)
+            parts.append(each.mean(0))
+            whole += self.networks.share * (parts[1] - whole)
+        weighted = jnp.stack([whole, *parts]) * state.kernels.prior
+        return weighted / jnp.maximum(weighted.sum(1, keepdims=True), jnp.finfo(jnp.float32).tiny)
+
+    def predict(self, features: Array, state: State) -> Float[jax.Array, " C"]:  # type: ignore[override]
+        return self._parts(features, state)[0]
+
+    def score(self, state: Tree, features: np.ndarray, known: Columns) -> Float[np.ndarray, "N C"]:
+        return map_samples(self._parts, features, shared=(state,))[:, 0]  # as `details` compiles it
+
+    def details(self, state: Tree, test_features: np.ndarray) -> Details:
+        head = state.kernels
+        found = {
+            "weights": head.weights,
+            "grid": np.array([(machine.gamma, machine.ridge) for machine in head.machines]),
+            "decisions": map_samples(self._parts, test_features, shared=(state,)).argmax(-1),
+        }
+        each = [FlowClassifier.details(self, one, test_features) for one in state.networks[:1]]
+        return found | dict(*each)
+
+    def panels(
+        self, samples: Samples, folds: Sequence[Fold], details: Sequence[Details]
+    ) -> Sequence[Panel]:
+        labels = np.concatenate([samples.labels[fold.test] for fold in folds])
+        decisions = np.concatenate([fold["decisions"] for fold in details]).T
+        confusions = [confusion_matrix(labels, one, len(samples.classes)) for one in decisions]
+        scores = overall_scores(np.stack(confusions))
+        gamma, ridge = np.median([fold["grid"] for fold in details], axis=0).T
+        weights = np.stack([fold["weights"] for fold in details])
+        return [
+            Table(
+                "The parts alone",
+                "On the test samples. Choosing a part by this table would be tuning on them.",
+                {
+                    "Part": ["Both", "Kernel machines", "Networks"][: len(decisions)],
+                    "UF1": scores["uf1"],
+                    "UAR": scores["uar"],
+                    "Accuracy": scores["accuracy"],
+                },
+            ),
+            Table(
+                "The views",
+                "What the inner splits chose for each view's kernel machine: medians over folds.",
+                {
+                    "View": VIEW_NAMES,
+                    "Weight": np.median(weights, axis=0),
+                    "Gamma": gamma,
+                    "Ridge": ridge,
+                },
+            ),
+            *(training_curves(details) if self.networks.count else ()),
+        ]

@@ -1,0 +1,26 @@
+"""STSTNet on u, v and strain, for a fixed number of epochs. Liong and others, 2019."""
+
+from typing import Literal
+
+from flax import nnx
+from pydantic import Field
+
+from jfer.methods.flow.flow_classifier import FlowClassifier, FlowTraining, StrainFlowSettings
+from jfer.models import STSTNet
+
+
+class _Flow(StrainFlowSettings):
+    size: Literal[28] = 28
+
+
+class _Training(FlowTraining):
+    epochs: int = Field(500, ge=1, le=100_000)
+    learning_rate: float = Field(5e-5, gt=0)
+
+
+class Ststnet(FlowClassifier):
+    flow: _Flow = _Flow()
+    train: _Training = _Training()
+
+    def network(self, shape: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> STSTNet:
+        return STSTNet(classes=classes, rngs=rngs)

@@ -1,0 +1,1 @@
+"""Spreading work over devices, cores and processes."""

@@ -1,0 +1,1 @@
+"""Panels, figures, tables and pages."""

@@ -1,0 +1,62 @@
+"""Pages of aligned faces, on which a wrong face, crop or label is seen at a glance."""
+
+import io
+import itertools
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import matplotlib
+from PIL import Image, ImageDraw, ImageFont
+
+from jfer.media.opening import Frame
+
+SIDE = 128
+
+_COLUMNS, _ROWS = 12, 10
+_GAP, _LINE = 6, 13
+_WIDTH, _HEIGHT = SIDE + _GAP, SIDE + 2 * _LINE + 2 * _GAP
+_WARNING = "#c62828"
+
+
+class Tile(NamedTuple):
+    face: Frame | None
+    label: str
+    name: str
+    has_problem: bool
+
+
+def _fitted(text: str, font: ImageFont.FreeTypeFont) -> str:
+    """The end of a text that is too long, since that is where file names differ."""
+    text = " ".join(text.split())[-40:]
+    while font.getlength(text) > SIDE:
+        text = "…" + text[2:]
+    return text
+
+
+def _page(tiles: Sequence[Tile], font: ImageFont.FreeTypeFont) -> Image.Image:
+    columns, rows = min(len(tiles), _COLUMNS), -(-len(tiles) // _COLUMNS)
+    page = Image.new("RGB", (columns * _WIDTH + _GAP, rows * _HEIGHT + _GAP), "white")
+    draw = ImageDraw.Draw(page)
+    for index, tile in enumerate(tiles):
+        x, y = _GAP + index % _COLUMNS * _WIDTH, _GAP + index // _COLUMNS * _HEIGHT
+        if tile.face is None:
+            draw.text((x + SIDE / 2, y + SIDE / 2), "cannot be used", _WARNING, font, anchor="mm")
+        else:
+            page.paste(Image.fromarray(tile.face), (x, y))
+        if tile.has_problem:
+            draw.rectangle((x, y, x + SIDE - 1, y + SIDE - 1), outline=_WARNING, width=3)
+        for line, text in enumerate(filter(None, (tile.label, tile.name))):
+            draw.text((x, y + SIDE + 2 + line * _LINE), _fitted(text, font), "black", font)
+    return page
+
+
+def pages(tiles: Iterator[Tile]) -> Iterator[tuple[str, bytes]]:
+    """Each page's name and PNG as soon as it is full, so any number takes the same memory."""
+    font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 10)
+    for number, page in enumerate(
+        itertools.batched(tiles, _COLUMNS * _ROWS, strict=False), start=1
+    ):
+        content = io.BytesIO()
+        _page(page, font).save(content, "PNG", compress_level=1)
+        yield f"faces-{number}.png", content.getvalue()

@@ -1,0 +1,1 @@
+"""Commands built on runs: sweeps, comparisons, robustness, checks and export."""
