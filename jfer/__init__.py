@@ -35,6 +35,7 @@ lazy from jfer.studies.export import extract
 lazy from jfer.studies.robustness import Robustness, robustness
 lazy from jfer.studies.sweep_report import Sweep
 lazy from jfer.studies.sweeps import sweep
+lazy from jfer.tasks.classes import uar, uf1
 
 __all__ = [
     "ApexFlow",
@@ -79,4 +80,6 @@ __all__ = [
     "sweep",
     "train",
     "tvl1_flow",
+    "uar",
+    "uf1",
 ]

@@ -100,6 +100,7 @@ class ExperimentSettings(Settings):
     """The keys that every method has."""
 
     method: str
+    task: str = "classes"
     seed: int = Field(0, ge=0)
     seeds: int = Field(1, ge=1, le=100)
     data: DataSettings = DataSettings()

@@ -4,19 +4,21 @@ import abc
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import jax
 import numpy as np
+import pydantic
 from jaxtyping import Bool, Float, Int
 
-from jfer.config import (
-    ExperimentSettings,
-)
+from jfer.config import ExperimentSettings
 from jfer.datasets.dataset import Dataset
+from jfer.errors import JferError
 from jfer.extraction.extractor import Extractor
 from jfer.parallel.mapping import map_samples
 from jfer.reports.panels import Panel, spread
+from jfer.tasks.registry import DEFAULT_TASK, task_named
+from jfer.tasks.task import Task
 from jfer.training.batches import Job
 from jfer.training.splits import subject_parts
 from jfer.types import Array, Columns, Details, Progress, Tree, no_progress
@@ -33,6 +35,12 @@ class Samples:
     groups: np.ndarray  # subjects, or ids where there are none
     columns: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)  # as text
     identities: np.ndarray | None = None  # as in `Dataset`
+    task_type: type[Task] = DEFAULT_TASK
+
+    @property
+    def task(self) -> Task:
+        """The loss, the decoding and the scores that suit `labels`."""
+        return self.task_type(self.classes)
 
     def rows(self, mask: Bool[np.ndarray, " N"]) -> Int[np.ndarray, " n"]:
         """The marked rows in the order of their ids, so that dataset order changes no fit."""
@@ -108,6 +116,25 @@ def known_columns(columns: Columns, rows: np.ndarray | slice) -> Columns:
 
 class Method(ExperimentSettings, abc.ABC):
     """A whole experiment's config. Subclasses add their own tables and the three steps."""
+
+    tasks: ClassVar[tuple[str, ...]] = (DEFAULT_TASK.name,)
+    """The values of the config key `task` that the method serves."""
+
+    @pydantic.field_validator("task")
+    @classmethod
+    def _served_task(cls, name: str) -> str:
+        name = task_named(name.strip().casefold()).name
+        if name not in cls.tasks:
+            raise JferError(
+                f"{cls.__name__} does not serve task={name}. Set task={' or '.join(cls.tasks)}, "
+                "or take another method."
+            )
+        return name
+
+    @property
+    def task_type(self) -> type[Task]:
+        """The task that the config names."""
+        return task_named(self._served_task(self.task))  # pydantic does not check a default
 
     def prepare(self, dataset: Dataset) -> Dataset:
         """The samples to work on. It may refuse the dataset, or leave rows out with reasons."""

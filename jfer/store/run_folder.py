@@ -47,6 +47,7 @@ _LIBRARIES = (
 )
 # At their defaults these are left out of a folder's name, so that earlier runs keep theirs.
 _LATER_KEYS = {
+    "task",
     "seeds",
     "train.schedule",
     "train.weight_decay",
