@@ -11,7 +11,7 @@ lazy from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from benchmarks.timing import CORES, in_new_process, processes, row, timed
 lazy from jfer.config import FaceSettings
 lazy from jfer.extraction.pipeline import Pipeline
-lazy from jfer.methods.cnn_lstm.vgg_frames import VggFrames
+lazy from jfer.extraction.vgg_frames import VggFrames
 lazy from jfer.models.vgg_weights import convolution_params
 
 CASES = [(224, 32), (96, 128), (160, 64)]  # side, images

@@ -12,7 +12,9 @@ lazy from jfer.deployment.model import Model, load_model
 lazy from jfer.errors import JferError
 lazy from jfer.evaluation.experiment import evaluate
 lazy from jfer.evaluation.result import Result
+lazy from jfer.extraction.apex_flow import ApexFlow
 lazy from jfer.extraction.extractor import Extractor
+lazy from jfer.extraction.top_histograms import Descriptor
 lazy from jfer.features.fisher import fisher_score
 lazy from jfer.features.flow import augment_flow, mirror_flow, normalize_flow, optical_strain
 lazy from jfer.features.gabor import gabor_magnitudes
@@ -23,8 +25,6 @@ lazy from jfer.features.temporal import interpolate_time, magnify_motion
 lazy from jfer.features.tvl1 import tvl1_flow
 lazy from jfer.methods.classifier import Classifier
 lazy from jfer.methods.contract import Method
-lazy from jfer.methods.fisher_top import Descriptor
-lazy from jfer.methods.flow.flow_autoencoder import ApexFlow
 lazy from jfer.methods.presets import load_config
 lazy from jfer.methods.scikit import ScikitMethod
 lazy from jfer.parallel.mapping import map_folds, map_samples

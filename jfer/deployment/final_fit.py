@@ -22,7 +22,7 @@ from jfer.methods.contract import Fold, Samples, Workspace
 from jfer.methods.presets import ConfigLike, load_config
 from jfer.parallel.cluster import require_one_process
 from jfer.runtime import fixed_jax_settings
-from jfer.store import outputs, run_folder
+from jfer.store import model_folder, outputs, run_folder
 from jfer.types import Progress, Tree, no_progress
 
 _PARTS = 5
@@ -72,9 +72,9 @@ def _names(inputs: Inputs, calibrate: bool) -> Iterator[str]:
 
 
 def _is_finished(folder: Path, inputs: Inputs, calibrate: bool) -> bool:
-    if not (folder / saved.RECORD).exists():
+    if not (folder / model_folder.RECORD).exists():
         return False
-    if saved.read_record(folder)["card"]["training"] not in _names(inputs, calibrate):
+    if model_folder.read_record(folder)["card"]["training"] not in _names(inputs, calibrate):
         raise JferError(f"{folder} holds another model. Give another --out, or delete it.")
     return True
 
@@ -124,7 +124,7 @@ def train(
     check_labels(inputs.dataset)
     if not _is_finished(folder, inputs, calibrate):
         is_begun = (folder / _UNFINISHED / run_folder.RUN.record).exists()
-        with outputs.hold_folder(folder, saved.MODEL._replace(is_exclusive=not is_begun)):
+        with outputs.hold_folder(folder, model_folder.MODEL._replace(is_exclusive=not is_begun)):
             if not _is_finished(folder, inputs, calibrate):  # by another command, just now
                 _train(folder, inputs, calibrate, progress)
     return Model(saved.read_model(folder, type(method)))

@@ -21,12 +21,13 @@ from jfer.evaluation.protocols import Plan, plan_folds
 from jfer.extraction.pipeline import Extraction, Pipeline, extract_features
 from jfer.faces import detectors
 from jfer.methods.contract import Fold, Method, Samples, Workspace
-from jfer.methods.saved import SavedModel, read_model, read_record
+from jfer.methods.saved import SavedModel, read_model
 from jfer.parallel import cluster
 from jfer.runtime import configure
 from jfer.runtime.user_code import code_digest
 from jfer.storage import digest
 from jfer.store import run_folder
+from jfer.store.model_folder import read_record
 from jfer.types import Progress
 
 _KNOWS_ONLY_FILES = (

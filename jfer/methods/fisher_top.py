@@ -6,20 +6,16 @@ selection".
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import jax
 import numpy as np
-from jaxtyping import Float, Real, UInt8
-from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt, model_validator
+from jaxtyping import Float
+from pydantic import PositiveInt, model_validator
 
 from jfer.config import Settings
-from jfer.errors import UnusableSampleError
-from jfer.extraction.extractor import Extractor
+from jfer.extraction.top_histograms import Descriptor
 from jfer.features.blocks import PLANES, check_fit
-from jfer.features.gradients import higo_top, hog_top
-from jfer.features.lbp import MOST_POINTS, lbp_top, uniform_bins
-from jfer.features.temporal import interpolate_natively, magnify_motion
 from jfer.heads.selection import (
     Problem,
     SelectionSvm,
@@ -30,44 +26,9 @@ from jfer.heads.selection import (
     selection_svm_scores,
 )
 from jfer.heads.svm import Grid
-from jfer.media.spans import Span
 from jfer.methods.contract import Fold, Method, Samples, Workspace
 from jfer.reports.panels import Curves, FaceMaps, Panel
 from jfer.types import Array, Columns, Details
-
-
-class Descriptor(Extractor):
-    """The clip from onset to offset, brought to a fixed length, as block histograms."""
-
-    kind: Literal["lbp", "hog", "higo"] = "lbp"
-    frames: int = Field(10, ge=3, le=1000)
-    blocks: tuple[PositiveInt, PositiveInt, PositiveInt] = (6, 6, 3)
-    points: int = Field(8, ge=2, le=MOST_POINTS)
-    radii: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (2.0, 2.0, 1.0)
-    bins: int = Field(8, ge=1, le=64)
-    magnify: NonNegativeFloat = 0.0
-
-    @property
-    def layout(self) -> tuple[int, ...]:
-        """The features as (rows, columns, time, plane, bin)."""
-        bins = uniform_bins(self.points) if self.kind == "lbp" else self.bins
-        return (*self.blocks, len(PLANES), bins)
-
-    def pick(self, span: Span) -> Sequence[int]:
-        if span.onset == span.offset:
-            raise UnusableSampleError("it is a single frame, and the descriptor needs a clip")
-        return range(span.onset, span.offset + 1)
-
-    def gather(self, faces: UInt8[Any, "picked H W"]) -> Float[Any, "T H W"]:
-        # Apart from the rest, on the host, since every length of clip would be compiled anew.
-        return interpolate_natively(faces, self.frames)
-
-    def __call__(self, faces: Real[Array, "T H W"]) -> Float[jax.Array, " D"]:
-        if self.magnify:
-            faces = magnify_motion(faces, self.magnify)
-        if self.kind == "lbp":
-            return lbp_top(faces, self.blocks, points=self.points, radii=self.radii)
-        return (hog_top if self.kind == "hog" else higo_top)(faces, self.blocks, bins=self.bins)
 
 
 class SelectSettings(Settings):

@@ -12,9 +12,9 @@ from jfer import JferError
 from jfer.datasets.digests import sample_digests
 from jfer.evaluation.inputs import as_samples
 from jfer.extraction import stacks
+from jfer.extraction.efficientnet_maps import AugmentSettings
 from jfer.extraction.pipeline import extract_features
 from jfer.features.crops import CROPS
-from jfer.methods.attribute_forest.network import AugmentSettings
 from jfer.methods.contract import Fold, Samples, Workspace
 
 CACHED = QUICK_FOREST | {"forest.trees": 3}

@@ -9,9 +9,9 @@ import pytest
 from flax import nnx
 
 import jfer
+from jfer.extraction.top_histograms import Descriptor
 from jfer.methods.classifier import Classifier, class_weights
 from jfer.methods.contract import Fold, Samples, Workspace
-from jfer.methods.fisher_top import Descriptor
 from jfer.parallel import memory
 from jfer.training import loop
 

@@ -13,7 +13,7 @@ import pytest
 from helpers import CODED, QUICK_METHODS, ROOT, read_rows, write_vgg
 
 import jfer
-from jfer.methods import saved
+from jfer.store import model_folder
 from jfer.training import checkpoints
 from jfer.training.batches import Job
 
@@ -60,7 +60,7 @@ def test_a_stored_model_gives_the_scores_that_it_gave(model):
 
 
 def test_each_method_has_a_stored_model_of_this_format():
-    assert {path.name for path in STORED.glob(f"model-{saved.FORMAT_VERSION}/*")} == {
+    assert {path.name for path in STORED.glob(f"model-{model_folder.FORMAT_VERSION}/*")} == {
         *QUICK_METHODS
     }
 
@@ -80,7 +80,7 @@ def store():
     from evaluation.test_experiment import STORED_DATA
 
     for name, keys in QUICK_METHODS.items():
-        if (folder := STORED / f"model-{saved.FORMAT_VERSION}" / name).exists():
+        if (folder := STORED / f"model-{model_folder.FORMAT_VERSION}" / name).exists():
             continue
         weights = {"cnn.weights": str(write_vgg(Path(tempfile.mkdtemp())))} if "cnn" in name else {}
         config = jfer.load_config(jfer.load_config(name, keys | weights), SMALLER.get(name))

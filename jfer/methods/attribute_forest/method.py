@@ -17,14 +17,14 @@ from jfer.datasets.identity import FrameIndex
 from jfer.datasets.loading import load_dataset
 from jfer.errors import JferError
 from jfer.extraction.pipeline import Extraction, extract_features
+from jfer.extraction.still_faces import Descriptor, Still
 from jfer.features.crops import paint_crops
 from jfer.heads.forest_conditional import marginalise, probabilities_by_group
 from jfer.heads.rbf import RbfSvm, rbf_bytes, rbf_svm_scores
 from jfer.methods.attribute_forest import panels as report
-from jfer.methods.attribute_forest.descriptors import Descriptor, with_geometry
 from jfer.methods.attribute_forest.fitting import fit_folds
+from jfer.methods.attribute_forest.geometry import with_geometry
 from jfer.methods.attribute_forest.groups import Members, unread_genders
-from jfer.methods.attribute_forest.network import Still
 from jfer.methods.attribute_forest.recipe import Recipe, State
 from jfer.methods.classifier import training_curves, training_details
 from jfer.methods.contract import Fold, Samples, Workspace, known_columns

@@ -8,14 +8,13 @@ from jaxtyping import Float, Int
 from pydantic import Field
 
 from jfer.config import Settings, TrainSettings
+from jfer.extraction.efficientnet_maps import AugmentSettings, BackboneSettings
 from jfer.features.crops import CROPS
 from jfer.heads.forest import Forest, ForestSettings, forest_probabilities
 from jfer.heads.forest_conditional import ConditionalForest
 from jfer.heads.rbf import RbfSettings, RbfSvm
 from jfer.methods.attribute_forest.groups import AttributeSettings, Estimator
 from jfer.methods.attribute_forest.network import (
-    AugmentSettings,
-    BackboneSettings,
     Embedding,
     FusionSettings,
     Network,

@@ -16,6 +16,7 @@ from pydantic import Field, model_validator
 from jfer.config import Pairs, Settings
 from jfer.datasets.dataset import Dataset
 from jfer.errors import JferError
+from jfer.extraction.region_gabor import GaborSettings, RegionGabor
 from jfer.heads.bayes import (
     FUSIONS,
     Fusion,
@@ -31,7 +32,7 @@ from jfer.heads.svm import Grid
 from jfer.heads.templates import Templates, TemplateSettings, capped, find_units, fit_templates
 from jfer.media.files import folded
 from jfer.methods.au_bayes import au_panels
-from jfer.methods.au_bayes.regions import GaborSettings, Region, RegionGabor, Unit
+from jfer.methods.au_bayes.regions import Region, Unit
 from jfer.methods.contract import Fold, Method, Samples, Workspace
 from jfer.parallel.mapping import map_samples
 from jfer.parallel.threads import map_heads, workers_for

@@ -1,22 +1,15 @@
-"""Regions of an aligned face: their action units, and their Gabor features."""
+"""Regions of an aligned face: their boxes and their action units."""
 
 import re
-from collections.abc import Sequence
 from typing import Annotated, Self
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Real
+from jaxtyping import Bool
 from pydantic import AfterValidator, Field, model_validator
 
 from jfer.config import Settings
-from jfer.errors import UnusableSampleError
-from jfer.extraction.extractor import Extractor
-from jfer.features.gabor import Window, gabor_magnitudes
+from jfer.extraction.region_gabor import Box
 from jfer.heads.svm import Grid
-from jfer.media.spans import Span
-from jfer.types import Array
 
 
 def _unit(name: str) -> str:
@@ -27,10 +20,6 @@ def _unit(name: str) -> str:
 
 type Unit = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_unit)]
 """An action unit's number, or several joined by `+` that count when all are present."""
-
-type _Share = Annotated[float, Field(ge=0, le=1)]
-type Box = tuple[_Share, _Share, _Share, _Share]
-"""Left, top, width and height, as shares of the face's side."""
 
 
 class Region(Settings):
@@ -48,68 +37,3 @@ class Region(Settings):
         """Which of its units each cell of a dataset's `aus` column holds."""
         coded = [set(cell.split()) for cell in cells.tolist()]
         return np.array([[{*unit.split("+")} <= one for unit in self.units] for one in coded])
-
-
-class GaborSettings(Settings):
-    scales: int = Field(5, ge=1, le=8)
-    directions: int = Field(8, ge=1, le=32)
-    wavelength: float = Field(4, ge=2, le=64)
-    cell: int = Field(8, ge=2, multiple_of=2)
-    relative: bool = False
-    intensities: int = Field(1, ge=1, le=10)
-
-
-class RegionGabor(GaborSettings, Extractor):
-    """Each region's magnitudes, joined, for each intensity in turn. The last is the apex."""
-
-    boxes: tuple[Box, ...]
-    side: int
-
-    def window(self, box: Box) -> Window:
-        """The whole cells in the middle of a box."""
-        left, top, width, height = (share * self.side for share in box)
-        columns, rows = (int(extent + 1e-6) // self.cell * self.cell for extent in (width, height))
-        return round(left + (width - columns) / 2), round(top + (height - rows) / 2), columns, rows
-
-    @property
-    def sizes(self) -> list[int]:
-        """The number of features in each region."""
-        areas = [width * height for *_, width, height in map(self.window, self.boxes)]
-        return [self.scales * self.directions * area // self.cell**2 for area in areas]
-
-    def split(self, features: Float[Array, "*N D"]) -> list[Float[Array, "*N intensities d"]]:
-        levels = features.reshape(*features.shape[:-1], self.intensities, -1)
-        ends = np.cumsum(self.sizes)
-        return [levels[..., end - size : end] for size, end in zip(self.sizes, ends, strict=True)]
-
-    def pick(self, span: Span) -> Sequence[int]:
-        rise, levels = span.apex - span.onset, self.intensities
-        if self.relative and not rise:
-            raise UnusableSampleError(
-                "it is a single frame, and gabor.relative needs a neutral one"
-            )
-        if 1 < levels > rise:
-            raise UnusableSampleError(
-                f"gabor.intensities={levels} needs {levels + 1} frames from onset to apex, "
-                f"and it has {rise + 1}"
-            )
-        steps = range(0 if self.relative else 1, levels + 1)
-        return [span.onset + round(rise * step / levels) for step in steps]
-
-    def _region(self, face: Real[Array, "H W"], box: Box) -> Float[jax.Array, " d"]:
-        maps = gabor_magnitudes(
-            face,
-            scales=self.scales,
-            directions=self.directions,
-            wavelength=self.wavelength,
-            stride=self.cell // 2,
-            window=self.window(box),
-        )
-        cells = maps.reshape(-1, 2, maps.shape[-1] // 2, 2).mean((1, 3)).ravel()
-        # Shares, so that contrast plays no part; roots, so that faint wrinkles count beside edges.
-        return jnp.sqrt(cells / (cells.mean() + 1e-3))
-
-    def __call__(self, faces: Real[Array, "T H W"]) -> Float[jax.Array, " D"]:
-        each = jax.vmap(lambda face: jnp.concatenate([self._region(face, b) for b in self.boxes]))
-        features = each(faces)
-        return (features[1:] - features[0] if self.relative else features).ravel()

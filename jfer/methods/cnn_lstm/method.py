@@ -19,8 +19,8 @@ from pydantic import Field, PositiveInt, model_validator
 
 from jfer.config import ComputeSettings, FaceSettings, Settings, TrainSettings
 from jfer.extraction.stacks import Sequences
+from jfer.extraction.vgg_frames import VggFrames
 from jfer.methods.classifier import loss_and_hits, training_curves, training_details
-from jfer.methods.cnn_lstm.vgg_frames import VggFrames
 from jfer.methods.cnn_lstm.windows import Batch, WindowSettings
 from jfer.methods.contract import Fold, Method, Samples, Workspace
 from jfer.models.vgg import feature_count

@@ -6,23 +6,19 @@ Wen, Yang, Ma, Zhang and Li, 2021, doi:10.3778/j.issn.1002-8331.1911-0399.
 import copy
 import functools
 from collections.abc import Iterator, Sequence
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
-from jaxtyping import Float, UInt8
+from jaxtyping import Float
 from pydantic import Field, PositiveInt
 
 from jfer.config import Settings, TrainSettings
-from jfer.datasets.dataset import Stage
-from jfer.errors import UnusableSampleError
-from jfer.extraction.extractor import Extractor
-from jfer.features.flow import Normalization, normalize_flow, resize_flow
-from jfer.features.tvl1 import tvl1_flow
+from jfer.extraction.apex_flow import ApexFlow
+from jfer.features.flow import Normalization, normalize_flow
 from jfer.heads.rbf import RbfSettings, RbfSvm, fit_rbf_svm, rbf_bytes, rbf_svm_scores
-from jfer.media.spans import Span
 from jfer.methods.contract import Fold, Method, Samples, Workspace
 from jfer.models import Autoencoder
 from jfer.parallel.mapping import in_groups, map_samples
@@ -36,29 +32,6 @@ _COMPONENTS = ("u", "v")
 _ENCODING_GROUP = 32
 _KEPT_PER_FOLD = 6
 _GALLERY_COLUMNS = 12
-
-
-class ApexFlow(Extractor):
-    """TV-L1 flow from onset to apex, resized to a square, in pixels of the aligned face."""
-
-    yields: ClassVar[Stage] = "flow"
-    size: int
-
-    def pick(self, span: Span) -> Sequence[int]:
-        if span.onset == span.apex:
-            raise UnusableSampleError("it is a single frame, and optical flow needs two")
-        return span.onset, span.apex
-
-    def __call__(self, faces: UInt8[Array, "2 H W"]) -> Float[jax.Array, "size size 2"]:
-        return self._resize(tvl1_flow(faces[0], faces[1]))
-
-    def _resize(self, flow: Array) -> jax.Array:
-        return resize_flow(flow, self.size)
-
-    def from_arrays(self, stage: Stage, arrays: np.ndarray) -> np.ndarray:
-        if stage != "flow":
-            return super().from_arrays(stage, arrays)
-        return map_samples(self._resize, arrays[..., :2])
 
 
 class FlowSettings(Settings):

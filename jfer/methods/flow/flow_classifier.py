@@ -11,39 +11,19 @@ from jaxtyping import Float
 from pydantic import Field
 
 from jfer.config import Settings
-from jfer.datasets.dataset import Stage
-from jfer.errors import JferError
+from jfer.extraction.apex_flow import SMALLEST_SIDE, StrainFlow
 from jfer.features import flow as flows
 from jfer.methods.classifier import Classifier, ClassifierTraining
 from jfer.methods.contract import Fold, Samples, Workspace
-from jfer.methods.flow.flow_autoencoder import ApexFlow
 from jfer.parallel.mapping import map_samples
 from jfer.training.loop import Trained
 from jfer.types import Array, Details, Tree
 
-_SMALLEST = 28
 type Scaling = Literal["minmax", "centred", "standard"]
 
 
-class StrainFlow(ApexFlow):
-    """u, v and strain. Strain comes before shrinking, which would smooth it away."""
-
-    def _resize(self, flow: Array) -> jax.Array:
-        return flows.resize_flow(flows.with_strain(flow), self.size)
-
-    def from_arrays(self, stage: Stage, arrays: np.ndarray) -> np.ndarray:
-        if stage != "flow" or min(arrays.shape[1:3]) < 2:
-            raise JferError(
-                f"This method cannot start from '{stage}' of shape {arrays.shape[1:]}. "
-                "Give it files, frames, or flow of at least 2×2 pixels."
-            )
-        # Enlarging adds nothing but work.
-        size = min(self.size, max(_SMALLEST, *arrays.shape[1:3]))
-        return map_samples(StrainFlow(size=size)._resize, arrays)
-
-
 class StrainFlowSettings(Settings):
-    size: int = Field(_SMALLEST, ge=_SMALLEST, le=256)
+    size: int = Field(SMALLEST_SIDE, ge=SMALLEST_SIDE, le=256)
     normalize: Scaling = "minmax"
 
     @property
@@ -62,7 +42,7 @@ class StrainFlowSettings(Settings):
 class FlowTraining(ClassifierTraining):
     weight_decay: float = Field(1e-3, ge=0)
     mirror: bool = False
-    shift: int = Field(0, ge=0, le=_SMALLEST // 2)
+    shift: int = Field(0, ge=0, le=SMALLEST_SIDE // 2)
 
 
 class FlowNetwork(NamedTuple):

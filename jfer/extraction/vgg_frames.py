@@ -1,4 +1,4 @@
-"""cnn-lstm's first step: VGG-16's frozen convolutions, once on each frame."""
+"""VGG-16's frozen convolutions, run once on each frame."""
 
 from collections.abc import Sequence
 from typing import ClassVar

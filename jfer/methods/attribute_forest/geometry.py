@@ -1,34 +1,14 @@
-"""The features without a network that attribute-forest's ablations compare it with."""
+"""Distances between landmarks as features, for one of attribute-forest's ablations."""
 
 import collections
 import copy
-from typing import Literal
 
-import jax
 import numpy as np
-from jaxtyping import Float, UInt8
 
 from jfer.datasets.dataset import Dataset
 from jfer.errors import JferError
-from jfer.features.gabor import gabor_magnitudes
-from jfer.features.stills import dense_sift, hog, landmark_geometry
-from jfer.methods.attribute_forest.network import Still
+from jfer.features.stills import landmark_geometry
 from jfer.parallel.mapping import map_samples
-from jfer.types import Array
-
-_CELLS = 8  # along each side of the face
-
-
-class Descriptor(Still):
-    kind: Literal["hog", "sift", "gabor"]
-
-    def __call__(self, faces: UInt8[Array, "1 H W"]) -> Float[jax.Array, " D"]:
-        face, cell = faces[0], faces.shape[1] // _CELLS
-        if self.kind == "hog":
-            return hog(face, cell=cell)
-        return (
-            dense_sift(face) if self.kind == "sift" else gabor_magnitudes(face, stride=cell).ravel()
-        )
 
 
 def with_geometry(dataset: Dataset) -> Dataset:

@@ -1,0 +1,146 @@
+"""EfficientNet's frozen stages, run once on each augmented view of a face."""
+
+import math
+from typing import Any, Self
+
+import dm_pix
+import jax
+import jax.numpy as jnp
+import numpy as np
+from flax import nnx
+from jaxtyping import Float, Real, UInt8
+from pydantic import Field, model_validator
+
+from jfer.config import Settings
+from jfer.extraction.still_faces import Still
+from jfer.features.crops import face_crops
+from jfer.models.efficientnet import STAGES, EfficientNet, Variant, stage
+from jfer.models.efficientnet_weights import efficientnet_state
+from jfer.store.weights import load_weights
+from jfer.training.loop import bind
+from jfer.types import Array, Tree
+
+_HUB_NAMES = frozendict(
+    b0="timm/efficientnet_b0.ra_in1k",
+    b1="timm/efficientnet_b1.ft_in1k",
+    b2="timm/efficientnet_b2.ra_in1k",
+    b3="timm/efficientnet_b3.ra2_in1k",
+)
+PICTURE_SIDE = 48  # the side of the grey copy that is cached beside a face's maps, for the report
+
+
+class Stages(Settings):
+    """A run of EfficientNet's stages, which may be empty."""
+
+    variant: Variant
+    first: int
+    last: int
+
+    def build(self, rngs: nnx.Rngs) -> EfficientNet:
+        return EfficientNet(self.variant, first=self.first, last=self.last, rngs=rngs)
+
+    def holding(self, weights: Tree) -> EfficientNet:
+        return bind(self, weights)
+
+    def _drawn(self) -> Tree:
+        return nnx.to_pure_dict(nnx.state(self.build(nnx.Rngs(0))))
+
+    def load(self, weights: str) -> Tree:
+        if self.first > self.last:
+            return {}
+        if weights == "random":
+            return jax.device_get(jax.jit(self._drawn)())
+        arrays = load_weights(_HUB_NAMES[self.variant] if weights == "imagenet" else weights)
+        return efficientnet_state(arrays, self.variant, first=self.first, last=self.last)
+
+
+class BackboneSettings(Settings):
+    variant: Variant = "b3"
+    weights: str = "imagenet"
+    colour: bool = True
+    size: int = Field(112, ge=8, le=1024)
+    frozen: int = Field(0, ge=0, le=STAGES)
+    last: int = Field(STAGES, ge=1, le=STAGES)
+    shared: bool = False
+    grid: int = Field(1, ge=1, le=16)
+
+    @model_validator(mode="after")
+    def _frozen_stages_exist(self) -> Self:
+        if self.frozen > self.last:
+            raise ValueError(f"backbone.frozen is {self.frozen}, but backbone.last is {self.last}")
+        return self
+
+    @property
+    def early(self) -> Stages:
+        return Stages(variant=self.variant, first=1, last=self.frozen)
+
+    @property
+    def late(self) -> Stages:
+        return Stages(variant=self.variant, first=self.frozen + 1, last=self.last)
+
+    @property
+    def instance_size(self) -> int:
+        return self.grid**2 * stage(self.variant, self.last).channels
+
+    def images(self, face: Real[Array, "H W ..."], crops: int) -> Float[jax.Array, "n S S c"]:
+        """What the first stage sees of a face."""
+        face = face.reshape(*face.shape[:2], -1)
+        return face_crops(face, self.size, count=1 if self.shared else crops)
+
+    def instances(self, maps: Float[Array, "n h w C"], crops: int) -> Float[jax.Array, "crops D"]:
+        """The last stage's maps of one face's `images`, averaged to a grid for each crop."""
+        count = crops if self.shared else 1
+        return jax.vmap(lambda one: face_crops(one, self.grid, count=count))(maps).reshape(
+            crops, -1
+        )
+
+
+class AugmentSettings(Settings):
+    rotation: float = Field(10, ge=0, le=180)
+    mirror: bool = True
+    views: int = Field(4, ge=1, le=64)
+
+    def _turned(self, face: jax.Array, degrees: Any) -> jax.Array:
+        return dm_pix.rotate(face.astype(jnp.float32), degrees * math.pi / 180, mode="nearest")
+
+    def drawn(self, key: jax.Array, face: Real[jax.Array, "H W c"]) -> Float[jax.Array, "H W c"]:
+        mirror_key, turn_key = jax.random.split(key)
+        face = dm_pix.random_flip_left_right(mirror_key, face, probability=0.5 * self.mirror)
+        return self._turned(face, self.rotation * jax.random.uniform(turn_key, minval=-1))
+
+    def fixed(self, face: Real[jax.Array, "H W c"]) -> Float[jax.Array, "views H W c"]:
+        """The face, its mirror image, and then those by turns at evenly spread angles."""
+        upright = [face, dm_pix.flip_left_right(face)][: 1 + self.mirror]
+        angles = np.linspace(1, -1, max(0, self.views - len(upright))) * self.rotation
+        turned = [self._turned(upright[i % len(upright)], a) for i, a in enumerate(angles.tolist())]
+        return jnp.stack([*upright, *turned][: self.views], dtype=jnp.float32)
+
+
+class FrozenMaps(Still):
+    """For each view of the face, what the frozen stages make of it, and then a small picture."""
+
+    backbone: BackboneSettings
+    augment: AugmentSettings
+    crops: int
+
+    @property
+    def colour(self) -> bool:  # type: ignore[override]
+        return self.backbone.colour
+
+    def constants(self) -> tuple[Tree, ...]:
+        return (self.backbone.early.load(self.backbone.weights),)
+
+    def __call__(self, faces: UInt8[Array, "1 H W ..."], weights: Tree) -> jax.Array:
+        backbone = self.backbone
+
+        def describe(view: jax.Array) -> jax.Array:
+            maps = backbone.early.holding(weights)(backbone.images(view, self.crops))
+            if backbone.frozen == backbone.last:
+                maps = backbone.instances(maps, self.crops)
+            picture = face_crops(view, PICTURE_SIDE, count=1).mean(-1)
+            return jnp.concatenate([maps.ravel(), picture.ravel()])
+
+        face = jnp.asarray(faces).reshape(*faces.shape[1:3], -1)
+        largest = float(jnp.finfo(jnp.float16).max)
+        views = jax.vmap(describe)(self.augment.fixed(face))
+        return views.clip(-largest, largest).astype(jnp.float16)
