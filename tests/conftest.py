@@ -1,9 +1,18 @@
 import os
 import tempfile
+from pathlib import Path
 
 # Before JAX starts. Three devices divide neither 68 folds nor most sample counts.
 os.environ["JAX_NUM_CPU_DEVICES"] = "3"
-if "PYTEST_XDIST_WORKER" not in os.environ:  # workers share their parent's compiled code
+if "PYTEST_XDIST_WORKER" not in os.environ:  # workers and subprocesses inherit all of this
+    # On small arrays, optimising code costs far more than running it. The fixture `optimised`
+    # compiles as for users, and XLA_FLAGS=--xla_backend_optimization_level=3 does for every test.
+    _flags = os.environ.get("XLA_FLAGS", "")
+    os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=0 {_flags}".strip()
+    # All compiled code is kept, also for the next run. `pytest --cache-clear` starts cold.
+    _compiled = Path(__file__).parents[1] / ".pytest_cache" / "d" / "compiled"
+    os.environ["JAX_COMPILATION_CACHE_DIR"] = str(_compiled)
+    os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
     _cache = tempfile.TemporaryDirectory(prefix="jfer-tests-")
     os.environ["JFER_CACHE_DIR"] = _cache.name
 
@@ -12,6 +21,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import write_vgg
+from jax._src import compiler
 
 import jfer
 from jfer.datasets import synthetic
@@ -22,10 +32,41 @@ hypothesis.settings.register_profile(
 )
 hypothesis.settings.load_profile("seeded")
 
+SLOWEST_FIRST = ("methods", "deployment", "training", "parallel", "evaluation", "cli", "studies")
+
+
+def pytest_collection_modifyitems(items):
+    """Start with the slow folders and end with the doctests, so that workers finish together."""
+
+    def rank(item):
+        folder = item.path.parent.name
+        place = SLOWEST_FIRST.index(folder) if folder in SLOWEST_FIRST else len(SLOWEST_FIRST)
+        return isinstance(item, pytest.DoctestItem), place
+
+    items.sort(key=rank)
+
 
 @pytest.fixture(autouse=True)
 def _scratch_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def optimised(monkeypatch):
+    """Compile at XLA's default level, as for users.
+
+    Compiling takes about twice as long, and the code runs at least three times as fast. So it
+    suits checks of a hand-tuned form against its reference, and tests that train for long.
+    """
+    usual = compiler.get_compile_options
+
+    def get_compile_options(*arguments, **keywords):
+        options = usual(*arguments, **keywords)
+        options.executable_build_options.debug_options.xla_backend_optimization_level = 3
+        return options
+
+    monkeypatch.setattr(compiler, "get_compile_options", get_compile_options)
+    monkeypatch.setenv("XLA_FLAGS", f"{os.environ['XLA_FLAGS']} --xla_backend_optimization_level=3")
 
 
 @pytest.fixture

@@ -135,6 +135,7 @@ def test_separate_freezes_dense_layers_that_were_trained_per_frame(method, rng, 
     assert state.network.params["lstm"]["layers"][1]["input"]["kernel"].shape == (16, 64)
 
 
+@pytest.mark.usefixtures("optimised")
 def test_the_order_of_frames_is_learned_where_a_mean_is_at_chance(method, rng):
     """Every clip of a subject has the same three pictures; only their order is its class."""
     orders = {"abc": [0, 1, 2], "cba": [2, 1, 0], "bac": [1, 0, 2]}
