@@ -12,7 +12,7 @@ lazy from timm.data import IMAGENET_DEFAULT_MEAN, IMAGENET_DEFAULT_STD
 from benchmarks.timing import CORES, in_new_process, processes, row, timed
 lazy import jfer
 lazy from jfer.models import EfficientNet
-lazy from jfer.models.efficientnet_weights import efficientnet_state
+lazy from jfer.models.efficientnet.weights import efficientnet_state
 
 CASES = [("b3", 288, 32), ("b3", 112, 112), ("b0", 224, 64)]  # variant, side, images
 BATCH, PEER_BATCHES = 8, (1, 8, 32)

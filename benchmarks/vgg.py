@@ -12,7 +12,7 @@ from benchmarks.timing import CORES, in_new_process, processes, row, timed
 lazy from jfer.config import FaceSettings
 lazy from jfer.extraction.pipeline import Pipeline
 lazy from jfer.extraction.vgg_frames import VggFrames
-lazy from jfer.models.vgg_weights import convolution_params
+lazy from jfer.models.vgg.weights import convolution_params
 
 CASES = [(224, 32), (96, 128), (160, 64)]  # side, images
 

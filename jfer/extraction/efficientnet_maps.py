@@ -15,7 +15,7 @@ from jfer.config import Settings
 from jfer.extraction.still_faces import Still
 from jfer.features.crops import face_crops
 from jfer.models.efficientnet import STAGES, EfficientNet, Variant, stage
-from jfer.models.efficientnet_weights import efficientnet_state
+from jfer.models.efficientnet.weights import efficientnet_state
 from jfer.store.weights import load_weights
 from jfer.training.loop import bind
 from jfer.types import Array, Tree

@@ -14,7 +14,7 @@ from jfer.errors import JferError
 from jfer.extraction.extractor import Extractor
 from jfer.media.spans import Span
 from jfer.models.vgg import VggConvolutions
-from jfer.models.vgg_weights import Preprocessing, convolution_params, preprocess
+from jfer.models.vgg.weights import Preprocessing, convolution_params, preprocess
 from jfer.store.weights import load_weights
 from jfer.training.steps import bind
 from jfer.types import Array, Tree

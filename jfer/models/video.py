@@ -8,7 +8,7 @@ from flax import nnx
 from jaxtyping import Float
 
 from jfer.models.lstm import SkipLstm
-from jfer.models.vgg import VggDense, dropout
+from jfer.models.vgg.network import VggDense, dropout
 
 
 class VideoNet(nnx.Module):

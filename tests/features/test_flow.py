@@ -17,8 +17,8 @@ from jfer.features.flow import (
     with_strain,
 )
 from jfer.features.flow_views import flow_views
-from jfer.features.median import median_5x5
-from jfer.features.resample import resize_bilinear, warp_bicubic
+from jfer.features.tvl1.median import median_5x5
+from jfer.features.tvl1.resample import resize_bilinear, warp_bicubic
 
 
 def pairs_of(clips, height, width):

@@ -21,8 +21,9 @@ from jfer.extraction.pipeline import Pipeline, extract_features
 from jfer.extraction.stacks import Sequences
 from jfer.methods.cnn_lstm.windows import WindowSettings
 from jfer.methods.contract import Fold, Samples, Workspace
-from jfer.models import SkipLstm, VggConvolutions, vgg_weights
-from jfer.models.winograd import winograd_conv, winograd_kernel
+from jfer.models import SkipLstm, VggConvolutions
+from jfer.models.vgg import weights as vgg_weights
+from jfer.models.vgg.winograd import winograd_conv, winograd_kernel
 
 
 @pytest.fixture

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from jfer import JferError
 from jfer.models import EfficientNet
-from jfer.models.efficientnet_depthwise import grouped_convolution, shifted_products
-from jfer.models.efficientnet_weights import efficientnet_state
+from jfer.models.efficientnet.depthwise import grouped_convolution, shifted_products
+from jfer.models.efficientnet.weights import efficientnet_state
 
 
 @settings(max_examples=6)

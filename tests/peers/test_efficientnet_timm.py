@@ -7,7 +7,7 @@ from flax import nnx
 
 from jfer import JferError
 from jfer.models import EfficientNet
-from jfer.models.efficientnet_weights import efficientnet_state
+from jfer.models.efficientnet.weights import efficientnet_state
 
 timm, torch = pytest.importorskip("timm"), pytest.importorskip("torch")
 

@@ -6,7 +6,8 @@ import timm
 import torch
 from flax import nnx
 
-from jfer.models import SkipLstm, VggConvolutions, VggDense, vgg_weights
+from jfer.models import SkipLstm, VggConvolutions, VggDense
+from jfer.models.vgg import weights as vgg_weights
 from jfer.store.weights import load_weights
 
 NAME = "timm/vgg16.tv_in1k"

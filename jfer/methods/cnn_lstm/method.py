@@ -24,7 +24,7 @@ from jfer.methods.classifier import loss_and_hits, training_curves, training_det
 from jfer.methods.cnn_lstm.windows import Batch, WindowSettings
 from jfer.methods.contract import Fold, Method, Samples, Workspace
 from jfer.models.vgg import feature_count
-from jfer.models.vgg_weights import Preprocessing, dense_params
+from jfer.models.vgg.weights import Preprocessing, dense_params
 from jfer.models.video import VideoNet
 from jfer.parallel.mapping import map_samples
 from jfer.reports.panels import Panel, Timelines, spread

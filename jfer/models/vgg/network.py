@@ -10,7 +10,7 @@ from flax import nnx
 from jaxtyping import Float
 
 from jfer.models.grouping import few_at_a_time
-from jfer.models.winograd import winograd_conv, winograd_kernel
+from jfer.models.vgg.winograd import winograd_conv, winograd_kernel
 from jfer.types import Array
 
 BLOCKS = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512), (512, 512, 512))

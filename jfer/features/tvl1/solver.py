@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 from jaxtyping import Float, Real
 
-from jfer.features.median import median_5x5
-from jfer.features.resample import resize_bilinear, warp_bicubic
+from jfer.features.tvl1.median import median_5x5
+from jfer.features.tvl1.resample import resize_bilinear, warp_bicubic
 from jfer.types import Array
 
 _TAU = 0.25  # step of the dual update

@@ -18,7 +18,7 @@ import numpy as np
 from flax import nnx
 from jaxtyping import Float, Real
 
-from jfer.models.efficientnet_depthwise import Maps, depthwise, windows
+from jfer.models.efficientnet.depthwise import Maps, depthwise, windows
 from jfer.models.grouping import few_at_a_time
 from jfer.types import Array
 
@@ -33,7 +33,7 @@ _MOMENTUM, _EPSILON = 0.9, 1e-5
 _PIXELS_AT_ONCE = 400
 
 
-class Stage(NamedTuple):
+class StageShape(NamedTuple):
     channels: int
     repeats: int = 1
     size: int = 1
@@ -42,19 +42,19 @@ class Stage(NamedTuple):
 
 
 _B0 = (
-    Stage(32, size=3, stride=2),
-    Stage(16, 1, 3, 1, expansion=1),
-    Stage(24, 2, 3, 2),
-    Stage(40, 2, 5, 2),
-    Stage(80, 3, 3, 2),
-    Stage(112, 3, 5, 1),
-    Stage(192, 4, 5, 2),
-    Stage(320, 1, 3, 1),
-    Stage(1280),
+    StageShape(32, size=3, stride=2),
+    StageShape(16, 1, 3, 1, expansion=1),
+    StageShape(24, 2, 3, 2),
+    StageShape(40, 2, 5, 2),
+    StageShape(80, 3, 3, 2),
+    StageShape(112, 3, 5, 1),
+    StageShape(192, 4, 5, 2),
+    StageShape(320, 1, 3, 1),
+    StageShape(1280),
 )
 
 
-def stage(variant: Variant, number: int) -> Stage:
+def stage(variant: Variant, number: int) -> StageShape:
     """A stage of B0, widened to a multiple of eight channels and deepened."""
     base, (width, depth) = _B0[number - 1], _WIDTH_AND_DEPTH[variant]
     channels = int(base.channels * width + 4) // 8 * 8
@@ -130,7 +130,7 @@ class _Stem(_Convolution):
 class _Block(nnx.Module):
     """Expand, filter each channel, gate the channels by their means, and project."""
 
-    def __init__(self, inputs: int, shape: Stage, stride: int, rngs: nnx.Rngs) -> None:
+    def __init__(self, inputs: int, shape: StageShape, stride: int, rngs: nnx.Rngs) -> None:
         inner, squeezed = inputs * shape.expansion, inputs // 4
         self.stride = stride
         self.expand = _Convolution((inputs, inner), rngs) if inner > inputs else None

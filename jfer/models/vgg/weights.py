@@ -16,7 +16,7 @@ from jaxtyping import Float, Real
 from natsort import natsorted
 
 from jfer.errors import JferError
-from jfer.models.vgg import BLOCKS
+from jfer.models.vgg.network import BLOCKS
 from jfer.types import Array, Tree
 
 type Preprocessing = Literal["imagenet", "vgg-face", "vgg-face-bgr"]

@@ -7,7 +7,7 @@ import numpy as np
 from flax import nnx
 
 from jfer.errors import JferError
-from jfer.models.efficientnet import STAGES, EfficientNet, Variant
+from jfer.models.efficientnet.network import STAGES, EfficientNet, Variant
 from jfer.types import Tree
 
 _NORM = frozendict(scale="weight", bias="bias", mean="running_mean", variance="running_var")
