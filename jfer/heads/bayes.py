@@ -15,11 +15,15 @@ FUSIONS: tuple[Fusion, ...] = get_args(Fusion.__value__)
 
 
 class NaiveBayes(NamedTuple):
+    """Bernoulli naive Bayes on the units of one region."""
+
     prior: Float[Array, " C"]
     likelihood: Float[Array, "C U"]  # of a unit being present
 
 
 class RegionalBayes(NamedTuple):
+    """The regions' models, and how much each region counts for each class."""
+
     models: tuple[NaiveBayes, ...]  # one per region
     weights: Float[Array, "R C"]
 
@@ -55,20 +59,21 @@ def posterior(model: NaiveBayes, present: Bool[Array, "*N U"]) -> Float[jax.Arra
 def region_weights(
     frequencies: Sequence[Float[np.ndarray, "C U"]],
     related: Sequence[Bool[np.ndarray, "C U"]],
-    heard: Bool[np.ndarray, "R C"],
+    counted: Bool[np.ndarray, "R C"],
 ) -> Float[np.ndarray, "R C"]:
     """Each region's share in the summed frequencies of a class's related units.
 
-    Only the regions `heard` for a class count. If none shows a related unit, they count equally.
+    Only the regions `counted` for a class get a share: an equal one if none shows a related unit.
     """
-    sums = heard * [(f * r).sum(1) for f, r in zip(frequencies, related, strict=True)]
-    sums = np.where(sums.any(0), sums, heard)
+    sums = counted * [(f * r).sum(1) for f, r in zip(frequencies, related, strict=True)]
+    sums = np.where(sums.any(0), sums, counted)
     return (sums / sums.sum(0)).astype(np.float32)
 
 
 def region_posteriors(
     head: RegionalBayes, present: Sequence[Bool[Array, "*N U"]]
 ) -> Float[jax.Array, "*N R C"]:
+    """Each region's `posterior`, given the units of each."""
     return jnp.stack([posterior(*one) for one in zip(head.models, present, strict=True)], axis=-2)
 
 

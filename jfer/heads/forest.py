@@ -8,22 +8,28 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 from pydantic import Field
-from sklearn.ensemble import RandomForestClassifier
+lazy from sklearn.ensemble import RandomForestClassifier
 
 from jfer.config import Settings
+from jfer.heads.scaling import next_power_of_two, pad_rows
 from jfer.types import Array
 
 _PADDED_UP_TO = 2**20
 
 
 class ForestSettings(Settings):
+    """The size of each forest, and the fewest samples with which a group gets its own."""
+
     trees: int = Field(100, ge=1, le=10_000)
     depth: int = Field(20, ge=1, le=200)
     min_group: int = Field(50, ge=2)
 
 
 class Forest(NamedTuple):
-    """A link of zero or more is a split's row, and a negative link `n` is leaf `~n`."""
+    """Trees as one table of splits and one of leaves.
+
+    A *link* points to a node: 0, 1, 2... are the rows of splits, and −1, −2, −3... those of leaves.
+    """
 
     roots: Int[Array, "*forests trees"]  # links
     feature: Int[Array, " splits"]
@@ -32,7 +38,8 @@ class Forest(NamedTuple):
     leaves: Float[Array, "leaves C"]
 
 
-def _table(tree: Any, present: Int[np.ndarray, " c"], classes: int) -> Forest:
+def _tree_tables(tree: Any, present: Int[np.ndarray, " c"], classes: int) -> Forest:
+    """One of scikit-learn's trees, which has seen the classes `present`."""
     is_leaf = tree.children_left < 0
     links = np.where(is_leaf, -np.cumsum(is_leaf), np.cumsum(~is_leaf) - 1).astype(np.int32)
     exact = tree.threshold[~is_leaf]
@@ -49,32 +56,37 @@ def _table(tree: Any, present: Int[np.ndarray, " c"], classes: int) -> Forest:
     )
 
 
-def stack(forests: Sequence[Forest]) -> Forest:
-    """One table for all, whose `roots` gain a leading axis."""
+def _shifted(links: np.ndarray, splits: int, leaves: int) -> np.ndarray:
+    """The links once their tables come after that many other splits and leaves."""
+    return np.where(links < 0, links - leaves, links + splits).astype(np.int32)
+
+
+def stack_forests(forests: Sequence[Forest]) -> Forest:
+    """One pair of tables for all, whose `roots` gain a leading axis."""
     splits = leaves = 0
     moved = []
     for forest in forests:
-        roots, children = (
-            (links + np.where(links < 0, -leaves, splits)).astype(np.int32)
-            for links in (forest.roots, forest.children)
-        )
+        roots = _shifted(np.asarray(forest.roots), splits, leaves)
+        children = _shifted(np.asarray(forest.children), splits, leaves)
         moved.append(forest._replace(roots=roots[None], children=children))
-        splits, leaves = splits + len(forest.feature), leaves + len(forest.leaves)
-    return Forest(*map(np.concatenate, zip(*moved, strict=True)))
+        splits += len(forest.feature)
+        leaves += len(forest.leaves)
+    return jax.tree.map(lambda *tables: np.concatenate(tables), *moved)
 
 
-def padded(forest: Forest) -> Forest:
-    """Small tables filled up to a power of two, so that folds share compiled code."""
-    rows = 1 << (len(forest.leaves) - 1).bit_length()
+def pad_forest(forest: Forest) -> Forest:
+    """Small tables padded to a power of two, so that folds share compiled code."""
+    rows = next_power_of_two(len(forest.leaves))
     if rows > _PADDED_UP_TO and len(forest.feature):
         return forest
-    tables = (np.pad(a, [(0, rows - len(a))] + [(0, 0)] * (a.ndim - 1)) for a in forest[1:])
-    return Forest(forest.roots, *tables)
+    roots, *tables = map(np.asarray, forest)
+    return Forest(roots, *(pad_rows(table, rows) for table in tables))
 
 
 def from_estimator(estimator: RandomForestClassifier, classes: int) -> Forest:
     """The tables of a forest that was fitted on some of the labels 0 to `classes` − 1."""
-    return stack([_table(one.tree_, estimator.classes_, classes) for one in estimator.estimators_])
+    trees = [_tree_tables(one.tree_, estimator.classes_, classes) for one in estimator.estimators_]
+    return stack_forests(trees)
 
 
 def fit_forest(
@@ -84,7 +96,7 @@ def fit_forest(
     settings: ForestSettings,
     seed: int,
 ) -> Forest:
-    """The trees grow on all cores; their number plays no part in the result."""
+    """Grow a forest on all cores. The number of cores does not change the result."""
     estimator = RandomForestClassifier(
         settings.trees,
         criterion="entropy",
@@ -108,4 +120,4 @@ def forest_probabilities(
         return jnp.where(links < 0, links, children[split, side])
 
     reached = jax.lax.fori_loop(0, depth, descend, roots) if len(feature) else roots
-    return leaves[~reached].mean(-2)
+    return leaves[-1 - reached].mean(-2)

@@ -12,8 +12,8 @@ from jfer.heads.forest import (
     ForestSettings,
     fit_forest,
     forest_probabilities,
-    padded,
-    stack,
+    pad_forest,
+    stack_forests,
 )
 from jfer.types import Array
 
@@ -21,6 +21,8 @@ _FLOOR = 1e-6  # under every group's share, since the known one may have got no 
 
 
 class ConditionalForest(NamedTuple):
+    """The groups' forests. A group with none of its own has the pooled forest's roots."""
+
     forests: Forest  # one per group, then the pooled one
     seen: Bool[Array, "G C"]  # the classes that a group's own forest knows; none if it has none
 
@@ -34,16 +36,21 @@ def fit_conditional_forest(
     settings: ForestSettings,
     seed: int,
 ) -> ConditionalForest:
-    """A group has no forest of its own if it is everyone, or under `settings.min_group`."""
+    """Grow the pooled forest, and one for each group in `group_of`, where −1 is no group.
+
+    A group gets no forest of its own if it is everyone, or smaller than `settings.min_group`.
+    """
     forests = [fit_forest(features, labels, classes, settings, seed)]
-    chosen, seen = np.zeros(groups + 1, int), np.zeros((groups, classes), bool)
+    forest_of = np.zeros(groups + 1, int)  # places in `forests`, with the pooled one's last
+    seen = np.zeros((groups, classes), bool)
     for group in range(groups):
         rows = group_of == group
         if settings.min_group <= rows.sum() < len(rows):
-            chosen[group], seen[group, labels[rows]] = len(forests), True
+            forest_of[group] = len(forests)
+            seen[group, labels[rows]] = True
             forests.append(fit_forest(features[rows], labels[rows], classes, settings, seed))
-    table = padded(stack(forests))
-    return ConditionalForest(table._replace(roots=table.roots[chosen]), seen)
+    table = pad_forest(stack_forests(forests))
+    return ConditionalForest(table._replace(roots=table.roots[forest_of]), seen)
 
 
 def probabilities_by_group(
@@ -60,7 +67,7 @@ def probabilities_by_group(
     return jnp.where(head.seen, own * rest, pooled), pooled[0]
 
 
-def restrict(
+def restrict_shares(
     shares: Float[Array, "*N G"], possible: Bool[Array, "*N G"] | bool
 ) -> Float[Array, "*N G"]:
     """p(group | sample), given that the sample is in one of the `possible` groups."""
@@ -74,4 +81,4 @@ def marginalise(
     possible: Bool[Array, "*N G"] | bool,
 ) -> Float[Array, "*N C"]:
     """Σ p(class | group, sample) p(group | sample). With one possible group, that one's."""
-    return (restrict(shares, possible)[..., None] * by_group).sum(-2)
+    return (restrict_shares(shares, possible)[..., None] * by_group).sum(-2)

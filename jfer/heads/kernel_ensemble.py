@@ -17,8 +17,8 @@ lazy from scipy import optimize, special
 
 from jfer.config import Settings
 from jfer.features.kernels import rbf_kernel
-from jfer.heads.scaling import fill_to_power_of_two, mean_and_scale, squared_distances
-from jfer.heads.svm import Grid
+from jfer.heads.scaling import mean_and_scale, pad_to_power_of_two, squared_distances
+from jfer.heads.tuning import Grid
 from jfer.types import Array
 
 _SIZE_PENALTY = 1e-3  # keeps the views' weights finite where they make no mistake
@@ -26,6 +26,8 @@ _SPREAD = 0.3  # how far a weight is expected to lie from the mean weight, befor
 
 
 class KernelSettings(Settings):
+    """The machines' grid, and the power of the classes' shares that weights the result."""
+
     gamma: Grid[PositiveFloat] = (0.25, 0.5, 1.0)  # over the number of features
     ridge: Grid[Annotated[float, Field(ge=1e-6)]] = (0.03, 0.1, 0.3, 1.0, 3.0)
     prior: float = Field(0.25, ge=0, le=1)
@@ -33,6 +35,8 @@ class KernelSettings(Settings):
 
 
 class Machine(NamedTuple):
+    """Kernel ridge regression from one view onto the targets."""
+
     mean: Float[Array, " D"]
     scale: Float[Array, " D"]
     support: Float[Array, "S D"]  # standardised
@@ -42,9 +46,18 @@ class Machine(NamedTuple):
 
 
 class KernelEnsemble(NamedTuple):
+    """A machine and a weight for each view."""
+
     machines: tuple[Machine, ...]
     weights: Float[Array, " views"]
     prior: Float[Array, " C"]  # the classes' shares to a power; zero for an unseen class
+
+
+class _GridPoint(NamedTuple):
+    gamma: float
+    ridge: float
+    duals: Float[np.ndarray, "N C"]
+    errors: Float[np.ndarray, "N C"]  # of each row while its part is held out
 
 
 def fit_machine(
@@ -75,12 +88,19 @@ def fit_machine(
         errors = np.zeros_like(duals)
         for rows in (parts == part for part in np.unique(parts)):
             errors[:, rows] = np.linalg.solve(left[:, rows] @ right[rows].T, duals[:, rows])
-        grid += [(gamma, *point) for point in zip(settings.ridge, duals, errors, strict=True)]
-    gamma, ridge, duals, errors = min(grid, key=lambda point: np.square(roots * point[3]).sum())
+        for ridge, ridge_duals, ridge_errors in zip(settings.ridge, duals, errors, strict=True):
+            grid.append(_GridPoint(gamma, ridge, ridge_duals, ridge_errors))
+    best = min(grid, key=lambda point: np.square(roots * point.errors).sum())
 
-    arrays = mean, scale, *map(fill_to_power_of_two, (standard[:, 0], duals))
-    machine = Machine(*(one.astype(np.float32) for one in arrays), *map(np.asarray, (gamma, ridge)))
-    return machine, targets - errors
+    machine = Machine(
+        mean=mean.astype(np.float32),
+        scale=scale.astype(np.float32),
+        support=pad_to_power_of_two(standard[:, 0]).astype(np.float32),
+        duals=pad_to_power_of_two(best.duals).astype(np.float32),
+        gamma=np.asarray(best.gamma),
+        ridge=np.asarray(best.ridge),
+    )
+    return machine, targets - best.errors
 
 
 def view_weights(
@@ -119,7 +139,7 @@ def fit_kernel_ensemble(
     targets = np.eye(classes)[labels]
     fitted = [fit_machine(v[train], targets, weights, parts, settings, v[learn]) for v in views]
     outputs = np.stack([held_out for _, held_out in fitted])
-    # Balance is best for recall, and the true shares for accuracy. UF1 peaks in between.
+    # Balance favours rare classes and the true shares common ones, so take a power between.
     prior = (counts > 0) * (counts / counts.max()) ** settings.prior
     return KernelEnsemble(
         machines=tuple(machine for machine, _ in fitted),
@@ -131,6 +151,7 @@ def fit_kernel_ensemble(
 def machine_outputs(
     machine: Machine, variants: Float[Array, "variants D"]
 ) -> Float[jax.Array, " C"]:
+    """One sample's regression output for each class."""
     standard = (variants - machine.mean) / machine.scale
     kernel = rbf_kernel(standard, machine.support, machine.gamma / variants.shape[1]).mean(0) + 1
     return jnp.matmul(kernel, machine.duals, precision="highest")

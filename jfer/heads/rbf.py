@@ -10,30 +10,34 @@ from pydantic import PositiveFloat
 from jfer.features.kernels import rbf_kernel
 from jfer.heads.scaling import mean_and_scale, squared_distances
 from jfer.heads.svm import (
-    Grid,
     Svm,
     SvmSettings,
     fit_svm,
     held_out_predictions,
     keep_support,
-    pooled_scores,
     svm_scores,
 )
+from jfer.heads.tuning import Grid, pool_parts
+from jfer.tasks.task import Task
 from jfer.types import Array
 
 
 class RbfSettings(SvmSettings):
+    """The grid of C and gamma."""
+
     gamma: Grid[PositiveFloat] = (0.125, 0.25, 0.5, 1.0, 2.0)  # over the number of features
 
 
 class RbfSvm(NamedTuple):
+    """A fitted SVM, with the scaling of its features and what its search chose."""
+
     mean: Float[Array, " D"]
     scale: Float[Array, " D"]
     support: Float[Array, "S D"]  # standardised
     svm: Svm
     gamma: Float[Array, ""]  # as in the settings
     c: Float[Array, ""]
-    inner_uf1: Float[Array, ""]
+    inner_score: Float[Array, ""]  # the task's selection score on the inner splits
 
 
 def rbf_bytes(samples: int, features: int) -> int:
@@ -45,10 +49,10 @@ def fit_rbf_svm(
     features: Float[np.ndarray, "N D"],
     labels: Int[np.ndarray, " N"],
     parts: Int[np.ndarray, " N"],
-    classes: int,
+    task: Task,
     settings: RbfSettings,
 ) -> RbfSvm:
-    """Take the grid point with the best UF1 over the inner `parts`; of equals, the first listed."""
+    """Take the grid point with the best score on the inner `parts`; of equals, the first."""
     mean, scale = mean_and_scale(features)
     standard = (features - mean) / scale
     distances = squared_distances(standard, standard) / features.shape[1]
@@ -60,11 +64,12 @@ def fit_rbf_svm(
             held_out_predictions(gram, labels, parts != part, parts == part, settings.c)
             for part in range(parts.max() + 1)
         )
-        grid.append(pooled_scores(labels, parts, held_out)["uf1"])
+        grid.append(task.selection_score(labels, pool_parts(parts, held_out)))
     best_gamma, best_c = np.unravel_index(np.argmax(grid), np.shape(grid))
     gamma, c = settings.gamma[best_gamma], settings.c[best_c]
 
-    svm, support = keep_support(fit_svm(np.exp(-gamma * distances), labels, classes, c), standard)
+    svm = fit_svm(np.exp(-gamma * distances), labels, len(task.names), c)
+    svm, support = keep_support(svm, standard)
     return RbfSvm(
         mean=mean.astype(np.float32),
         scale=scale.astype(np.float32),
@@ -72,7 +77,7 @@ def fit_rbf_svm(
         svm=svm,
         gamma=np.asarray(gamma),
         c=np.asarray(c),
-        inner_uf1=np.asarray(np.max(grid)),
+        inner_score=np.asarray(np.max(grid)),
     )
 
 

@@ -8,13 +8,15 @@ import dataclasses
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
+from pydantic import PositiveInt
 
+from jfer.config import Settings
 from jfer.features.fisher import masked_fisher_scores
 from jfer.features.kernels import (
     AdditiveKernel,
@@ -28,40 +30,57 @@ from jfer.heads.svm import (
     fit_svm,
     held_out_predictions,
     keep_support,
-    pooled_scores,
     svm_scores,
 )
+from jfer.heads.tuning import Grid, pool_parts
 from jfer.parallel.mapping import map_folds, stream_samples
 from jfer.parallel.threads import map_heads, workers_for
+from jfer.tasks.task import Task
 from jfer.types import Array
 
 _GRAM_COPIES = 10  # per worker: being computed, fetched, queued and read
 
 
+class SelectSettings(Settings):
+    """The numbers of features to choose among."""
+
+    keep: Grid[PositiveInt | Literal["all"]] = (100, 200, 400, 800, 1600, 3200, "all")
+
+    def counts(self, dimension: int) -> list[int]:
+        """The distinct numbers that `keep` comes to for that many features, in rising order."""
+        return sorted({dimension if n == "all" else min(n, dimension) for n in self.keep})
+
+
 class SelectionSvmSettings(SvmSettings):
+    """The kernel, and the grid of C."""
+
     kernel: AdditiveKernel = "chi-square"
 
 
-class Problem(NamedTuple):
-    """One fold, as indices into the shared features."""
+class SelectionFold(NamedTuple):
+    """One fold's training rows, as indices into the shared features."""
 
     rows: Int[np.ndarray, " n"]
     parts: Int[np.ndarray, " n"]  # the inner split that holds out each of `rows`
-    also_ranked: Bool[np.ndarray, " N"]  # rows outside training that the rankings see; a leak
+    also_ranked: Sequence[int] | np.ndarray = ()  # other rows that the rankings see, which leaks
 
 
 class SelectionSvm(NamedTuple):
-    kept: Int[Array, " q"]
-    support: Float[Array, "S q"]
+    """A fitted SVM, with the features that it reads and the course of its search."""
+
+    kept: Int[Array, " kept"]
+    support: Float[Array, "S kept"]
     svm: Svm
     c: Float[Array, ""]
-    ranking: Int[Array, " top"]
-    inner_uf1: Float[Array, " counts"]  # for each number of features, at its best C
-    inner_accuracy: Float[Array, " counts"]
+    ranking: Int[Array, " top"]  # the features with the best Fisher scores, the best first
+    inner_score: Float[Array, " counts"]  # for each number of features, at its best C
+    inner_plain_score: Float[Array, " counts"]  # the task's plain metric at the same points
 
 
 @dataclasses.dataclass(frozen=True)
-class _Rank:
+class _TopFeatures:
+    """For each mask of rows, the features with the best Fisher scores on those rows."""
+
     top: int
 
     def __call__(self, masks: Bool[Array, "M N"], features: Array, members: Array) -> jax.Array:
@@ -69,7 +88,9 @@ class _Rank:
 
 
 @dataclasses.dataclass(frozen=True)
-class _Grams:
+class _RankedGrams:
+    """For each count, the Gram matrix of that many features from the front of a ranking."""
+
     kernel: AdditiveKernel
     counts: tuple[int, ...]
 
@@ -77,96 +98,107 @@ class _Grams:
         return growing_grams(self.kernel, columns[ranking], self.counts)
 
 
-def _ranking_masks(problem: Problem, splits: int) -> Bool[np.ndarray, "splits+1 N"]:
-    """One for each inner split, then one for the final fit. A leaky ranking sees every row."""
-    masks = np.tile(problem.also_ranked, (splits + 1, 1))
-    in_training = problem.parts != np.arange(splits + 1)[:, None]
-    masks[:, problem.rows] = True if problem.also_ranked.any() else in_training
+def _ranking_masks(fold: SelectionFold, splits: int, samples: int) -> Bool[np.ndarray, "M N"]:
+    """The rows that each ranking sees: one for each inner split, then one for the final fit."""
+    masks = np.zeros((splits + 1, samples), bool)
+    masks[:, fold.rows] = True
+    if len(fold.also_ranked):
+        masks[:, fold.also_ranked] = True
+    else:
+        masks[fold.parts, fold.rows] = False
     return masks
 
 
-def _spread(gram: Float[np.ndarray, "N N"], rows: np.ndarray) -> float:
-    """The rows' variance in the kernel's space. Over it, C means the same for any features."""
+def _kernel_variance(gram: Float[np.ndarray, "N N"], rows: np.ndarray) -> float:
+    """The rows' variance in the kernel's space. Divided by it, C suits any features."""
     inside = gram[np.ix_(rows, rows)]
     variance = inside.diagonal().mean(dtype=float) - inside.mean(dtype=float)
     return variance if variance > 1e-6 * np.abs(inside.diagonal()).mean() else 1.0
 
 
+def _predict_part(
+    grams: Sequence[Float[np.ndarray, "N N"]],
+    labels: Int[np.ndarray, " N"],
+    fold: SelectionFold,
+    part: int,
+    costs: Sequence[float],
+) -> Int[np.ndarray, "counts costs m"]:
+    """Every grid point's predictions for one inner part, by SVMs of the other parts."""
+    train, test = fold.rows[fold.parts != part], fold.rows[fold.parts == part]
+    predictions = []
+    for gram in grams:
+        scaled_costs = np.divide(costs, _kernel_variance(gram, train))
+        predictions.append(held_out_predictions(gram, labels, train, test, scaled_costs))
+    return np.stack(predictions)
+
+
 def fit_selection_svms(
     features: Float[np.ndarray, "N D"],
     labels: Int[np.ndarray, " N"],
-    classes: int,
-    problems: Sequence[Problem],
+    task: Task,
+    folds: Sequence[SelectionFold],
     counts: Sequence[int],
     settings: SelectionSvmSettings,
     group_size: int = 0,
 ) -> Iterator[SelectionSvm]:
-    """Fit each problem, keeping the one of the rising `counts` with the best inner UF1.
+    """Fit each fold, keeping the one of the rising `counts` with the best inner score.
 
     Gram matrices cover all rows, so that every fold has one shape. An entry depends only on its two
     rows and the ranking, and a fit reads only those between its own rows.
     """
-    dimension = features.shape[1]
-    selecting = tuple(count for count in counts if count < dimension)
-    workers = workers_for(
-        4 * len(features) * (_GRAM_COPIES * len(counts) * len(features) + 3 * dimension)
-    )
-    whole = []
+    (samples, dimension), classes = features.shape, len(task.names)
+    ranked_counts = tuple(count for count in counts if count < dimension)
+    workers = workers_for(4 * samples * (_GRAM_COPIES * len(counts) * samples + 3 * dimension))
+    full_grams = []
     if dimension in counts:  # which needs no ranking, so all folds share it
-        whole.append(np.asarray(additive_kernel(settings.kernel, features, features)))
-    masks = np.stack([_ranking_masks(problem, settings.inner_folds) for problem in problems])
+        full_grams.append(np.asarray(additive_kernel(settings.kernel, features, features)))
+
+    masks = np.stack([_ranking_masks(fold, settings.inner_folds, samples) for fold in folds])
     rankings = np.zeros((*masks.shape[:2], 0), int)
-    if selecting:
-        shared = features, labels == np.arange(classes)[:, None]
-        rankings = map_folds(_Rank(selecting[-1]), masks, shared=shared, group_size=group_size)
+    if ranked_counts:
+        rank, members = _TopFeatures(ranked_counts[-1]), labels == np.arange(classes)[:, None]
+        rankings = map_folds(rank, masks, shared=(features, members), group_size=group_size)
     columns = jnp.asarray(features.T)
 
     def grams_of(rankings: Int[np.ndarray, "M top"]) -> Iterator[list[np.ndarray]]:
-        if not selecting:
-            return itertools.repeat(whole, len(rankings))
-        chunks = stream_samples(
-            _Grams(settings.kernel, selecting), rankings, shared=(columns,), most_devices=workers
-        )
-        return ([*grams, *whole] for chunk in chunks for grams in chunk)
+        """For each ranking in turn, a Gram matrix for each of `counts`."""
+        if not ranked_counts:
+            return itertools.repeat(full_grams, len(rankings))
+        compute = _RankedGrams(settings.kernel, ranked_counts)
+        chunks = stream_samples(compute, rankings, shared=(columns,), most_devices=workers)
+        return ([*grams, *full_grams] for chunk in chunks for grams in chunk)
 
-    def predict_part(
-        split: tuple[int, int], grams: list[np.ndarray]
-    ) -> Int[np.ndarray, "counts costs m"]:
-        (rows, parts, _), part = problems[split[0]], split[1]
-        train, test = rows[parts != part], rows[parts == part]
-        return np.stack(
-            [
-                held_out_predictions(
-                    gram, labels, train, test, np.divide(settings.c, _spread(gram, train))
-                )
-                for gram in grams
-            ]
-        )
+    def predict_split(split: tuple[int, int], grams: list[np.ndarray]) -> np.ndarray:
+        index, part = split
+        return _predict_part(grams, labels, folds[index], part, settings.c)
 
-    splits = [
-        (fold, part) for fold, one in enumerate(problems) for part in range(one.parts.max() + 1)
-    ]
-    inner_grams = grams_of(rankings[tuple(np.transpose(splits))])
-    held_out = map_heads(predict_part, splits, inner_grams, workers=workers)
-    for (rows, parts, _), ranking, grams in zip(
-        problems, rankings[:, -1], grams_of(rankings[:, -1]), strict=True
-    ):
-        inner = pooled_scores(labels[rows], parts, itertools.islice(held_out, parts.max() + 1))
-        best_cs = inner["uf1"].argmax(1)
-        uf1, accuracy = (
-            inner[name][np.arange(len(counts)), best_cs] for name in ("uf1", "accuracy")
-        )
-        best = int(uf1.argmax())
-        gram, c = grams[best], settings.c[best_cs[best]]
+    splits = [(i, part) for i, fold in enumerate(folds) for part in range(fold.parts.max() + 1)]
+    inner_grams = grams_of(np.stack([rankings[split] for split in splits]))
+    held_out = map_heads(predict_split, splits, inner_grams, workers=workers)
+
+    final_rankings = rankings[:, -1]
+    for fold, ranking, grams in zip(folds, final_rankings, grams_of(final_rankings), strict=True):
+        rows, targets = fold.rows, labels[fold.rows]
+        predicted = pool_parts(fold.parts, itertools.islice(held_out, fold.parts.max() + 1))
+        grid = task.selection_score(targets, predicted)
+        best_costs, inner_score = grid.argmax(1), grid.max(1)
+        at_best_costs = predicted[np.arange(len(counts)), best_costs]
+        plain_score = task.scores(targets, at_best_costs)[task.plain.key]
+
+        best = int(inner_score.argmax())
+        gram, c = grams[best], settings.c[best_costs[best]]
         kept = ranking[: counts[best]] if counts[best] < dimension else np.arange(dimension)
-        svm = fit_svm(gram[np.ix_(rows, rows)], labels[rows], classes, c / _spread(gram, rows))
+        svm = fit_svm(gram[np.ix_(rows, rows)], targets, classes, c / _kernel_variance(gram, rows))
         svm, support = keep_support(svm, features[np.ix_(rows, kept)])
-        yield SelectionSvm(kept, support, svm, np.asarray(c), ranking, uf1, accuracy)
+        yield SelectionSvm(kept, support, svm, np.asarray(c), ranking, inner_score, plain_score)
     next(held_out, None)  # nothing is left, but this lets its threads end
 
 
-def padded(head: SelectionSvm) -> SelectionSvm:
-    """As many features as were ranked, so that folds share compiled code. Zeros change no score."""
+def pad_kept(head: SelectionSvm) -> SelectionSvm:
+    """The head with as many features as were ranked, so that folds share compiled code.
+
+    The support vectors are zero in the added features, which changes no score.
+    """
     extra = 0, max(0, len(head.ranking) - len(head.kept))
     return head._replace(
         kept=np.pad(head.kept, extra), support=np.pad(head.support, ((0, 0), extra))

@@ -1,30 +1,25 @@
 """A class-balanced, one-against-one SVM on any precomputed kernel."""
 
 import functools
-from collections.abc import Iterable, Sequence
-from typing import Annotated, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
-from pydantic import BeforeValidator, Field, PositiveFloat
+from pydantic import Field, PositiveFloat
 lazy from sklearn.svm import _libsvm
 
 from jfer.config import Settings
-from jfer.heads.scaling import fill_to_power_of_two
-from jfer.tasks.scores import confusion_matrix, overall_scores
+from jfer.heads.scaling import pad_to_power_of_two
+from jfer.heads.tuning import Grid
 from jfer.types import Array
-
-type Grid[Value] = Annotated[
-    tuple[Value, ...],
-    BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given]),
-    Field(min_length=1),
-]
-"""Values to choose among. A single one needs no brackets."""
 
 
 class SvmSettings(Settings):
+    """The values of C to choose among, and the number of inner splits that choose."""
+
     c: Grid[PositiveFloat] = (0.25, 1.0, 4.0, 16.0)
     inner_folds: int = Field(5, ge=2)
 
@@ -55,11 +50,12 @@ def _solve(
         C=c,
         class_weight=balanced,
     )
-    # A support vector has one dual for each other class.
-    owner, rank = index[support], np.arange(len(duals))[:, None]
+    # A support vector has one dual for each class but its own, in the order of those classes.
+    own_class, position = index[support], np.arange(len(duals))[:, None]
+    other_class = np.where(position < own_class, position, position + 1)
     pair_of, sides = _pairs(tuple(present.tolist()), classes)
     coefficients = np.zeros((len(labels), len(sides)), np.float32)
-    coefficients[support, pair_of[owner, rank + (rank >= owner)]] = duals
+    coefficients[support, pair_of[own_class, other_class]] = duals
     at_bound = np.abs(coefficients) >= 0.9999 * c * balanced[index, None]
     _centre_loose_intercepts(intercepts, gram, coefficients, at_bound, sides[:, labels].T)
     return Svm(coefficients, intercepts.astype(np.float32), sides), bool(at_bound.any())
@@ -77,7 +73,8 @@ def _centre_loose_intercepts(
     Balanced weights make that common at small C. libsvm means to take the middle of the range, but
     takes an end if rounding leaves one coefficient a hair free, so results would hang on rounding.
     """
-    if (loose := (at_bound | (side == 0)).all(0)).any():
+    loose = (at_bound | (side == 0)).all(0)
+    if loose.any():
         margins, side = gram @ coefficients[:, loose].astype(float), side[:, loose]
         highest = margins.max(0, where=side > 0, initial=-np.inf)
         lowest = margins.min(0, where=side < 0, initial=np.inf)
@@ -124,33 +121,20 @@ def held_out_predictions(
     known = labels[train]
     if (known == known[0]).all():
         return np.full((len(costs), len(labels[test])), known[0])
-    inside, across = (gram[rows][:, train].astype(float, order="C") for rows in (train, test))
+    train_gram = gram[train][:, train].astype(float, order="C")
+    test_gram = gram[test][:, train].astype(float, order="C")
     predictions, is_bounded = {}, True
     for c in sorted(costs):
         if is_bounded:  # once no coefficient touches its bound, a larger C has the same solution
-            svm, is_bounded = _solve(inside, known, known.max() + 1, c)
-            signs = np.where(across @ svm.coefficients + svm.intercepts > 0, 1, -1)
+            svm, is_bounded = _solve(train_gram, known, known.max() + 1, c)
+            signs = np.where(test_gram @ svm.coefficients + svm.intercepts > 0, 1, -1)
             predicted = (signs[..., None] == svm.sides).sum(1).argmax(1)
         predictions[c] = predicted
     return np.stack([predictions[c] for c in costs])
 
 
-def pooled_scores(
-    labels: Int[np.ndarray, " N"],
-    parts: Int[np.ndarray, " N"],
-    predictions: Iterable[Int[np.ndarray, "*grid m"]],
-) -> dict[str, Float[np.ndarray, "*grid"]]:
-    """UF1, UAR and accuracy at each grid point, from the predictions for each part in turn."""
-    predicted = np.concatenate(list(predictions), axis=-1)
-    labels, classes = labels[np.argsort(parts, kind="stable")], labels.max() + 1
-    confusions = [
-        confusion_matrix(labels, row, classes) for row in predicted.reshape(-1, len(labels))
-    ]
-    return overall_scores(np.reshape(confusions, (*predicted.shape[:-1], classes, classes)))
-
-
 def keep_support(svm: Svm, rows: Float[np.ndarray, "N D"]) -> tuple[Svm, Float[np.ndarray, "S D"]]:
-    """The machine on its support vectors alone, and those vectors, filled up with zero rows."""
+    """The machine on its support vectors alone, and those vectors, padded with zero rows."""
     used = np.flatnonzero(svm.coefficients.any(axis=1))
-    svm = svm._replace(coefficients=fill_to_power_of_two(np.asarray(svm.coefficients)[used]))
-    return svm, fill_to_power_of_two(rows[used].astype(np.float32))
+    svm = svm._replace(coefficients=pad_to_power_of_two(np.asarray(svm.coefficients)[used]))
+    return svm, pad_to_power_of_two(rows[used].astype(np.float32))

@@ -9,14 +9,17 @@ from jaxtyping import Bool, Float, Int
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from jfer.config import Settings
-from jfer.heads.scaling import fill_to_power_of_two, mean_and_scale, squared_distances
-from jfer.heads.svm import Grid
+from jfer.heads.scaling import mean_and_scale, pad_to_power_of_two, squared_distances
+from jfer.heads.tuning import Grid
+from jfer.tasks.unit_scores import mean_unit_score
 from jfer.types import Array
 
 _TINY = 1e-6
 
 
 class TemplateSettings(Settings):
+    """The distance between faces, and the grid of the vote."""
+
     metric: Literal["learned", "cosine"] = "learned"
     ridge: Grid[Annotated[PositiveFloat, Field(ge=1e-6)]] = (0.03, 0.1, 0.3, 1.0, 3.0)
     k: Grid[PositiveInt] = (1, 3, 5, 9, 15, 25)
@@ -26,26 +29,20 @@ class TemplateSettings(Settings):
 
 
 class Templates(NamedTuple):
+    """Labelled faces as points, their `places`, and what takes a new face into the same space."""
+
     mean: Float[Array, " D"]
     scale: Float[Array, " D"]
     projections: tuple[Float[Array, "D U"], ...]  # one for the learned metric, else none
     places: Float[Array, "T E"]
     units: Bool[Array, "T U"]
-    used: Int[Array, ""]  # the places after these are filling
+    used: Int[Array, ""]  # the places after these are padding
     k: Int[Array, ""]
     threshold: Float[Array, ""]
-    inner_f1: Float[Array, ""]
+    inner_score: Float[Array, ""]  # `mean_unit_score` on the inner splits
 
 
-def unit_f1(
-    labelled: Bool[np.ndarray, "N U"], found: Bool[np.ndarray, "*grid N U"]
-) -> Float[np.ndarray, "*grid U"]:
-    """NaN for a unit that no face is labelled with."""
-    total = np.where(labelled.any(0), labelled.sum(0) + found.sum(-2), np.nan)
-    return 2 * (labelled & found).sum(-2) / total
-
-
-def capped(
+def sample_templates(
     units: Bool[np.ndarray, "N U"], usable: Bool[np.ndarray, " N"], most: int, seed: int
 ) -> Bool[np.ndarray, " N"]:
     """Up to `most` of the usable faces for each unit, and as many that show none, at random."""
@@ -106,7 +103,7 @@ def fit_templates(
     """The head, and the units that it finds in each face when that face's part is held out.
 
     The metric is learned on the `labelled` faces, of which the templates are some. k and the
-    threshold are those with the best mean F1 over the inner `parts`; of equals, the first listed.
+    threshold are those with the best score on the inner `parts`; of equals, the first listed.
     """
     mean, scale = mean_and_scale(features)
     places = (features - mean) / scale
@@ -118,8 +115,7 @@ def fit_templates(
 
     shares = _held_out_shares(places, units, is_template, parts, settings.k)
     found = shares[:, None] >= np.reshape(settings.threshold, (-1, 1, 1)) - _TINY
-    f1 = unit_f1(units[labelled], found[:, :, labelled])
-    grid = np.nansum(f1, axis=-1) / max(units[labelled].any(0).sum(), 1)
+    grid = mean_unit_score(units[labelled], found[:, :, labelled])
     k, threshold = np.unravel_index(grid.argmax(), grid.shape)
 
     count = int(is_template.sum())
@@ -127,12 +123,12 @@ def fit_templates(
         mean=mean.astype(np.float32),
         scale=scale.astype(np.float32),
         projections=projections,
-        places=fill_to_power_of_two(places[is_template].astype(np.float32)),
-        units=fill_to_power_of_two(units[is_template]),
+        places=pad_to_power_of_two(places[is_template].astype(np.float32)),
+        units=pad_to_power_of_two(units[is_template]),
         used=np.asarray(count),
         k=np.asarray(min(settings.k[k], count)),
         threshold=np.asarray(settings.threshold[threshold]),
-        inner_f1=np.asarray(grid.max()),
+        inner_score=np.asarray(grid.max()),
     )
     return head, found[k, threshold]
 

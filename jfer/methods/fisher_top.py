@@ -6,39 +6,34 @@ selection".
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Literal, Self
+from typing import Self
 
 import jax
 import numpy as np
 from jaxtyping import Float
-from pydantic import PositiveInt, model_validator
+from pydantic import model_validator
 
-from jfer.config import Settings
 from jfer.extraction.top_histograms import Descriptor
 from jfer.features.blocks import PLANES, check_fit
 from jfer.heads.selection import (
-    Problem,
+    SelectionFold,
     SelectionSvm,
     SelectionSvmSettings,
+    SelectSettings,
     feature_support,
     fit_selection_svms,
-    padded,
+    pad_kept,
     selection_svm_scores,
 )
-from jfer.heads.svm import Grid
 from jfer.methods.contract import Fold, Method, Samples, Workspace
 from jfer.reports.panels import Curves, FaceMaps, Panel
+from jfer.tasks.task import Metric
 from jfer.types import Array, Columns, Details
 
 
-class SelectSettings(Settings):
-    keep: Grid[PositiveInt | Literal["all"]] = (100, 200, 400, 800, 1600, 3200, "all")
-
-    def counts(self, dimension: int) -> list[int]:
-        return sorted({dimension if n == "all" else min(n, dimension) for n in self.keep})
-
-
 class FisherTop(Method):
+    """The method `fisher-top`. docs/fisher-top.md has its keys."""
+
     descriptor: Descriptor = Descriptor()
     select: SelectSettings = SelectSettings()
     svm: SelectionSvmSettings = SelectionSvmSettings()
@@ -60,20 +55,16 @@ class FisherTop(Method):
     def fit(
         self, samples: Samples, folds: Sequence[Fold], workspace: Workspace
     ) -> Iterator[SelectionSvm]:
-        problems = [
-            Problem(
-                rows,
-                samples.inner_parts(rows, self.svm.inner_folds, fold.seed),
-                fold.learn & ~fold.train,
-            )
-            for fold in folds
-            for rows in [samples.rows(fold.train)]
-        ]
+        def split(fold: Fold) -> SelectionFold:
+            rows = samples.rows(fold.train)
+            parts = samples.inner_parts(rows, self.svm.inner_folds, fold.seed)
+            return SelectionFold(rows, parts, np.flatnonzero(fold.learn & ~fold.train))
+
         return fit_selection_svms(
             samples.features,
             samples.labels,
-            len(samples.classes),
-            problems,
+            samples.task,
+            [split(fold) for fold in folds],
             self.select.counts(samples.features.shape[1]),
             self.svm,
             self.compute.group_size,
@@ -85,7 +76,7 @@ class FisherTop(Method):
     def score(
         self, state: SelectionSvm, features: np.ndarray, known: Columns
     ) -> Float[np.ndarray, "N C"]:
-        return super().score(padded(state), features, known)
+        return super().score(pad_kept(state), features, known)
 
     def evidence(self, state: SelectionSvm, features: Array) -> Mapping[str, Array]:
         rows, columns = self.descriptor.blocks[:2]
@@ -100,48 +91,56 @@ class FisherTop(Method):
         return {
             "features": np.asarray(len(state.kept)),
             "C": state.c,
-            "inner_uf1": state.inner_uf1.max(),
-            "uf1_curve": state.inner_uf1,
-            "accuracy_curve": state.inner_accuracy,
+            "inner_uf1": state.inner_score.max(),
+            _curve_key(self.task_type.headline): state.inner_score,
+            _curve_key(self.task_type.plain): state.inner_plain_score,
             "best": state.ranking[: len(state.kept)],
         }
 
     def panels(
         self, samples: Samples, folds: Sequence[Fold], details: Sequence[Details]
     ) -> Sequence[Panel]:
-        dimension, layout = samples.features.shape[1], self.descriptor.layout
-        panels: list[Panel] = [
-            Curves(
-                title="Accuracy against the number of features kept",
-                caption="On inner splits of the training subjects, at the best C for each number: "
-                "each fold, and their median. A fold keeps the number with its best UF1.",
-                x_label="Features kept",
-                y_label="Score on inner splits",
-                x=np.array(self.select.counts(dimension)),
-                series={
-                    name: np.stack([fold[f"{name.lower()}_curve"] for fold in details])
-                    for name in ("Accuracy", "UF1")
-                },
-                log_x=True,
-            )
-        ]
-        if dimension == math.prod(layout) and len(details[0]["best"]):
-            shares = [
-                np.bincount(fold["best"], minlength=dimension) / len(fold["best"])
-                for fold in details
-            ]
-            by_place = 100 * np.mean(shares, axis=0).reshape(layout).sum(axis=(2, 4))
-            panels.append(
-                FaceMaps(
-                    title="Where the selected features lie",
-                    caption="By plane and by block of the face, as descriptor.blocks lays the "
-                    "features out, averaged over folds. XY is appearance; XT and YT are horizontal "
-                    "and vertical motion. A fold that kept all features counts its best ones.",
-                    unit="% of selected",
-                    maps={
-                        f"{plane}: {by_place[..., index].sum():.0f}%": by_place[..., index]
-                        for index, plane in enumerate(PLANES)
-                    },
-                )
-            )
+        dimension = samples.features.shape[1]
+        panels: list[Panel] = [self._inner_curves(dimension, details)]
+        if dimension == math.prod(self.descriptor.layout) and len(details[0]["best"]):
+            panels.append(self._selected_places(dimension, details))
         return panels
+
+    def _inner_curves(self, dimension: int, details: Sequence[Details]) -> Curves:
+        plain, headline = self.task_type.plain, self.task_type.headline
+        return Curves(
+            title=f"{plain.title} against the number of features kept",
+            caption="On inner splits of the training subjects, at the best C for each number: each "
+            f"fold, and their median. A fold keeps the number with its best {headline.title}.",
+            x_label="Features kept",
+            y_label="Score on inner splits",
+            x=np.array(self.select.counts(dimension)),
+            series={
+                metric.title: np.stack([fold[_curve_key(metric)] for fold in details])
+                for metric in (plain, headline)
+            },
+            log_x=True,
+        )
+
+    def _selected_places(self, dimension: int, details: Sequence[Details]) -> FaceMaps:
+        shares = [
+            np.bincount(fold["best"], minlength=dimension) / len(fold["best"]) for fold in details
+        ]
+        percent = 100 * np.mean(shares, axis=0).reshape(self.descriptor.layout)
+        by_place = percent.sum(axis=(2, 4))  # over time and bins, which leaves blocks and planes
+        return FaceMaps(
+            title="Where the selected features lie",
+            caption="By plane and by block of the face, as descriptor.blocks lays the features "
+            "out, averaged over folds. XY is appearance; XT and YT are horizontal and vertical "
+            "motion. A fold that kept all features counts its best ones.",
+            unit="% of selected",
+            maps={
+                f"{plane}: {by_place[..., index].sum():.0f}%": by_place[..., index]
+                for index, plane in enumerate(PLANES)
+            },
+        )
+
+
+def _curve_key(metric: Metric) -> str:
+    """The name in `details` of a metric's inner score for each number of features."""
+    return f"{metric.key}_curve"

@@ -3,13 +3,18 @@
 import collections
 import functools
 import typing
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from jfer.errors import JferError
 from jfer.types import Tree
+
+# Models of jfer 0.2.1 name the fields on the left.
+_RENAMED_FIELDS = frozendict(
+    inner_uf1="inner_score", inner_f1="inner_score", inner_accuracy="inner_plain_score"
+)
 
 
 def outline(tree: Tree, arrays: dict[str, np.ndarray]) -> Any:
@@ -23,21 +28,26 @@ def outline(tree: Tree, arrays: dict[str, np.ndarray]) -> Any:
         if fields := getattr(tree, "_fields", None):
             return {"record": dict(zip(fields, parts, strict=True))}
         return {"list" if isinstance(tree, list) else "tuple": parts}
-    if (leaf := np.asarray(tree, order="C")).dtype.kind not in "fiub":
+    leaf = np.asarray(tree, order="C")
+    if leaf.dtype.kind not in "fiub":
         raise JferError(
             f"The method's state holds a {type(tree).__name__}. To be saved, it must be numeric "
             "arrays in dicts, lists, tuples and NamedTuples."
         )
-    arrays[name := str(len(arrays))] = leaf
+    name = str(len(arrays))
+    arrays[name] = leaf
     return name
 
 
 def _records_in(hint: Any) -> Iterator[Any]:
+    """The NamedTuple classes that a type hint mentions, at any depth."""
     if isinstance(hint, typing.TypeAliasType):
         hint = hint.__value__
-    is_record = isinstance(hint, type) and hasattr(hint, "_fields")
-    yield from [hint] * is_record
-    for part in typing.get_type_hints(hint).values() if is_record else typing.get_args(hint):
+    parts: Iterable[Any] = typing.get_args(hint)
+    if isinstance(hint, type) and hasattr(hint, "_fields"):
+        yield hint
+        parts = typing.get_type_hints(hint).values()
+    for part in parts:
         yield from _records_in(part)
 
 
@@ -46,10 +56,22 @@ def _plain_record(fields: tuple[str, ...]) -> Any:
     return collections.namedtuple("Record", fields)
 
 
-def rebuild(shape: Any, arrays: Mapping[str, np.ndarray], user: Callable[..., Any]) -> Tree:
-    """Undo `outline`. NamedTuples are found by their fields in the annotations of `user`."""
-    hints = typing.get_type_hints(user).values()
-    records = {one._fields: one for hint in hints for one in _records_in(hint)}
+def _record_with(fields: tuple[str, ...], records: Mapping[tuple[str, ...], Any]) -> Any:
+    """The class with those fields, which may since have been renamed or gained some defaults."""
+    if fields in records:
+        return records[fields]
+    renamed = tuple(_RENAMED_FIELDS.get(name, name) for name in fields)
+    for names, record in records.items():
+        added = set(names[len(renamed) :])
+        if names[: len(renamed)] == renamed and added.issubset(record._field_defaults):
+            return record
+    return _plain_record(fields)
+
+
+def rebuild(shape: Any, arrays: Mapping[str, np.ndarray], annotated: Callable[..., Any]) -> Tree:
+    """Undo `outline`. NamedTuples are found by their fields among the type hints of `annotated`."""
+    hints = typing.get_type_hints(annotated).values()
+    records = {record._fields: record for hint in hints for record in _records_in(hint)}
 
     def build(node: Any) -> Tree:
         if not isinstance(node, dict):
@@ -58,8 +80,7 @@ def rebuild(shape: Any, arrays: Mapping[str, np.ndarray], user: Callable[..., An
         if kind == "dict":
             return {key: build(part) for key, part in parts}
         if kind == "record":
-            record = records.get(tuple(parts)) or _plain_record(tuple(parts))
-            return record(*map(build, parts.values()))
+            return _record_with(tuple(parts), records)(*map(build, parts.values()))
         return {"list": list, "tuple": tuple}[kind](map(build, parts))
 
     return build(shape)

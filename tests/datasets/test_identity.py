@@ -204,7 +204,7 @@ def test_testing_on_another_dataset_fits_the_model_that_train_fits(rng):
     model = jfer.train("fisher-top", data, out="model", calibrate=False)
     predictions = model.predict("other.npz", scores=True)
     np.testing.assert_allclose(result.predictions["score_a"], predictions["score_a"], atol=1e-6)
-    assert result.metrics["per_fold"]["test"]["inner_uf1"] == model.saved.state.inner_uf1.max()
+    assert result.metrics["per_fold"]["test"]["inner_uf1"] == model.saved.state.inner_score.max()
 
 
 def test_attribute_photos_that_are_copies_of_the_data_are_refused(clips, training_rows):

@@ -15,7 +15,7 @@ from sklearn.neighbors import KNeighborsRegressor
 from sklearn.preprocessing import normalize
 
 from jfer.heads import bayes
-from jfer.heads.templates import TemplateSettings, capped, find_units, fit_templates
+from jfer.heads.templates import TemplateSettings, find_units, fit_templates, sample_templates
 
 
 def regional(units, labels, classes, related, heard, smoothing=1):
@@ -102,7 +102,7 @@ def test_templates_equal_a_scikit_learn_search(rng, metric):
 def test_a_cap_keeps_that_many_templates_of_each_unit(seed, most):
     rng = np.random.default_rng(seed)
     kind, usable = rng.integers(4, size=30), rng.random(30) < 0.7
-    chosen = capped(np.eye(4, 3, dtype=bool)[kind], usable, most, seed)
+    chosen = sample_templates(np.eye(4, 3, dtype=bool)[kind], usable, most, seed)
     assert not (chosen & ~usable).any()
     expected = np.minimum(np.bincount(kind[usable], minlength=4), most)
     assert np.bincount(kind[chosen], minlength=4).tolist() == expected.tolist()

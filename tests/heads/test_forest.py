@@ -5,7 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from sklearn.ensemble import RandomForestClassifier
 
-from jfer.heads.forest import ForestSettings, forest_probabilities, from_estimator, padded, stack
+from jfer.heads.forest import (
+    ForestSettings,
+    forest_probabilities,
+    from_estimator,
+    pad_forest,
+    stack_forests,
+)
 from jfer.heads.forest_conditional import fit_conditional_forest, probabilities_by_group
 
 DEPTH = 6
@@ -27,7 +33,9 @@ def test_tables_answer_as_scikit_learn_does_even_on_the_thresholds(seed, scale):
     edges = np.resize(estimators[0].estimators_[0].tree_.threshold, (80, 1)).astype(np.float32)
     asked = np.concatenate([features, edges + 0 * features, np.nextafter(edges, features)])
 
-    answers = _ask(padded(stack([from_estimator(one, 4) for one in estimators])), asked, DEPTH)
+    answers = _ask(
+        pad_forest(stack_forests([from_estimator(one, 4) for one in estimators])), asked, DEPTH
+    )
     for answer, estimator in zip(np.swapaxes(answers, 0, 1), estimators):
         np.testing.assert_allclose(answer[:, [0, 2, 3]], estimator.predict_proba(asked), atol=1e-6)
         assert not answer[:, 1].any()

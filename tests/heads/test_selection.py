@@ -12,11 +12,12 @@ import jfer
 from jfer.features.kernels import growing_grams
 from jfer.heads import selection
 from jfer.heads.selection import (
-    Problem,
+    SelectionFold,
     SelectionSvmSettings,
     fit_selection_svms,
     selection_svm_scores,
 )
+from jfer.tasks.classes import Classes
 
 
 def chi_square(x, y):
@@ -48,10 +49,12 @@ def test_fisher_score_is_the_scaled_f_statistic_of_the_masked_rows(seed, offset)
 @pytest.mark.parametrize("kernel", ["chi-square", "intersection"])
 def test_padding_the_kept_features_changes_no_score(kernel, rng):
     features, labels = rng.normal(size=(30, 12)).astype(np.float32), np.arange(30) % 3
-    problem = selection.Problem(np.arange(24), np.arange(24) // 12, np.zeros(30, bool))
+    problem = selection.SelectionFold(np.arange(24), np.arange(24) // 12)
     settings = selection.SelectionSvmSettings(kernel=kernel)
-    (head,) = selection.fit_selection_svms(features, labels, 3, [problem], [4], settings)
-    wide = selection.padded(head._replace(ranking=np.arange(9)))
+    (head,) = selection.fit_selection_svms(
+        features, labels, Classes.numbered(3), [problem], [4], settings
+    )
+    wide = selection.pad_kept(head._replace(ranking=np.arange(9)))
     scores = jax.jit(jax.vmap(selection.selection_svm_scores, (None, None, 0)), static_argnums=1)
     assert len(wide.kept) == 9
     np.testing.assert_allclose(
@@ -107,10 +110,12 @@ def test_the_nested_search_equals_a_plain_one_in_scikit_learn(rng, kernel):
 
     tests = [np.arange(10), np.arange(55, 70)]
     problems = [
-        Problem(rows, rows % 3, np.zeros(70, bool))
+        SelectionFold(rows, rows % 3)
         for rows in (np.setdiff1d(np.arange(70), test) for test in tests)
     ]
-    heads = fit_selection_svms(features.astype(np.float32), labels, 3, problems, counts, settings)
+    heads = fit_selection_svms(
+        features.astype(np.float32), labels, Classes.numbered(3), problems, counts, settings
+    )
     for (rows, parts, _), test, head in zip(problems, tests, heads, strict=True):
         grid = {}
         for point in ((count, c) for count in counts for c in settings.c):
@@ -122,6 +127,6 @@ def test_the_nested_search_equals_a_plain_one_in_scikit_learn(rng, kernel):
             grid[point] = f1_score(labels[rows], predicted, average="macro")
         best = max(grid, key=grid.get)
         assert (len(head.kept), head.c) == best
-        np.testing.assert_allclose(head.inner_uf1, np.reshape([*grid.values()], (3, 3)).max(1))
+        np.testing.assert_allclose(head.inner_score, np.reshape([*grid.values()], (3, 3)).max(1))
         scores = jax.vmap(selection_svm_scores, (None, None, 0))(head, kernel, features[test])
         np.testing.assert_allclose(scores, plain(rows, test, *best)[1], atol=5e-3)

@@ -7,6 +7,7 @@ from sklearn.svm import SVC
 
 from jfer.heads.rbf import RbfSettings, fit_rbf_svm, rbf_svm_scores
 from jfer.heads.svm import fit_svm
+from jfer.tasks.classes import Classes
 
 
 def problem(rng, present, count=90):
@@ -24,7 +25,7 @@ def scores_of(head, features):
 def test_array_form_equals_scikit_learn(rng, present):
     (features, labels), (unseen, _) = problem(rng, present), problem(rng, present)
     settings = RbfSettings(c=(2,), gamma=(1.5,))
-    head = fit_rbf_svm(features, labels, np.arange(90) % 3, 5, settings)
+    head = fit_rbf_svm(features, labels, np.arange(90) % 3, Classes.numbered(5), settings)
     reference = SVC(C=2, gamma=1.5 / 6, class_weight="balanced", break_ties=True)
     reference.fit((features - head.mean) / head.scale, labels)
 
@@ -40,7 +41,7 @@ def test_array_form_equals_scikit_learn(rng, present):
 def test_the_search_picks_what_scikit_learn_scores_best(rng):
     features, labels = problem(rng, [0, 1, 2])
     parts, settings = np.arange(90) % 4, RbfSettings(c=(0.01, 1, 100), gamma=(30, 1, 0.001))
-    head = fit_rbf_svm(features, labels, parts, 3, settings)
+    head = fit_rbf_svm(features, labels, parts, Classes.numbered(3), settings)
 
     def uf1(gamma, c):
         svc = SVC(C=c, gamma=gamma / 6, class_weight="balanced")
@@ -54,7 +55,9 @@ def test_the_search_picks_what_scikit_learn_scores_best(rng):
 
 def test_constant_features_and_one_class_inner_splits_give_finite_scores():
     labels = np.array([0, 0, 1, 1])
-    head = fit_rbf_svm(np.ones((4, 3), np.float32), labels, labels, 2, RbfSettings())
+    head = fit_rbf_svm(
+        np.ones((4, 3), np.float32), labels, labels, Classes.numbered(2), RbfSettings()
+    )
     assert np.isfinite(scores_of(head, np.ones((1, 3)))).all()
 
 

@@ -10,7 +10,7 @@ from jaxtyping import Bool, Float, Int
 
 from jfer.errors import JferError
 from jfer.extraction.pipeline import Extraction
-from jfer.heads.forest import Forest, fit_forest, padded
+from jfer.heads.forest import Forest, fit_forest, pad_forest
 from jfer.heads.forest_conditional import ConditionalForest, fit_conditional_forest
 from jfer.heads.rbf import RbfSvm, fit_rbf_svm
 from jfer.methods.attribute_forest.groups import (
@@ -77,7 +77,7 @@ class _Fit:
 
     def _attribute_forest(self, vectors: Vectors, known: Rows, members: Members) -> Forest:
         placed = known >= 0
-        return padded(
+        return pad_forest(
             fit_forest(vectors[placed], known[placed], len(members), self.recipe.forest, self.seed)
         )
 
@@ -138,7 +138,7 @@ class _Fit:
         head: ConditionalForest | RbfSvm
         if recipe.classifier.kind == "svm":
             parts = samples.inner_parts(rows, recipe.svm.inner_folds, self.seed)
-            head = fit_rbf_svm(fused, labels, parts, len(samples.classes), recipe.svm)
+            head = fit_rbf_svm(fused, labels, parts, samples.task, recipe.svm)
         else:
             groups = len(estimator.members) if estimator else 0
             head = fit_conditional_forest(

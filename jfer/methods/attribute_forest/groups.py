@@ -15,7 +15,7 @@ from pydantic import Field, PositiveInt, field_validator
 
 from jfer.config import Settings
 from jfer.heads.forest import Forest
-from jfer.heads.forest_conditional import restrict
+from jfer.heads.forest_conditional import restrict_shares
 from jfer.storage import digest
 from jfer.types import Array
 
@@ -48,7 +48,7 @@ def only_group(possible: Possible, members: Members) -> Int[np.ndarray, " N"]:
 def likeliest_group(
     shares: Float[np.ndarray, "N groups"], possible: Possible, members: Members
 ) -> Int[np.ndarray, " N"]:
-    return np.argmax(restrict(shares, possible @ members.T), axis=1)
+    return np.argmax(restrict_shares(shares, possible @ members.T), axis=1)
 
 
 class AttributeSettings(Settings):

@@ -175,7 +175,7 @@ class AttributeForest(Recipe):
         if isinstance(state.head, RbfSvm):
             details |= {"C": state.head.c, "gamma": state.head.gamma}
             if state.network is None:  # or the inner splits are of faces that it was trained on
-                details["inner_uf1"] = state.head.inner_uf1
+                details["inner_uf1"] = state.head.inner_score
         else:
             details["group forests"] = np.asarray(np.any(state.head.seen, axis=1).sum())
         if state.attributes:

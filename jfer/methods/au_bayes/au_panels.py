@@ -7,18 +7,18 @@ import numpy as np
 from jaxtyping import Bool, Float, Int
 
 from jfer.heads.bayes import FUSIONS, unit_frequencies
-from jfer.heads.templates import unit_f1
 from jfer.methods.au_bayes.regions import Region
 from jfer.reports.panels import Table
-from jfer.tasks.scores import class_scores, confusion_matrix, overall_scores
+from jfer.tasks.task import Task
+from jfer.tasks.unit_scores import UNIT_METRIC, unit_scores
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Outcome:
-    """The test samples of all folds."""
+class UnitReport:
+    """What au-bayes made of the test samples of all folds."""
 
     regions: Mapping[str, Region]
-    classes: Sequence[str]
+    task: Task
     related: Bool[np.ndarray, "C units"]
     weights: Float[np.ndarray, "R C"]
     labels: Int[np.ndarray, " N"]
@@ -44,24 +44,25 @@ class Outcome:
         return {"Region": [name for name, _ in pairs], "Unit": [unit for _, unit in pairs]}
 
     def _detection(self, labelled: np.ndarray, found: np.ndarray) -> Table:
-        f1 = unit_f1(labelled, found)
-        mean = f" The mean F1 is {np.nanmean(f1):.3f}." if labelled.any() else ""
+        scores, title = unit_scores(labelled, found), UNIT_METRIC.title
+        mean = f" The mean {title} is {np.nanmean(scores):.3f}." if labelled.any() else ""
+        counts = {"Labelled": labelled.sum(0), "Found": found.sum(0)}
         return Table(
             "Action units",
             f"On the {len(found)} test samples that have unit labels.{mean}",
-            {**self._unit_columns(), "Labelled": labelled.sum(0), "Found": found.sum(0), "F1": f1},
+            {**self._unit_columns(), **counts, title: scores},
         )
 
     def _frequencies(self, kind: str, units: np.ndarray, labels: np.ndarray) -> Table:
-        shares = unit_frequencies(units, labels, len(self.classes))
+        shares = unit_frequencies(units, labels, len(self.task.names))
         columns = {
             name: [
-                f"{share:.0%}{' *' * is_related}" if index in labels else "–"
+                f"{share:.0%}{' *' if is_related else ''}" if index in labels else "–"
                 for share, is_related in zip(
                     shares[index], self.related[index].tolist(), strict=True
                 )
             ]
-            for index, name in enumerate(self.classes)
+            for index, name in enumerate(self.task.names)
         }
         return Table(
             f"Frequency of the units {kind}",
@@ -79,8 +80,8 @@ class Outcome:
             "the region's learned weight for the true one, averaged over folds.",
             {
                 "Region": np.repeat(list(self.regions), len(tested)),
-                "True": [self.classes[label] for label in tested] * count,
-                **{name: means[..., index].ravel() for index, name in enumerate(self.classes)},
+                "True": [self.task.names[label] for label in tested] * count,
+                **{name: means[..., index].ravel() for index, name in enumerate(self.task.names)},
                 "Weight": self.weights[:, tested].ravel(),
             },
         )
@@ -88,15 +89,8 @@ class Outcome:
     def _scores(
         self, heading: str, rows: Mapping[str, tuple[np.ndarray, np.ndarray]]
     ) -> dict[str, Sequence[str] | np.ndarray]:
-        """Accuracy, UF1 and each class's recall, for named pairs of labels and predictions."""
-        confusions = np.stack([confusion_matrix(*row, len(self.classes)) for row in rows.values()])
-        overall, recalls = overall_scores(confusions), class_scores(confusions)["recall"]
-        return {
-            heading: list(rows),
-            "Accuracy": overall["accuracy"],
-            "UF1": overall["uf1"],
-            **dict(zip(self.classes, recalls.T, strict=True)),
-        }
+        """The task's scores, and one per class, for named pairs of labels and predictions."""
+        return {heading: list(rows), **self.task.score_table(list(rows.values()), by_name=True)}
 
     def _fusion(self, coded: np.ndarray) -> Table:
         alone = zip(self.regions, self.posteriors.argmax(-1).T, strict=True)
@@ -108,8 +102,8 @@ class Outcome:
                 rows[f"{name}, true units"] = self.labels[coded], predicted
         return Table(
             "Equal against learned weights",
-            "Each value of bayes.fusion, with each expression's recall; joint is one naive Bayes "
-            "on all units. The rows with true units are a ceiling and no result: "
+            "Each value of bayes.fusion, with the share of each expression that is found; joint is "
+            "one naive Bayes on all units. The rows with true units are a ceiling and no result: "
             "they read the test samples' own unit labels.",
             self._scores("Decision", rows),
         )
@@ -120,7 +114,7 @@ class Outcome:
         rows["all"] = np.repeat(self.labels, count), self.by_intensity.ravel()
         return Table(
             "Along the sequence",
-            "Tested at even steps of time from onset to apex, with each expression's recall. "
-            "Training, and all other scores, use the apex.",
+            "Tested at even steps of time from onset to apex, with the share of each expression "
+            "that is found. Training, and all other scores, use the apex.",
             self._scores("Way to the apex", rows),
         )

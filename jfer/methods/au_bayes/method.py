@@ -3,6 +3,7 @@
 Xie, Lu, Jiang, Sun and Wang, 2016, doi:10.15918/j.tbit1001-0645.2016.02.011.
 """
 
+import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
@@ -28,8 +29,15 @@ from jfer.heads.bayes import (
     unit_frequencies,
 )
 from jfer.heads.rbf import rbf_bytes
-from jfer.heads.svm import Grid
-from jfer.heads.templates import Templates, TemplateSettings, capped, find_units, fit_templates
+from jfer.heads.scaling import pad_rows
+from jfer.heads.templates import (
+    Templates,
+    TemplateSettings,
+    find_units,
+    fit_templates,
+    sample_templates,
+)
+from jfer.heads.tuning import Grid
 from jfer.media.files import folded
 from jfer.methods.au_bayes import au_panels
 from jfer.methods.au_bayes.regions import Region, Unit
@@ -37,6 +45,7 @@ from jfer.methods.contract import Fold, Method, Samples, Workspace
 from jfer.parallel.mapping import map_samples
 from jfer.parallel.threads import map_heads, workers_for
 from jfer.reports.panels import Panel
+from jfer.tasks.unit_scores import UNIT_METRIC
 from jfer.types import Array, Columns, Details
 
 _REGIONS = (
@@ -58,17 +67,24 @@ _EXPRESSIONS = (
 
 
 class BayesSettings(Settings):
+    """How units become an expression. `only` names the one region that counts for a class."""
+
     smoothing: float = Field(1, ge=1e-3, le=1e3)
     fusion: Fusion = "learned"
     only: Pairs[str] = (("happiness", "mouth"),)
 
 
-class State(NamedTuple):
+class AuBayesState(NamedTuple):
+    """What one fold's fit gives."""
+
     templates: tuple[Templates, ...]  # one per region
     bayes: RegionalBayes
+    inner_score: Float[Array, ""] | None = None  # none in models of jfer 0.2.1
 
 
 class AuBayes(Method):
+    """The method `au-bayes`. docs/au-bayes.md has its keys."""
+
     gabor: GaborSettings = GaborSettings()
     regions: Pairs[Region] = _REGIONS
     expressions: Pairs[Grid[Unit]] = _EXPRESSIONS
@@ -80,11 +96,13 @@ class AuBayes(Method):
         regions, expressions, units = dict(self.regions), dict(self.expressions), self._units
         if not regions or len(expressions) < 2:
             raise ValueError("there must be at least one region and two expressions")
-        if twice := [unit for unit in units if units.count(unit) > 1]:
-            raise ValueError(f"regions list the unit {twice[0]} twice")
+        for unit in units:
+            if units.count(unit) > 1:
+                raise ValueError(f"regions list the unit {unit} twice")
         for name, related in self.expressions:
-            if unknown := [unit for unit in related if unit not in units]:
-                raise ValueError(f"expressions.{name} has the unit {unknown[0]}, but no region has")
+            for unit in related:
+                if unit not in units:
+                    raise ValueError(f"expressions.{name} has the unit {unit}, but no region has")
         for name, region in self.bayes.only:
             if name not in expressions or region not in regions:
                 raise ValueError(
@@ -126,7 +144,8 @@ class AuBayes(Method):
             if label and folded(label) not in known
         }
         dataset = dataset.without(others)
-        if blank := int(np.sum(dataset.columns["aus"] == "")):
+        blank = np.sum(dataset.columns["aus"] == "")
+        if blank:
             return dataset.noting(
                 f"{blank} samples have no action units, so they are no templates."
             )
@@ -136,12 +155,14 @@ class AuBayes(Method):
         boxes = tuple(region.box for _, region in self.regions)
         return RegionGabor(**self.gabor.model_dump(), boxes=boxes, side=self.face.size)
 
-    def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[State]:
+    def fit(
+        self, samples: Samples, folds: Sequence[Fold], workspace: Workspace
+    ) -> Iterator[AuBayesState]:
         cells, settings = samples.columns["aus"], self.templates
         peaks = [levels[:, -1] for levels in self.extractor().split(samples.features)]
         present = [region.present(cells) for _, region in self.regions]
 
-        def fit_fold(fold: Fold) -> State:
+        def fit_fold(fold: Fold) -> AuBayesState:
             rows = samples.rows(fold.learn)
             labelled, train = cells[rows] != "", fold.train[rows]
             if not (labelled & train).any():
@@ -154,19 +175,43 @@ class AuBayes(Method):
             for features, units in zip(peaks, present, strict=True):
                 usable = labelled & train
                 if settings.per_unit:
-                    usable = capped(units[rows], usable, settings.per_unit, fold.seed)
+                    usable = sample_templates(units[rows], usable, settings.per_unit, fold.seed)
                 head, held_out = fit_templates(
                     np.asarray(features[rows]), units[rows], labelled, usable, parts, settings
                 )
                 heads.append(head)
                 found.append(held_out[train])
             labels = samples.labels[rows[train]]
-            return State(tuple(heads), self._fit_bayes(found, labels, samples.classes))
+            bayes = self._fit_bayes(found, labels, samples.classes)
+            inner_score = self._inner_score(samples, found, labels, parts[train])
+            return AuBayesState(tuple(heads), bayes, inner_score)
 
         workers = workers_for(rbf_bytes(*samples.features.shape))
         return map_heads(fit_fold, folds, workers=workers)
 
-    def _related(self, classes: Sequence[str]) -> list[Bool[np.ndarray, "C U"]]:
+    def _inner_score(
+        self,
+        samples: Samples,
+        found: Sequence[Bool[np.ndarray, "n _"]],
+        labels: Int[np.ndarray, " n"],
+        parts: Int[np.ndarray, " n"],
+    ) -> Float[np.ndarray, ""] | None:
+        """The score when naive Bayes of the other parts decides on each part's `found` units."""
+        numbers, part_of = np.unique(parts, return_inverse=True)
+        if len(numbers) < 2:
+            return None
+        heads = [
+            self._fit_bayes([units[others] for units in found], labels[others], samples.classes)
+            for others in (parts != number for number in numbers)
+        ]
+        head_of_row = jax.tree.map(lambda *leaves: np.stack(leaves)[part_of], *heads)
+        # Padded to all the samples, so that every fold shares the compiled code.
+        padded = jax.tree.map(lambda rows: pad_rows(rows, len(samples.ids)), (head_of_row, found))
+        scores = np.asarray(_score_each_row(*padded, self.bayes.fusion))[: len(labels)]
+        return samples.task.selection_score(labels, samples.task.decode(scores))
+
+    def _related(self, classes: Sequence[str]) -> list[Bool[np.ndarray, "C _"]]:
+        """For each region, which of its units the config relates to each class."""
         of_class = {folded(name): units for name, units in self.expressions}
         return [
             np.array([np.isin(region.units, of_class[folded(name)]) for name in classes])
@@ -180,15 +225,15 @@ class AuBayes(Method):
         classes: Sequence[str],
     ) -> RegionalBayes:
         count, only = len(classes), {folded(name): region for name, region in self.bayes.only}
-        heard = [[only.get(folded(c), name) == name for c in classes] for name, _ in self.regions]
+        counted = [[only.get(folded(c), name) == name for c in classes] for name, _ in self.regions]
         frequencies = [unit_frequencies(one, labels, count) for one in units]
         return RegionalBayes(
             tuple(fit_naive_bayes(one, labels, count, self.bayes.smoothing) for one in units),
-            region_weights(frequencies, self._related(classes), np.array(heard)),
+            region_weights(frequencies, self._related(classes), np.array(counted)),
         )
 
     def _explain(
-        self, features: Array, state: State
+        self, features: Array, state: AuBayesState
     ) -> tuple[Bool[jax.Array, "intensities units"], Float[jax.Array, "intensities R C"]]:
         """The units found, and each region's posterior."""
         found = [
@@ -197,21 +242,23 @@ class AuBayes(Method):
         ]
         return jnp.concatenate(found, axis=1), region_posteriors(state.bayes, found)
 
-    def predict(self, features: Array, state: State) -> Float[jax.Array, " C"]:
+    def predict(self, features: Array, state: AuBayesState) -> Float[jax.Array, " C"]:
         return fuse(state.bayes, self._explain(features, state)[1][-1], self.bayes.fusion)
 
-    def annotate(self, state: State, features: np.ndarray) -> Columns:
+    def annotate(self, state: AuBayesState, features: np.ndarray) -> Columns:
         found, _ = map_samples(self._explain, features, shared=(state,))
         units = np.array(self._units)
         return {"aus_found": np.array([" ".join(natsorted(units[row])) for row in found[:, -1]])}
 
-    def details(self, state: State, test_features: np.ndarray) -> Details:
+    def details(self, state: AuBayesState, test_features: np.ndarray) -> Details:
         found, posteriors = map_samples(self._explain, test_features, shared=(state,))
-        chosen = {
-            f"{name} {key}": getattr(head, key)
-            for (name, _), head in zip(self.regions, state.templates, strict=True)
-            for key in ("k", "threshold", "inner_f1")
-        }
+        chosen = {}
+        for (name, _), head in zip(self.regions, state.templates, strict=True):
+            chosen[f"{name} k"] = head.k
+            chosen[f"{name} threshold"] = head.threshold
+            chosen[f"{name} inner_{UNIT_METRIC.key}"] = head.inner_score
+        if state.inner_score is not None:
+            chosen["inner_uf1"] = state.inner_score
         return chosen | {
             "features": np.asarray(sum(self.extractor().sizes)),
             "found": found[:, -1],
@@ -236,9 +283,9 @@ class AuBayes(Method):
 
         rows = np.concatenate([np.flatnonzero(fold.test) for fold in folds])
         decisions = pooled("decisions")
-        return au_panels.Outcome(
+        return au_panels.UnitReport(
             regions=dict(self.regions),
-            classes=samples.classes,
+            task=samples.task,
             related=np.hstack(self._related(samples.classes)),
             weights=np.mean([fold["weights"] for fold in details], axis=0),
             labels=samples.labels[rows],
@@ -251,9 +298,22 @@ class AuBayes(Method):
         ).panels()
 
 
+@functools.partial(jax.jit, static_argnums=2)
+def _score_each_row(
+    heads: RegionalBayes, found: Sequence[Bool[Array, "N _"]], fusion: Fusion
+) -> Float[jax.Array, "N C"]:
+    """The scores of rows that each have a head of their own."""
+
+    def score(head: RegionalBayes, units: Sequence[Array]) -> jax.Array:
+        return fuse(head, region_posteriors(head, units), fusion)
+
+    return jax.vmap(score)(heads, found)
+
+
 def _decide(
     posteriors: Float[Array, "*N R C"], head: RegionalBayes
 ) -> Int[jax.Array, "*N fusions"]:
+    """The class that each of the `FUSIONS` decides on."""
     return jnp.stack([fuse(head, posteriors, way).argmax(-1) for way in FUSIONS], axis=-1)
 
 

@@ -9,7 +9,7 @@ from pydantic import AfterValidator, Field, model_validator
 
 from jfer.config import Settings
 from jfer.extraction.region_gabor import Box
-from jfer.heads.svm import Grid
+from jfer.heads.tuning import Grid
 
 
 def _unit(name: str) -> str:
@@ -23,6 +23,8 @@ type Unit = Annotated[str, Field(coerce_numbers_to_str=True), AfterValidator(_un
 
 
 class Region(Settings):
+    """A box of the face, and the action units that are sought in it."""
+
     box: Box
     units: Grid[Unit]
 
@@ -36,4 +38,5 @@ class Region(Settings):
     def present(self, cells: np.ndarray) -> Bool[np.ndarray, "N U"]:
         """Which of its units each cell of a dataset's `aus` column holds."""
         coded = [set(cell.split()) for cell in cells.tolist()]
-        return np.array([[{*unit.split("+")} <= one for unit in self.units] for one in coded])
+        needed = [set(unit.split("+")) for unit in self.units]
+        return np.array([[numbers.issubset(row) for numbers in needed] for row in coded])

@@ -82,7 +82,7 @@ class FlowAutoencoder(Method):
             if autoencoders:
                 codes = _encode_in_groups(self.autoencoder, autoencoders, codes)
             parts = samples.inner_parts(rows, self.svm.inner_folds, fold.seed)
-            head = fit_rbf_svm(codes, samples.labels[rows], parts, len(samples.classes), self.svm)
+            head = fit_rbf_svm(codes, samples.labels[rows], parts, samples.task, self.svm)
             return State(autoencoders, head)
 
         return map_heads(fit_head, folds, trained, workers=workers)
@@ -124,7 +124,7 @@ class FlowAutoencoder(Method):
             "features": np.asarray(len(head.mean)),
             "C": head.c,
             "gamma": head.gamma,
-            "inner_uf1": head.inner_uf1,
+            "inner_uf1": head.inner_score,
         }
         if not state.autoencoders:
             return chosen
