@@ -10,8 +10,8 @@ lazy from jfer.datasets.loading import load_dataset
 lazy from jfer.deployment.final_fit import train
 lazy from jfer.deployment.model import Model, load_model
 lazy from jfer.errors import JferError
-lazy from jfer.evaluation.experiment import evaluate
 lazy from jfer.evaluation.result import Result
+lazy from jfer.evaluation.run import evaluate
 lazy from jfer.extraction.apex_flow import ApexFlow
 lazy from jfer.extraction.extractor import Extractor
 lazy from jfer.extraction.top_histograms import Descriptor
@@ -35,7 +35,8 @@ lazy from jfer.studies.export import extract
 lazy from jfer.studies.robustness import Robustness, robustness
 lazy from jfer.studies.sweep_report import Sweep
 lazy from jfer.studies.sweeps import sweep
-lazy from jfer.tasks.classes import uar, uf1
+lazy from jfer.tasks.arrays import bootstrap_scores, paired_test
+lazy from jfer.tasks.classes.scores import uar, uf1
 
 __all__ = [
     "ApexFlow",
@@ -53,6 +54,7 @@ __all__ = [
     "Settings",
     "Sweep",
     "augment_flow",
+    "bootstrap_scores",
     "chi_square_kernel",
     "compare",
     "configure",
@@ -76,6 +78,7 @@ __all__ = [
     "models",
     "normalize_flow",
     "optical_strain",
+    "paired_test",
     "robustness",
     "sweep",
     "train",

@@ -5,9 +5,25 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
+PROTOCOL_NAMES = {
+    "loso": "leave-one-subject-out",
+    "kfold": "subject-wise k-fold",
+    "split": "fixed split",
+}
+
 
 class Settings(BaseModel):
-    """An immutable, hashable table of a config. Unknown keys are errors."""
+    """An immutable, hashable table of a config. Unknown keys are errors.
+
+    It is a pydantic model: subclass it, and give each key a type and a default. As a field of a
+    method, it is a table whose keys `--set` and sweeps reach by their dotted names.
+
+    Example:
+        >>> class Head(Settings):
+        ...     width: int = 64
+        >>> Head(width=32)
+        Head(width=32)
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
@@ -113,6 +129,8 @@ def flatten(table: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     """Nested tables as dotted keys."""
     flat: dict[str, Any] = {}
     for key, value in table.items():
-        nested = isinstance(value, Mapping) and value
-        flat |= flatten(value, f"{prefix}{key}.") if nested else {prefix + key: value}
+        if isinstance(value, Mapping) and value:
+            flat |= flatten(value, f"{prefix}{key}.")
+        else:
+            flat[prefix + key] = value
     return flat

@@ -8,9 +8,8 @@ from typing import Any
 import click
 
 lazy from jfer.cli import display
-lazy from jfer.config import DataSettings, FaceSettings
+lazy from jfer.config import PROTOCOL_NAMES, DataSettings, FaceSettings
 lazy from jfer.datasets.loading import refuse_faults
-lazy from jfer.evaluation.result import PROTOCOL_NAMES
 lazy from jfer.studies.inspection import inspect_dataset
 
 _MOST_SUBJECTS = 200
@@ -48,7 +47,8 @@ def _lines(summary: Mapping[str, Any]) -> Iterator[str]:
         yield f"Split: {_listed(summary['splits'])}"
     if summary["protocol"]:
         yield f"Protocol: {PROTOCOL_NAMES[summary['protocol']]}"
-    if sheets := summary["contact_sheets"]:
+    sheets = summary["contact_sheets"]
+    if sheets:
         cropped = f", {summary['cropped']:,} taken as cropped already" if summary["cropped"] else ""
         rest = "; --all decodes the rest" if summary["decoded"] < summary["samples"] else ""
         yield f"Decoded: {summary['decoded']:,} samples{cropped}{rest}"

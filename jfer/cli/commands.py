@@ -24,7 +24,6 @@ lazy from jfer.extraction.cache import PARTS, limit_bytes, stored_files, trim
 lazy from jfer.parallel import cluster
 lazy from jfer.runtime import cache_folder
 lazy from jfer.studies import export
-lazy from jfer.studies.sweep_report import readable_table
 
 _USER_ERROR = 2
 _INTERRUPTED = 130
@@ -104,7 +103,7 @@ def run(
 def _sweep(config: str, data: Any, out: Path | None, **options: Any) -> None:
     with display.progress_bars() as progress:
         result = jfer.sweep(config, data, out=out, progress=progress, **options)
-    display.table_summary(readable_table(result), result.notes, result.folder)
+    display.table_summary(result)
 
 
 @main.command()
@@ -148,13 +147,11 @@ def extract(config: str, data: str, out: Path, overrides: dict[str, Any], force:
 @click.argument("runs", nargs=-1, required=True, metavar="RUN...")
 @click.option(
     "--score",
-    type=click.Choice(["uf1", "uar", "accuracy"]),
-    default="uf1",
-    show_default=True,
-    help="The score whose differences are tested.",
+    metavar="KEY",
+    help="The score to test, by its key in metrics.json. By default, the task's main one.",
 )
 @out_option
-def compare(runs: tuple[str, ...], score: str, out: Path | None) -> None:
+def compare(runs: tuple[str, ...], score: str | None, out: Path | None) -> None:
     """Put runs in one table, and test each against the first.
 
     RUN is a run's folder, or another tool's table with the columns id and predicted.

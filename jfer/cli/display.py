@@ -12,10 +12,14 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from jfer.evaluation.result import PROTOCOL_NAMES, SCORE_NAMES, Result
+from jfer.config import PROTOCOL_NAMES
 from jfer.runtime import describe_devices
 from jfer.types import Progress
-lazy from jfer.evaluation.coverage import coverage_lines
+lazy from jfer.evaluation.result import Result
+lazy from jfer.reports.coverage import coverage_lines
+lazy from jfer.reports.intervals import score_text
+lazy from jfer.studies.robustness import Robustness
+lazy from jfer.studies.sweep_report import Sweep
 
 _SECONDS_BETWEEN_LINES = 30
 _MOST_LINES = 5
@@ -44,6 +48,19 @@ def progress_bars(*, in_logs: bool = True) -> Iterator[Progress]:
     logged: dict[str, float] = {}
     finished: set[str] = set()
 
+    def log(stage: str, done: int, total: int) -> None:
+        now = time.monotonic()
+        is_due = stage not in logged or now - logged[stage] >= _SECONDS_BETWEEN_LINES
+        has_just_finished = done == total and stage not in finished
+        if not (is_due or has_just_finished):
+            return
+        left = bars.tasks[tasks[stage]].time_remaining
+        ending = f", {datetime.timedelta(seconds=left)} left" if left else ""
+        console.print(f"{stage}: {done}/{total}{ending}")
+        logged[stage] = now
+        if done == total:
+            finished.add(stage)
+
     def update(stage: str, done: int, total: int) -> None:
         if in_logs and not tasks:
             console.print(describe_devices())
@@ -52,18 +69,8 @@ def progress_bars(*, in_logs: bool = True) -> Iterator[Progress]:
         elif done < bars.tasks[tasks[stage]].completed:  # the next cell of a sweep
             bars.reset(tasks[stage], total=total, completed=done)
         bars.update(tasks[stage], completed=done, total=total)
-        now = time.monotonic()
-        due = now - logged.get(stage, -_SECONDS_BETWEEN_LINES) >= _SECONDS_BETWEEN_LINES
-        if (
-            in_logs
-            and not console.is_terminal
-            and (due or (done == total and stage not in finished))
-        ):
-            left = bars.tasks[tasks[stage]].time_remaining
-            ending = f", {datetime.timedelta(seconds=left)} left" if left else ""
-            console.print(f"{stage}: {done}/{total}{ending}")
-            logged[stage] = now
-            finished.update([stage] if done == total else [])
+        if in_logs and not console.is_terminal:
+            log(stage, done, total)
 
     with bars:
         yield update
@@ -75,12 +82,13 @@ def _remarks(
     for lines in (list(notes), [f"Left out {name}: {reason}." for name, reason in excluded]):
         for line in lines[:_MOST_LINES]:
             console.print(line, style="yellow")
-        if more := len(lines[_MOST_LINES:]):
-            console.print(f"The {listed_in} lists {more} more.", style="yellow")
+        if len(lines) > _MOST_LINES:
+            console.print(f"The {listed_in} lists {len(lines) - _MOST_LINES} more.", style="yellow")
 
 
 def summary(result: Result) -> None:
-    console, metrics = _console(), result.metrics
+    """Print a run's scores, what they cover, and its notes."""
+    console, metrics, task = _console(), result.metrics, type(result.task)
     subjects = f" of {metrics['subjects']} subjects" if metrics["subjects"] else ""
     folds = f" in {metrics['folds']} folds" if metrics["folds"] > 1 else ""
     console.print(
@@ -89,24 +97,29 @@ def summary(result: Result) -> None:
         f"{'leak-free' if metrics['leak_free'] else 'NOT leak-free'}",
         style="bold",
     )
-    for line in (coverage := coverage_lines(metrics)):
+    coverage = coverage_lines(metrics["coverage"], task)
+    for line in coverage:
         console.print(line, style="yellow" if line in metrics["notes"] else None)
-    scores = Table("", "Score", "95% interval", "Majority class", box=None, pad_edge=False)
-    for key, name in SCORE_NAMES.items():
-        interval = " to ".join(f"{end:.3f}" for end in metrics["intervals"][key] or ())
-        scores.add_row(name, f"{metrics[key]:.3f}", interval, f"{metrics['majority'][key]:.3f}")
+    scores = Table("", "Score", "95% interval", task.trivial_title, box=None, pad_edge=False)
+    for metric in task.metrics:
+        interval = " to ".join(map(score_text, metrics["intervals"][metric.key] or ()))
+        trivial = score_text(metrics[task.trivial_key][metric.key])
+        scores.add_row(metric.title, score_text(metrics[metric.key]), interval, trivial)
     console.print(scores)
-    if seeds := metrics.get("per_seed"):
-        spread = ", ".join(
-            f"{SCORE_NAMES[key]} {one['deviation']:.3f}" for key, one in seeds.items()
+    if "per_seed" in metrics:
+        deviations = ", ".join(
+            f"{metric.title} {score_text(metrics['per_seed'][metric.key]['deviation'])}"
+            for metric in task.pooled_metrics()
         )
-        console.print(f"Means of {len(seeds['uf1']['each'])} seeds. Standard deviations: {spread}")
+        seeds = len(result.pooled.by_seed)
+        console.print(f"Means of {seeds} seeds. Standard deviations: {deviations}")
     notes = [note for note in metrics["notes"] if note not in coverage]
     _remarks(console, notes, (one.values() for one in metrics["excluded"]), "report")
     console.print(f"Report: {result.folder / 'report.html'}")
 
 
 def table(columns: Mapping[str, Iterable], notes: Iterable[str] = (), listed_in: str = "") -> None:
+    """Print a table and its first notes. `listed_in` names the file that has the rest."""
     console, shown = _console(), Table(box=None, pad_edge=False)
     for name in columns:
         shown.add_column(Text(name))
@@ -117,14 +130,16 @@ def table(columns: Mapping[str, Iterable], notes: Iterable[str] = (), listed_in:
     _remarks(console, notes, (), listed_in)
 
 
-def table_summary(columns: Mapping[str, Iterable], notes: Iterable[str], folder: Path) -> None:
-    table(
-        {name: cells for name, cells in columns.items() if name != "UAR"}, notes, "Markdown table"
-    )
-    _console().print(f"Table (.csv, .md, .tex) and plots: {folder}")
+def table_summary(study: Sweep | Robustness) -> None:
+    """Print a study's table. To fit a screen, it has only the first two metrics."""
+    left_out = {metric.title for metric in study.task.study_metrics()[2:]}
+    columns = {name: cells for name, cells in study.table().items() if name not in left_out}
+    table(columns, study.notes, "Markdown table")
+    _console().print(f"Table (.csv, .md, .tex) and plots: {study.folder}")
 
 
 def export_summary(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    """Print what `jfer extract` wrote."""
     console = _console()
     name, values = next(iter(arrays.items()))
     _remarks(console, arrays["notes"], arrays["excluded"], "file")

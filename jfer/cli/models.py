@@ -16,6 +16,7 @@ lazy from jfer.cli import display
 lazy from jfer.deployment.card import card_lines
 lazy from jfer.deployment.pictures import timeline_picture
 lazy from jfer.reports.tables import csv_text, rounded
+lazy from jfer.tasks.task import Task
 
 _SOME_UNSCORED = 1
 _PREDICTIONS = outputs.Contents("prediction")
@@ -38,7 +39,7 @@ def train(config: str, data: str, out: Path, **options: Any) -> None:
     """
     with display.progress_bars() as progress:
         model = jfer.train(config, data, out=out, progress=progress, **options)
-    click.echo("\n".join([*card_lines(model.card), f"Model: {out}"]))
+    click.echo("\n".join([*card_lines(model.card, model.task), f"Model: {out}"]))
 
 
 def _check_out(table: Path, plot: Path | None) -> None:
@@ -49,21 +50,29 @@ def _check_out(table: Path, plot: Path | None) -> None:
     )
 
 
-def _write(
-    table: Path, plot: Path | None, columns: Mapping[str, Any], classes: Sequence[str]
-) -> None:
-    blanked = {
-        key: ["" if cell != cell else cell for cell in cells] for key, cells in columns.items()
+def _blank_if_nan(cell: Any) -> Any:
+    return "" if isinstance(cell, np.floating) and np.isnan(cell) else cell
+
+
+def _joined(tables: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """Tables one below the other. One with no scored row lacks the method's own columns."""
+    return {
+        key: np.concatenate([one.get(key, np.full(len(one["path"]), "")) for one in tables])
+        for key in max(tables, key=len)
     }
+
+
+def _write(table: Path, plot: Path | None, columns: Mapping[str, Any], task: Task) -> None:
+    blanked = {key: list(map(_blank_if_nan, cells)) for key, cells in columns.items()}
     files: dict[str, bytes | str] = {table.name: csv_text(blanked)}
     if plot:
-        files[plot.name] = timeline_picture(columns, classes)
+        files[plot.name] = timeline_picture(columns, task)
     written = outputs.write_files(table.parent, _PREDICTIONS, files)
     click.echo(f"Wrote {' and '.join(map(str, written))}")
 
 
-def _show(columns: Mapping[str, Any], classes: Sequence[str]) -> None:
-    short = {f"probability_{name}": name for name in classes if name not in columns}
+def _show(columns: Mapping[str, Any], task: Task) -> None:
+    short = {key: name for key, name in task.plotted_columns().items() if name not in columns}
     display.table(
         {
             short.get(key, key): [rounded(value) for value in values]
@@ -125,20 +134,16 @@ def predict(
                 loaded.timeline(file, timeline, scores=scores, progress=progress, **sliding)
                 for file in files
             ]
-            columns = {
-                key: np.concatenate(
-                    [part.get(key, np.full(len(part["path"]), "")) for part in parts]
-                )
-                for key in max(parts, key=len)
-            }
+            columns = _joined(parts)
 
     for caution in loaded.cautions:
         click.echo(caution, err=True)
     if out:
-        _write(out, plot, columns, loaded.classes)
+        _write(out, plot, columns, loaded.task)
     else:
-        _show(columns, loaded.classes)
-    if unscored := np.count_nonzero(columns["problem"]):
+        _show(columns, loaded.task)
+    unscored = np.count_nonzero(columns["problem"])
+    if unscored:
         click.echo(
             f"{unscored} of {len(columns['path'])} could not be scored; see the column 'problem'.",
             err=True,

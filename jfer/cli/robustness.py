@@ -31,4 +31,4 @@ def robustness(config: str, data: str, out: Path | None, **options: Any) -> None
     """
     with display.progress_bars() as progress:
         result = jfer.robustness(config, data, out=out, progress=progress, **options)
-    display.table_summary(result.table(), result.notes, result.folder)
+    display.table_summary(result)

@@ -3,10 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from jfer.datasets.dataset import Dataset
-from jfer.evaluation.inputs import Inputs
+from jfer.evaluation.inputs import ExperimentInputs
 from jfer.extraction.pipeline import Extraction
 from jfer.extraction.stacks import Sequences
 from jfer.media.opening import is_still
@@ -14,6 +12,7 @@ from jfer.methods.contract import Samples
 from jfer.reports.tables import markdown_text
 from jfer.runtime.user_code import code_digest
 from jfer.store import run_folder
+from jfer.tasks.task import Task
 
 _LIMITS = (
     "The model repeats how the labellers of this data named facial movements. It does not read "
@@ -35,7 +34,8 @@ def _kind(dataset: Dataset) -> str:
     return {"image": "stills", "frames": "clips"}.get(dataset.stage, dataset.stage)
 
 
-def describe(inputs: Inputs, found: Extraction, samples: Samples) -> dict[str, Any]:
+def describe(inputs: ExperimentInputs, found: Extraction, samples: Samples) -> dict[str, Any]:
+    """The card's facts about the method and the training data."""
     method, dataset, features = inputs.method, found.dataset, found.features
     return {
         "method": method.method,
@@ -44,8 +44,7 @@ def describe(inputs: Inputs, found: Extraction, samples: Samples) -> dict[str, A
         "kind": _kind(dataset),
         "cropped": 2 * found.cropped > len(dataset),
         "feature_shape": None if isinstance(features, Sequences) else list(features.shape[1:]),
-        "classes": list(samples.classes),
-        "counts": np.bincount(samples.labels).tolist(),
+        **samples.task.card_facts(samples.labels),
         "subjects": len({*dataset.columns.get("subject", ())} - {""}) or None,
         "excluded": len(dataset.excluded),
         "has_split": "split" in dataset.columns,
@@ -54,11 +53,12 @@ def describe(inputs: Inputs, found: Extraction, samples: Samples) -> dict[str, A
     }
 
 
-def card_lines(card: Mapping[str, Any]) -> list[str]:
+def card_lines(card: Mapping[str, Any], task: Task) -> list[str]:
+    """The card in a few sentences."""
     subjects = f" of {card['subjects']} subjects" if card["subjects"] else ""
     lines = [
-        f"{card['method']}, trained on {card['data']}: {sum(card['counts'])} samples{subjects}, "
-        f"as {_KINDS[card['kind']]}."
+        f"{card['method']}, trained on {card['data']}: {task.training_samples(card)} "
+        f"samples{subjects}, as {_KINDS[card['kind']]}."
     ]
     if card["excluded"]:
         lines.append(f"{card['excluded']} more were left out; jfer run lists them with reasons.")
@@ -66,21 +66,12 @@ def card_lines(card: Mapping[str, Any]) -> list[str]:
         lines.append("All parts of the data's split were trained on, so none can test this model.")
     if card["started_from"]:
         lines.append(f"It started from a model of {card['started_from']}.")
-    if held_out := card["calibration"]["samples"]:
-        who = "subjects" if (card["subjects"] or 0) > 1 else "samples"
-        lines.append(
-            f"Probabilities are calibrated on {held_out} of the samples, each scored by a model "
-            f"that had not seen those {who}. {card['calibration']['accuracy']:.1%} were right."
-        )
-    else:
-        lines.append("Probabilities are not calibrated.")
-    return lines
+    return lines + task.card_lines(card)
 
 
-def card_text(card: Mapping[str, Any]) -> str:
+def card_text(card: Mapping[str, Any], task: Task) -> str:
+    """The model's `README.md`."""
     made = ", ".join(f"{name} {version}" for name, version in card["versions"].items())
-    classes = {"Class": card["classes"], "Training samples": card["counts"]}
-    notes = [*card_lines(card), _LIMITS, f"Made with {made}. model.json has the config."]
-    return (
-        f"# A jfer model\n\n`jfer predict THIS_FOLDER FILE...`\n\n{markdown_text(classes, notes)}"
-    )
+    notes = [*card_lines(card, task), _LIMITS, f"Made with {made}. model.json has the config."]
+    table = markdown_text(task.card_table(card), notes)
+    return f"# A jfer model\n\n`jfer predict THIS_FOLDER FILE...`\n\n{table}"

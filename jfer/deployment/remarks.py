@@ -32,7 +32,8 @@ def with_remarks(dataset: Dataset, manifest: Path | None = None) -> Dataset:
     remarks = [remark.rstrip(".") for remark in (*dataset.notes, *dataset.faults)]
     if not remarks:
         return dataset
-    rows_at, said = _rows_by_place(dataset, manifest), [list[str]() for _ in range(len(dataset))]
+    rows_at = _rows_by_place(dataset, manifest)
+    said: list[list[str]] = [[] for _ in range(len(dataset))]
     for remark in remarks:
         place = _ABOUT_ONE_ROW.match(remark)
         for row in rows_at.get(place[1], []) if place else range(len(dataset)):

@@ -69,6 +69,7 @@ def _media(
 
 
 def of_paths(paths: Iterable[Path]) -> Dataset:
+    """A dataset with a sample for each file or folder of frames."""
     inputs = np.array(list(paths), object)
     check_count("The input", len(inputs))
     ids = np.array([files.printable(path) for path in inputs])
@@ -76,6 +77,7 @@ def of_paths(paths: Iterable[Path]) -> Dataset:
 
 
 def _dataset(source: Source) -> Dataset | None:
+    """The dataset of a table or of arrays; None for a path of media."""
     if isinstance(source, Dataset):
         return source
     if isinstance(source, Mapping):
@@ -101,19 +103,19 @@ def _found(source: Any, clips: bool) -> Iterator[Dataset | Path]:
         dataset = of_paths([Path(source)]).without({0: str(error).rstrip(".")})
     if dataset is not None:
         yield dataset
-    elif not (path := Path(source).expanduser()).is_dir():
-        yield path
-    else:
-        empty = of_paths([path]).without({0: "the folder holds no videos or images"})
-        yield from list(_media(path, clips)) or [empty]
+        return
+    path = Path(source).expanduser()
+    found = list(_media(path, clips)) if path.is_dir() else [path]
+    yield from found or [of_paths([path]).without({0: "the folder holds no videos or images"})]
 
 
 def read_sources(sources: Source | Iterable[Source], clips: bool) -> list[Dataset]:
     """The samples in the order given. Files that follow one another are decoded side by side."""
-    single = isinstance(sources, str | os.PathLike | Mapping | Dataset | np.ndarray)
-    found = (one for source in ([sources] if single else sources) for one in _found(source, clips))  # type: ignore[union-attr]
+    is_single = isinstance(sources, str | os.PathLike | Mapping | Dataset | np.ndarray)
+    listed: Any = [sources] if is_single else sources
+    found = (one for source in listed for one in _found(source, clips))
     datasets: list[Any] = []
-    for is_path, run in itertools.groupby(found, lambda one: isinstance(one, Path)):
-        members: list[Any] = list(run)
-        datasets += [of_paths(members)] if is_path else members
+    for are_paths, neighbours in itertools.groupby(found, lambda one: isinstance(one, Path)):
+        members: list[Any] = list(neighbours)
+        datasets += [of_paths(members)] if are_paths else members
     return datasets

@@ -6,7 +6,6 @@ read. An honest fit cannot tell the difference.
 
 import copy
 import inspect
-import itertools
 import tempfile
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -16,9 +15,10 @@ import jax
 import numpy as np
 from jaxtyping import Bool
 
+from jfer.evaluation.runner import Runner
 from jfer.extraction import stacks
 from jfer.extraction.stacks import Sequences
-from jfer.methods.contract import Fold, Method, Samples, Workspace, known_columns
+from jfer.methods.contract import Fold, Method, Samples
 
 # These are given a single sample, training rows alone, or no data at all.
 _BLIND_HOOKS = frozenset(
@@ -33,19 +33,23 @@ def needs_audit(method: Method) -> bool:
     """Whether the user's code replaces `fit`, or a part of jfer's that `fit` may call."""
     classes = [one for one in type(method).__mro__ if not one.__module__.startswith("pydantic")]
     built_in = [one for one in classes if one.__module__.partition(".")[0] == "jfer"]
+    users = [one for one in classes if one not in (*built_in, object)]
     steps = {name for one in built_in for name, part in vars(one).items() if callable(part)}
-    return any(
-        name in steps - _BLIND_HOOKS and not name.startswith("__") and not inspect.isclass(part)
-        for one in classes
-        if one not in (*built_in, object)
+    replaced = {
+        name
+        for one in users
         for name, part in vars(one).items()
-    )
+        if name in steps and not name.startswith("__") and not inspect.isclass(part)
+    }
+    return bool(replaced - _BLIND_HOOKS)
 
 
 def _other_values(values: np.ndarray) -> np.ndarray:
     """Values of the same type and sign, beyond the earlier ones' range where the type allows."""
-    if values.dtype.kind in "biu":
-        return ~values if values.dtype.kind in "bu" else values // 2 + 1
+    if values.dtype.kind in "bu":  # booleans and unsigned integers
+        return ~values
+    if values.dtype.kind == "i":
+        return values // 2 + 1
     return values * 1.5 + abs(values).max(initial=0) / 2 + 1e-3
 
 
@@ -67,13 +71,12 @@ def _changed_features(features: Any, hidden: Bool[np.ndarray, " N"]) -> Any:
 def _changed_labels(samples: Samples, fold: Fold) -> Samples:
     """Every hidden row gets the label and the annotations of one training row."""
     hidden, training = ~fold.train, np.flatnonzero(fold.train)
-    counts = np.bincount(samples.labels[hidden], minlength=len(samples.classes))
-    donor = training[counts[samples.labels[training]].argmin()]  # so that most labels change
+    donor = training[samples.task.most_unlike(samples.labels[training], samples.labels[hidden])]
     columns = {
         name: cells if name in _NAMING_COLUMNS else np.where(hidden, cells[donor], cells)
         for name, cells in samples.columns.items()
     }
-    labels = np.where(hidden, samples.labels[donor], samples.labels)
+    labels = samples.labels[np.where(hidden, donor, np.arange(len(hidden)))]
     return copy.replace(samples, labels=labels, columns=columns)
 
 
@@ -97,24 +100,25 @@ def _differing(first: dict[str, np.ndarray], second: dict[str, np.ndarray]) -> s
     return {name for name in first | second if not _are_equal(first.get(name), second.get(name))}
 
 
-def audit_fit(method: Method, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> str:
+def audit_fit(runner: Runner, folds: Sequence[Fold]) -> str:
     """Why the method's fit is not leak-free, or an empty string if it passes.
 
     The last fold is audited. The first is fitted before it, so that a model which is carried over
     from one fold to the next is caught too.
     """
-    fitted, fold = list(dict.fromkeys([folds[0], folds[-1]])), folds[-1]
+    samples, fold = runner.samples, folds[-1]
+    fitted = [folds[0], fold] if len(folds) > 1 else [fold]
     other_features = _changed_features(samples.features, ~fold.train)
-    known = known_columns(samples.columns, fold.test)
 
     def outcome(given: Samples) -> dict[str, np.ndarray]:
         """The fold's state, and its scores, which show what a fit keeps outside its state."""
         with tempfile.TemporaryDirectory() as scratch:
-            fresh = copy.replace(workspace, checkpoints=Path(scratch))
-            *_, state = itertools.islice(method.fit(given, fitted, fresh), len(fitted))
+            workspace = copy.replace(runner.workspace, checkpoints=Path(scratch))
+            fits = Runner(runner.method, given, workspace).fit(fitted)
+            state = next(state for one, state in fits if one is fold)
             parts = jax.tree.leaves_with_path(state)
             scores = [
-                method.score(state, features[fold.test], known)
+                runner.outputs(fold, state, features[fold.test])
                 for features in (samples.features, other_features)
             ]
         found = {f"state{jax.tree_util.keystr(path)}": _as_numbers(leaf) for path, leaf in parts}

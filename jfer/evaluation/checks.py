@@ -5,7 +5,7 @@ import json
 from typing import NamedTuple
 
 from jfer.evaluation.audit import audit_fit, needs_audit
-from jfer.evaluation.inputs import Experiment
+from jfer.evaluation.experiment import Experiment
 from jfer.evaluation.resuming import AUDIT
 from jfer.storage import write_atomically
 from jfer.types import Progress, no_progress
@@ -16,7 +16,7 @@ _FITTED_ON_ALL = (
 )
 
 
-class Checks(NamedTuple):
+class LeakCheck(NamedTuple):
     """`leak` says why the run is not leak-free. It is empty if the run is."""
 
     leak: str = ""
@@ -27,18 +27,17 @@ class Checks(NamedTuple):
         return [f"NOT LEAK-FREE: {self.leak}"] if self.leak else []
 
 
-def check_for_leaks(experiment: Experiment, progress: Progress) -> Checks:
+def check_for_leaks(experiment: Experiment, progress: Progress) -> LeakCheck:
     """Audit a user's own fit, unless the run's folder has the verdict already."""
-    inputs, file = experiment.inputs, experiment.folder / AUDIT
-    if not inputs.method.protocol.is_leak_free:
-        return Checks(_FITTED_ON_ALL)
-    if not needs_audit(inputs.method):
-        return Checks()
+    method, file = experiment.method, experiment.folder / AUDIT
+    if not method.protocol.is_leak_free:
+        return LeakCheck(_FITTED_ON_ALL)
+    if not needs_audit(method):
+        return LeakCheck()
     with contextlib.suppress(FileNotFoundError, ValueError, KeyError):
-        return Checks(json.loads(file.read_bytes())["leak"], is_audited=True)
+        return LeakCheck(json.loads(file.read_bytes())["leak"], is_audited=True)
     progress("Auditing the fit", 0, 1)
-    workspace = inputs.workspace(experiment.folder, no_progress)
-    leak = audit_fit(inputs.method, experiment.samples, experiment.plan.folds, workspace)
+    leak = audit_fit(experiment.runner(no_progress), experiment.plan.folds)
     write_atomically(file, json.dumps({"leak": leak}))
     progress("Auditing the fit", 1, 1)
-    return Checks(leak, is_audited=True)
+    return LeakCheck(leak, is_audited=True)

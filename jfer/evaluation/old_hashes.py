@@ -7,13 +7,13 @@ datasets no frame rate, and marked folders of small pictures as cropped.
 import copy
 import itertools
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from jaxtyping import UInt64
 
 from jfer.datasets.dataset import Dataset
 from jfer.datasets.digests import digest_of_parts, fingerprint, source_digests
-from jfer.evaluation.resuming import Sketch, sketch
 from jfer.extraction.pipeline import Pipeline
 from jfer.media.annotations import Hints, KeyFrames
 from jfer.runtime import cache_folder
@@ -57,15 +57,12 @@ def possible_fingerprints(dataset: Dataset) -> UInt64[np.ndarray, "N variants"]:
     return np.array(list(itertools.starmap(variants, enumerate(source_digests(dataset)))))
 
 
-def cached_sketch(
+def cached_features(
     pipeline: Pipeline, dataset: Dataset, digests: Mapping[str, str]
-) -> Sketch | None:
-    """The sketch of the features that 0.2.1 computed, if all of them are still in the cache."""
+) -> Iterator[Any | None]:
+    """The features that 0.2.1 computed, as a stack of one for each sample; None where gone."""
     name = digest([_CACHE_REVISION, pipeline.cache_settings()])[:24]
     folder = cache_folder() / "features" / name
-    parts = []
     for sample in dataset.ids:
-        if not (entry := load_arrays(folder / f"{digests[sample]}.npz")):
-            return None
-        parts.append(sketch(pipeline.stack([entry["features"]])))
-    return np.concatenate(parts)
+        entry = load_arrays(folder / f"{digests[sample]}.npz")
+        yield pipeline.stack([entry["features"]]) if entry else None

@@ -5,23 +5,28 @@ from typing import NamedTuple
 import numpy as np
 from natsort import natsorted
 
-from jfer.config import ProtocolSettings
+from jfer.config import DataSettings, ProtocolSettings
 from jfer.datasets.dataset import Dataset
 from jfer.datasets.identity import FrameIndex
 from jfer.errors import JferError
 from jfer.methods.contract import Fold
+from jfer.tasks.registry import DEFAULT_TASK
+from jfer.tasks.task import Task
 from jfer.training.splits import subject_parts
 
 _MOST_FOLDS = 2000
 
 
 class Plan(NamedTuple):
+    """A protocol's folds of one dataset, and what a reader should know about them."""
+
     protocol: str
     folds: list[Fold]
     notes: list[str]
 
     @property
     def tested(self) -> np.ndarray:
+        """Which samples some fold tests."""
         return np.any([fold.test for fold in self.folds], axis=0)
 
 
@@ -40,7 +45,8 @@ def protocol_kind(dataset: Dataset, settings: ProtocolSettings) -> str:
     if kind == "auto":
         kind = "split" if "split" in dataset.columns else "loso"
     needed = "split" if kind == "split" else "subject"
-    if not ("split" in dataset.columns if kind == "split" else _has_subjects(dataset)):
+    has_needed = "split" in dataset.columns if kind == "split" else _has_subjects(dataset)
+    if not has_needed:
         wanted = "'subject' column or a 'split'" if settings.kind == "auto" else f"'{needed}'"
         raise JferError(
             f"{dataset.name} needs a {wanted} column, since splitting at random would put the "
@@ -56,7 +62,8 @@ def _fixed_split(dataset: Dataset) -> dict[str, np.ndarray]:
     test = split == name
     if test.all() or not test.any():
         raise JferError(f"The split of {dataset.name} needs both train and test samples.")
-    if len(crossing := np.intersect1d(dataset.groups[test], dataset.groups[~test])):
+    crossing = np.intersect1d(dataset.groups[test], dataset.groups[~test])
+    if len(crossing):
         raise JferError(
             f"Subject '{crossing[0]}' is in both training and test ({len(crossing)} in all), "
             "which would inflate the score. Correct the split, or set protocol.kind=loso."
@@ -88,17 +95,15 @@ def _by_subject(dataset: Dataset, parts: int | None, seed: int) -> dict[str, np.
     return {f"fold {part + 1}": part_of == part for part in range(parts)}
 
 
-def check_labels(dataset: Dataset) -> None:
-    if len(classes := set(dataset.labels.tolist()) - {""}) < 2:
-        found = f"a single class, '{classes.pop()}'" if classes else "no labelled samples"
-        raise JferError(f"{dataset.name} has {found}. Recognition needs at least two classes.")
-    if (unlabelled := dataset.labels == "").any():
-        raise JferError(f"{dataset.ids[unlabelled][0]} has no label. Join only labelled datasets.")
-
-
-def plan_folds(dataset: Dataset, settings: ProtocolSettings, seed: int) -> Plan:
+def plan_folds(
+    dataset: Dataset,
+    settings: ProtocolSettings,
+    seed: int,
+    task_type: type[Task] = DEFAULT_TASK,
+    data: DataSettings = DataSettings(),
+) -> Plan:
     """The folds of a dataset. Once its `identities` are known, none trains on a test frame."""
-    check_labels(dataset)
+    task, targets = task_type.read(dataset, data)
     kind = protocol_kind(dataset, settings)
     if kind == "split":
         tests = _fixed_split(dataset)
@@ -110,12 +115,10 @@ def plan_folds(dataset: Dataset, settings: ProtocolSettings, seed: int) -> Plan:
     for name, test in tests.items():
         train = ~frames.with_copies(test)
         withheld |= ~train & ~test
-        if len(set(dataset.labels[train].tolist())) < 2:
-            without = "and copies of its samples " if (~train & ~test).any() else ""
-            raise JferError(
-                f"With '{name}' {without}held out, fewer than two classes are left to train on. "
-                "Add subjects that show the other classes."
-            )
+        problem = task.training_problem(targets[train])
+        if problem:
+            copies = "and copies of its samples " if (~train & ~test).any() else ""
+            raise JferError(f"With '{name}' {copies}held out, {problem}")
         learn = train if settings.is_leak_free else np.ones_like(train)
         folds.append(Fold(name, train, test, learn, seed))
 
@@ -126,12 +129,7 @@ def plan_folds(dataset: Dataset, settings: ProtocolSettings, seed: int) -> Plan:
             "samples or share frames with them. No fold trains on a frame that it tests."
         )
     if kind == "split":
-        trained, tested = (set(dataset.labels[rows].tolist()) for rows in (train, test))
-        if unseen := natsorted(tested - trained):
-            notes.append(
-                f"No training sample has the class {' or '.join(unseen)}, so those test samples "
-                "count as wrong. data.rename and data.keep match the classes up."
-            )
+        notes += task.split_notes(targets[folds[0].train], targets[folds[0].test])
     if not _has_subjects(dataset):
         lack = "Some samples have" if "subject" in dataset.columns else "There are"
         notes.append(

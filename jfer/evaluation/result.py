@@ -1,31 +1,21 @@
-"""What an experiment yields, and its plain-text files."""
+"""What an experiment yields."""
 
 import dataclasses
-import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from jaxtyping import Float
 
-from jfer.reports.tables import csv_text
-
-SCORE_NAMES = {
-    "uf1": "UF1",
-    "uar": "UAR",
-    "accuracy": "Accuracy",
-    "mean_subject_accuracy": "Mean per-subject accuracy",
-}
-PROTOCOL_NAMES = {
-    "loso": "leave-one-subject-out",
-    "kfold": "subject-wise k-fold",
-    "split": "fixed split",
-}
+from jfer.reports.intervals import score_text
+from jfer.tasks.bootstrap import Predictions
+from jfer.tasks.task import Task
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Result:
-    """A finished run.
+    """A finished run, as `evaluate` returns it and its example shows.
 
     Attributes:
         metrics: the content of `metrics.json`.
@@ -33,6 +23,8 @@ class Result:
         folder: where the run and its `report.html` lie.
         folds: the name of the fold that tested each row of `predictions`.
         seconds: spent fitting and predicting, with compiling but without extraction.
+        outputs: the method's outputs for each row of `predictions`.
+        pooled: the predictions and targets as the task's arrays.
     """
 
     metrics: Mapping[str, Any]
@@ -40,15 +32,18 @@ class Result:
     folder: Path
     folds: np.ndarray
     seconds: float
+    outputs: Float[np.ndarray, "rows C"]
+    pooled: Predictions
+
+    @property
+    def task(self) -> Task:
+        """The run's kind of target, which lists its metrics."""
+        return self.pooled.task
 
     def __repr__(self) -> str:
-        shown = (f"{key}={self.metrics[key]:.3f}" for key in ("uf1", "uar", "accuracy"))
-        leak_free, coverage = self.metrics["leak_free"], self.metrics["coverage"]
+        metrics, names_key = self.metrics, self.task.names_key
+        shown = (f"{one.key}={score_text(metrics[one.key])}" for one in self.task.pooled_metrics())
+        leak_free, coverage = metrics["leak_free"], metrics["coverage"]
         covers = f"{coverage['scored']} of {coverage['test_samples']} samples"
-        covers += f", {len(coverage['classes'])} classes"
+        covers += f", {len(coverage[names_key])} {names_key}"
         return f"Result({', '.join(shown)}, {covers=}, {leak_free=}, folder='{self.folder}')"
-
-
-def result_files(result: Result) -> dict[str, str]:
-    metrics = json.dumps(result.metrics, indent=2, ensure_ascii=False, allow_nan=False)
-    return {"predictions.csv": csv_text(result.predictions), "metrics.json": metrics}

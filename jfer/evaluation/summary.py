@@ -1,123 +1,152 @@
 """From each fold's outcome to a run's metrics and predictions."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from jaxtyping import Int
 from natsort import natsorted
 
-from jfer.evaluation.checks import Checks
-from jfer.evaluation.coverage import coverage_notes, measure_coverage
-from jfer.evaluation.inputs import Experiment
+from jfer.evaluation.checks import LeakCheck
+from jfer.evaluation.experiment import Experiment
 from jfer.evaluation.result import Result
-from jfer.methods.contract import Fold
+from jfer.methods.contract import Fold, Samples
+from jfer.reports.coverage import BETTER_DETECTOR, coverage_notes
 from jfer.store import run_folder
 from jfer.store.run_folder import Outcome
-from jfer.tasks.metrics import score_predictions
+from jfer.tasks.bootstrap import Predictions, defined, score_predictions
+from jfer.tasks.task import Task
 
 
-def pool(folds: Sequence[Fold], per_fold: Sequence[np.ndarray]) -> np.ndarray:
-    """What each fold has for its test rows, joined in dataset order."""
-    rows = np.concatenate([np.flatnonzero(fold.test) for fold in folds])
-    return np.concatenate(per_fold)[np.argsort(rows)]
+def measure_coverage(
+    experiment: Experiment, predictions: Predictions, scores: Mapping[str, Any]
+) -> dict[str, Any]:
+    """What the `scores` cover, and what they are with each unscored sample as an error."""
+    task, dataset, plan = predictions.task, experiment.dataset, experiment.plan
+    unscored = [
+        sample
+        for sample in dataset.unusable
+        if plan.protocol != "split" or sample.split == plan.folds[0].name
+    ]
+    names = set(task.names)
+    if unscored:
+        with_errors = Predictions(
+            *task.with_errors(predictions.targets, predictions.by_seed, unscored),
+            groups=np.append(predictions.groups, [sample.group for sample in unscored]),
+        )
+        scores = score_predictions(with_errors, experiment.method.seed)
+        names.update(with_errors.task.covered_names(with_errors.targets))
+    scored, covered = len(predictions.targets), task.covered_names(predictions.targets)
+    keys = [metric.key for metric in task.metrics]
+    return {
+        "scored": scored,
+        "test_samples": scores["samples"],
+        "share": scored / scores["samples"],
+        task.names_key: covered,
+        f"missing_{task.names_key}": natsorted(names - set(covered)),
+        "no_face": sum(BETTER_DETECTOR in reason for _, reason in dataset.excluded),
+        "unscored_as_errors": {key: scores[key] for key in (*keys, "intervals")},
+    }
 
 
-def _per_fold(labels: np.ndarray, outcomes: Mapping[Fold, Outcome]) -> dict[str, Any]:
+def _plain_score(task: Task, targets: np.ndarray, predicted: np.ndarray) -> dict[str, Any]:
+    """The task's plain metric under its key, as the mean over seeds if there are several."""
+    key = task.plain.key
+    return {key: defined(task.scores(targets, predicted)[key].mean())}
+
+
+def _per_fold(samples: Samples, outcomes: Mapping[Fold, Outcome]) -> dict[str, Any]:
+    task = samples.task
     return {
         fold.name: {
             "train": int(fold.train.sum()),
             "test": int(fold.test.sum()),
-            "accuracy": float(np.mean(outcome.scores.argmax(1) == labels[fold.test])),
+            **_plain_score(task, samples.labels[fold.test], task.decode(outcome.scores)),
             **{key: value.item() for key, value in outcome.details.items() if not value.ndim},
         }
         for fold, outcome in outcomes.items()
     }
 
 
+def _tested_rows_by(experiment: Experiment, column: str) -> dict[str, Int[np.ndarray, " n"]]:
+    """For each value of a column, its places among the test samples."""
+    if column not in experiment.dataset.columns:
+        return {}
+    places: dict[str, list[int]] = {}
+    for place, cell in enumerate(
+        experiment.dataset.columns[column][experiment.plan.tested].tolist()
+    ):
+        places.setdefault(cell, []).append(place)
+    return {name: np.array(places[name]) for name in natsorted(places) if name}
+
+
 def _metrics(
     experiment: Experiment,
-    predicted: Int[np.ndarray, "seeds tested"],
+    predictions: Predictions,
     outcomes: Mapping[Fold, Outcome],
-    checks: Checks,
+    check: LeakCheck,
     notes: Sequence[str],
 ) -> dict[str, Any]:
-    method, dataset, samples = experiment.inputs.method, experiment.dataset, experiment.samples
-    plan = experiment.plan
-    labels, groups = samples.labels[plan.tested], samples.groups[plan.tested]
-
-    def score(rows: np.ndarray | slice) -> dict[str, Any]:
-        parts = labels[rows], predicted[:, rows], groups[rows]
-        return score_predictions(*parts, samples.classes, method.seed)
-
-    def rows_by(column: str) -> Iterator[tuple[str, np.ndarray]]:
-        cells = dataset.columns[column][plan.tested] if column in dataset.columns else np.array([])
-        return ((name, cells == name) for name in natsorted(set(cells.tolist()) - {""}))
-
-    hits = labels == predicted
+    method, dataset, plan = experiment.method, experiment.dataset, experiment.plan
+    task, targets, by_seed, _ = predictions
+    scores = score_predictions(predictions, method.seed)
+    coverage = measure_coverage(experiment, predictions, scores)
     per_subject = {
-        name: {"samples": int(rows.sum()), "accuracy": float(hits[:, rows].mean())}
-        for name, rows in rows_by("subject")
+        name: {"samples": len(rows), **_plain_score(task, targets[rows], by_seed[:, rows])}
+        for name, rows in _tested_rows_by(experiment, "subject").items()
     }
-    scores = score(slice(None))
-    metrics = {
+    per_dataset = {
+        name: score_predictions(predictions.of_rows(rows), method.seed)
+        for name, rows in _tested_rows_by(experiment, "dataset").items()
+    }
+    first_notes = [*check.notes, *coverage_notes(coverage, type(task))]
+    return {
         "format_version": run_folder.FORMAT_VERSION,
         "method": method.method,
         "data": dataset.name,
         "protocol": plan.protocol,
         "folds": len(plan.folds),
-        "leak_free": not checks.leak,
-        "audited": checks.is_audited,
-        "coverage": measure_coverage(experiment, predicted, scores),
+        "leak_free": not check.leak,
+        "audited": check.is_audited,
+        "coverage": coverage,
         "subjects": len(per_subject) or None,
-        "classes": list(samples.classes),
+        task.names_key: list(task.names),
         **scores,
-        "per_dataset": {name: score(rows) for name, rows in rows_by("dataset")},
+        "per_dataset": per_dataset,
         "per_subject": per_subject,
-        "per_fold": _per_fold(samples.labels, outcomes),
+        "per_fold": _per_fold(experiment.samples, outcomes),
         "excluded": [remark._asdict() for remark in dataset.excluded],
+        "notes": [*first_notes, *notes, *plan.notes, *dataset.notes],
     }
-    notes = [*checks.notes, *coverage_notes(metrics), *notes, *plan.notes, *dataset.notes]
-    return metrics | {"notes": notes}
 
 
 def summarise(
-    experiment: Experiment,
-    by_seed: Sequence[Sequence[Fold]],
-    outcomes: Mapping[Fold, Outcome],
-    checks: Checks,
-    notes: Sequence[str],
+    experiment: Experiment, outcomes: Mapping[Fold, Outcome], check: LeakCheck, notes: Sequence[str]
 ) -> Result:
-    """The predictions have the tested rows in dataset order, once for each seed."""
-
-    def pooled(of_fold: Callable[[Fold], np.ndarray]) -> np.ndarray:
-        return np.concatenate([pool(folds, list(map(of_fold, folds))) for folds in by_seed])
-
-    def annotation(name: str) -> np.ndarray:
-        return pooled(lambda fold: outcomes[fold].annotations[name])
-
-    def given(column: str) -> np.ndarray:
-        cells = experiment.dataset.columns.get(column, np.full(len(experiment.dataset), ""))
-        return pooled(lambda fold: cells[fold.test])
-
-    scores, classes = pooled(lambda fold: outcomes[fold].scores), experiment.samples.classes
-    metrics = _metrics(
-        experiment, scores.argmax(1).reshape(len(by_seed), -1), outcomes, checks, notes
-    )
-    predictions = {
-        **{column: given(column) for column in ("id", "subject", "label")},
-        "predicted": np.array(classes)[scores.argmax(1)],
-        **{f"score_{name}": scores[:, index] for index, name in enumerate(classes)},
-        **{name: annotation(name) for name in outcomes[by_seed[0][0]].annotations},
+    """The result of all folds. Its predictions have the tested rows once for each seed."""
+    dataset, folds, task = experiment.dataset, experiment.folds, experiment.samples.task
+    rows = experiment.pool([np.flatnonzero(fold.test) for fold in folds])
+    outputs = experiment.pool([outcomes[fold].scores for fold in folds])
+    pooled = experiment.predictions(outputs)
+    columns = {
+        "id": dataset.ids[rows],
+        "subject": dataset.columns.get("subject", np.full(len(dataset), ""))[rows],
+        **task.target_columns(experiment.samples.labels[rows]),
+        **task.prediction_columns(np.concatenate(pooled.by_seed)),
+        **task.output_columns(outputs),
     }
-    if len(by_seed) > 1:
-        predictions["seed"] = pooled(lambda fold: np.full(fold.test.sum(), fold.seed))
-    if not metrics["leak_free"]:
-        predictions["leak_free"] = np.full(len(scores), "false")
+    for name in outcomes[folds[0]].annotations:
+        columns[name] = experiment.pool([outcomes[fold].annotations[name] for fold in folds])
+    if experiment.method.seeds > 1:
+        columns["seed"] = experiment.pool([np.full(fold.test.sum(), fold.seed) for fold in folds])
+    if check.leak:
+        columns["leak_free"] = np.full(len(rows), "false")
     return Result(
-        metrics,
-        predictions,
+        _metrics(experiment, pooled, outcomes, check, notes),
+        columns,
         experiment.folder,
-        folds=pooled(lambda fold: np.full(fold.test.sum(), fold.name)),
+        folds=experiment.pool([np.full(fold.test.sum(), fold.name) for fold in folds]),
         seconds=sum(outcome.seconds for outcome in outcomes.values()),
+        outputs=outputs,
+        pooled=pooled,
     )

@@ -4,12 +4,12 @@ import abc
 import dataclasses
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import numpy as np
 import pydantic
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Shaped
 
 from jfer.config import ExperimentSettings
 from jfer.datasets.dataset import Dataset
@@ -24,17 +24,35 @@ from jfer.training.splits import subject_parts
 from jfer.types import Array, Columns, Details, Progress, Tree, no_progress
 
 
+class Example(NamedTuple):
+    """A test sample to show: its row, its fold, and its place among those that the fold kept."""
+
+    row: int
+    fold: int
+    place: int
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Samples:
-    """All rows of an experiment. A fit may read only those that its fold marks."""
+    """All rows of an experiment. A fit may read only those that its fold marks.
 
-    features: Any  # an array, or `Sequences` if the extractor works per frame
-    labels: Int[np.ndarray, " N"]  # indices into `classes`
+    Attributes:
+        features: an array, or `Sequences` if the extractor works per frame.
+        labels: the task's targets. For `classes`, they are indices into `classes`.
+        classes: the task's names, one for each of a method's outputs.
+        ids: each sample's name.
+        groups: subjects, or ids where there are none.
+        columns: the dataset's columns, as text.
+        identities: as in `Dataset`.
+    """
+
+    features: Any
+    labels: Shaped[np.ndarray, "N ..."]
     classes: tuple[str, ...]
     ids: np.ndarray
-    groups: np.ndarray  # subjects, or ids where there are none
-    columns: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)  # as text
-    identities: np.ndarray | None = None  # as in `Dataset`
+    groups: np.ndarray
+    columns: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict)
+    identities: np.ndarray | None = None
     task_type: type[Task] = DEFAULT_TASK
 
     @property
@@ -66,25 +84,22 @@ class Samples:
         held_out = self.validation(fold.train, validation, fold.seed)
         return Job.of(fold.seed, self.ids, fold.train, part, held_out)
 
-    def examples(
-        self, folds: Sequence["Fold"], kept: int, count: int
-    ) -> list[tuple[int, int, int]]:
-        """Up to `count` test samples of varied classes, of which each fold kept a `spread`.
-
-        Each is its row, its fold and its place among those that the fold kept.
-        """
-        by_class: dict[int, dict[int, tuple[int, int, int]]] = {}
+    def examples(self, folds: Sequence[Fold], kept: int, count: int) -> list[Example]:
+        """Up to `count` test samples of varied targets, of which each fold kept a `spread`."""
+        by_target: dict[bytes, dict[int, Example]] = {}
         for index, fold in enumerate(folds):
             rows = np.flatnonzero(fold.test)
             for place, row in enumerate(rows[spread(len(rows), kept)]):
-                by_class.setdefault(self.labels[row], {})[row] = row, index, place
-        each = max(1, count // len(by_class))
-        classes = [list(by_class[label].values()) for label in sorted(by_class)]
-        places = [  # staggered, so that the classes show different subjects
-            np.unique(spread(len(one), each * len(classes))[index :: len(classes)])
-            for index, one in enumerate(classes)
-        ]
-        return [one[i] for one, some in zip(classes, places, strict=True) for i in some][:count]
+                alike = by_target.setdefault(self.labels[row].tobytes(), {})
+                alike[row] = Example(row, index, place)
+        kinds = [list(by_target[target].values()) for target in sorted(by_target)]
+        of_each_kind = max(1, count // len(kinds))
+        chosen = []
+        for index, examples in enumerate(kinds):
+            # Each kind starts at another place, so that they show different subjects.
+            places = spread(len(examples), of_each_kind * len(kinds))[index :: len(kinds)]
+            chosen += [examples[place] for place in np.unique(places)]
+        return chosen[:count]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -115,7 +130,28 @@ def known_columns(columns: Columns, rows: np.ndarray | slice) -> Columns:
 
 
 class Method(ExperimentSettings, abc.ABC):
-    """A whole experiment's config. Subclasses add their own tables and the three steps."""
+    """A whole experiment's config. Subclasses add their own keys and the three steps.
+
+    The steps are `extractor`, which sees one sample and no label; `fit`, which reads training rows
+    only; and `predict`, a pure function. The other methods are optional hooks.
+
+    Example:
+        >>> import jfer, tempfile
+        >>> class NearestMean(jfer.Method):
+        ...     def extractor(self):
+        ...         return jfer.Descriptor()
+        ...     def fit(self, samples, folds, workspace):
+        ...         for fold in folds:
+        ...             features, labels = samples.features[fold.train], samples.labels[fold.train]
+        ...             yield np.stack([features[labels == c].mean(0) for c in (0, 1)])
+        ...     def predict(self, features, state):
+        ...         return -abs(state - features).sum(1)
+        >>> label, subject = np.arange(12) % 2, np.arange(12) // 4
+        >>> data = {"features": np.eye(2)[label], "label": label, "subject": subject}
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     jfer.evaluate(NearestMean(method="mine"), data, out=folder).metrics["uf1"]
+        1.0
+    """
 
     tasks: ClassVar[tuple[str, ...]] = (DEFAULT_TASK.name,)
     """The values of the config key `task` that the method serves."""
@@ -141,18 +177,32 @@ class Method(ExperimentSettings, abc.ABC):
         return dataset
 
     @abc.abstractmethod
-    def extractor(self) -> Extractor: ...
+    def extractor(self) -> Extractor:
+        """What turns one sample's aligned faces into its features, which are cached."""
 
     @abc.abstractmethod
     def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[Tree]:
         """Yield each fold's state, a tree of arrays, in order.
 
         A state must not depend on rows outside the fold's masks, or on the other folds given.
+
+        Args:
+            samples: the features and targets of all rows.
+            folds: masks over those rows, each with its seed.
+            workspace: where a long fit may save and show its progress.
         """
 
     @abc.abstractmethod
     def predict(self, features: Array, state: Tree) -> Float[jax.Array, " C"]:
-        """One sample's score for each class, as a pure function. The largest wins."""
+        """One sample's outputs, as a pure function. Of classes, the largest wins.
+
+        Args:
+            features: what the extractor gave for the sample.
+            state: what `fit` gave for the fold.
+
+        Returns:
+            A number for each of the task's names.
+        """
 
     def score(self, state: Tree, features: Any, known: Columns) -> Float[np.ndarray, "N C"]:
         """`predict` for many samples, given their `known_columns`."""
@@ -170,7 +220,8 @@ class Method(ExperimentSettings, abc.ABC):
         """Small arrays to keep of a fold for `panels`. Scalars also go in the table of folds.
 
         A sweep reads two of those: `features`, how many the classifier sees, and `inner_uf1`, the
-        fitted model's score on splits of the training subjects.
+        fitted model's score on splits of the training subjects. Without that score, a sweep makes
+        inner fits of its own.
         """
         return {}
 

@@ -1,8 +1,7 @@
 """A fitted method with all that predicting needs, written to a model's folder and read back."""
 
-import contextlib
 import dataclasses
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -33,27 +32,6 @@ class SavedModel:
     card: Mapping[str, Any]
     seen: np.ndarray
 
-    @contextlib.contextmanager
-    def blamed(self) -> Iterator[None]:
-        """Digests do not stop a deliberate edit, and that shows only once the arrays are used."""
-        try:
-            yield
-        except (
-            ArithmeticError,
-            AssertionError,
-            AttributeError,
-            LookupError,
-            TypeError,
-            ValueError,
-        ) as error:
-            if not is_built_in(self.method.method):  # whose author needs the traceback
-                raise
-            cause = str(error).partition("\n")[0][:200]
-            raise JferError(
-                f"The model's arrays do not fit its config ({type(error).__name__}: {cause}). "
-                "If it was edited, copy it again or train it anew."
-            ) from error
-
 
 def write_model(folder: Path, model: SavedModel, readme: str) -> None:
     model_folder.write_folder(
@@ -79,6 +57,7 @@ def read_model(
                 "If you trust that file, give it with --method."
             )
         method = load_config(config, overrides, own=own)
+        method.task_type.from_card(record["card"])  # to refuse a damaged card now
         state, constants, seen = model_folder.read_tree(folder, record, type(method).predict)
         return SavedModel(method, Pipeline.holding(method, constants), state, record["card"], seen)
     except (AttributeError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:

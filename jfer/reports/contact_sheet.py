@@ -2,6 +2,7 @@
 
 import io
 import itertools
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -20,13 +21,15 @@ _WARNING = "#c62828"
 
 
 class Tile(NamedTuple):
+    """One sample on a page. It has no face if it cannot be used."""
+
     face: Frame | None
     label: str
     name: str
     has_problem: bool
 
 
-def _fitted(text: str, font: ImageFont.FreeTypeFont) -> str:
+def _shortened(text: str, font: ImageFont.FreeTypeFont) -> str:
     """The end of a text that is too long, since that is where file names differ."""
     text = " ".join(text.split())[-40:]
     while font.getlength(text) > SIDE:
@@ -35,11 +38,12 @@ def _fitted(text: str, font: ImageFont.FreeTypeFont) -> str:
 
 
 def _page(tiles: Sequence[Tile], font: ImageFont.FreeTypeFont) -> Image.Image:
-    columns, rows = min(len(tiles), _COLUMNS), -(-len(tiles) // _COLUMNS)
+    columns, rows = min(len(tiles), _COLUMNS), math.ceil(len(tiles) / _COLUMNS)
     page = Image.new("RGB", (columns * _WIDTH + _GAP, rows * _HEIGHT + _GAP), "white")
     draw = ImageDraw.Draw(page)
     for index, tile in enumerate(tiles):
-        x, y = _GAP + index % _COLUMNS * _WIDTH, _GAP + index // _COLUMNS * _HEIGHT
+        row, column = divmod(index, _COLUMNS)
+        x, y = _GAP + column * _WIDTH, _GAP + row * _HEIGHT
         if tile.face is None:
             draw.text((x + SIDE / 2, y + SIDE / 2), "cannot be used", _WARNING, font, anchor="mm")
         else:
@@ -47,7 +51,7 @@ def _page(tiles: Sequence[Tile], font: ImageFont.FreeTypeFont) -> Image.Image:
         if tile.has_problem:
             draw.rectangle((x, y, x + SIDE - 1, y + SIDE - 1), outline=_WARNING, width=3)
         for line, text in enumerate(filter(None, (tile.label, tile.name))):
-            draw.text((x, y + SIDE + 2 + line * _LINE), _fitted(text, font), "black", font)
+            draw.text((x, y + SIDE + 2 + line * _LINE), _shortened(text, font), "black", font)
     return page
 
 

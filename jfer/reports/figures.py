@@ -111,15 +111,15 @@ def _face_maps(panel: FaceMaps) -> Figure:
 
 def _scores(panel: Scores) -> Figure:
     named = isinstance(panel.positions[0], str)
-    count, several = len(panel.positions), len(panel.series)
-    height = 1 + count * (0.2 + 0.1 * several) if named else 3.6
+    count, series_count = len(panel.positions), len(panel.series)
+    height = 1 + count * (0.2 + 0.1 * series_count) if named else 3.6
     figure = Figure(figsize=(7.5, min(height, 60)), layout="constrained")
     axes = figure.subplots()
     for index, (name, values) in enumerate(panel.series.items()):
         score, low, high = values.T
         style: Any = {"color": f"C{index}", "marker": "o", "label": name or None}
         if named:
-            rows = np.arange(count) + 0.7 * ((index + 0.5) / several - 0.5)
+            rows = np.arange(count) + 0.7 * ((index + 0.5) / series_count - 0.5)
             axes.hlines(rows, low, high, color=style["color"], alpha=0.5)
             axes.plot(score, rows, linestyle="", **style)
         else:
@@ -132,9 +132,8 @@ def _scores(panel: Scores) -> Figure:
         axes.set(xlabel=panel.position_label, ylabel=panel.score_label)
     if panel.reference:
         name, value = panel.reference
-        (axes.axvline if named else axes.axhline)(
-            value, color="#525d6d", linestyle="--", label=name
-        )
+        draw_line = axes.axvline if named else axes.axhline
+        draw_line(value, color="#525d6d", linestyle="--", label=name)
     if axes.get_legend_handles_labels()[0]:
         figure.legend(loc="outside upper center", ncols=2)
     return figure
@@ -161,4 +160,5 @@ def render(make: Callable[..., Figure], *arguments: Any) -> bytes:
 
 
 def draw(panel: Panel | Scores) -> bytes:
+    """The PNG of a panel."""
     return render(_DRAWERS[type(panel)], panel)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-type Columns = Mapping[str, Sequence[Any] | np.ndarray]
+type TableColumns = Mapping[str, Sequence[Any] | np.ndarray]
 
 TABLE_FILES = ("table.csv", "table.md", "table.tex")
 
@@ -35,7 +35,7 @@ def rounded(cell: Any, missing: str = "") -> str:
     return str(cell)
 
 
-def _rows(columns: Columns) -> list[Sequence[Any]]:
+def _rows(columns: TableColumns) -> list[Sequence[Any]]:
     return [list(columns), *zip(*columns.values(), strict=True)]
 
 
@@ -54,13 +54,13 @@ def as_written(cell: str) -> str:
     return cell[1:] if _inert(cell[1:]) == cell else cell
 
 
-def csv_text(columns: Columns) -> str:
+def csv_text(columns: TableColumns) -> str:
     text = io.StringIO()
     csv.writer(text).writerows([map(_inert, row) for row in _rows(columns)])
     return text.getvalue()
 
 
-def markdown_text(columns: Columns, notes: Sequence[str] = ()) -> str:
+def markdown_text(columns: TableColumns, notes: Sequence[str] = ()) -> str:
     def escape(cell: Any) -> str:
         return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", _one_line(cell))
 
@@ -69,7 +69,7 @@ def markdown_text(columns: Columns, notes: Sequence[str] = ()) -> str:
     return "\n\n".join([table, *map(escape, notes)]) + "\n"
 
 
-def latex_text(columns: Columns, notes: Sequence[str] = ()) -> str:
+def latex_text(columns: TableColumns, notes: Sequence[str] = ()) -> str:
     """A `table` that needs no package, with the notes as its caption."""
 
     def escape(cell: Any) -> str:
@@ -87,7 +87,9 @@ def latex_text(columns: Columns, notes: Sequence[str] = ()) -> str:
     return "\n".join(lines) + "\n"
 
 
-def table_files(exact: Columns, readable: Columns, notes: Sequence[str]) -> dict[str, str]:
+def table_files(
+    exact: TableColumns, readable: TableColumns, notes: Sequence[str]
+) -> dict[str, str]:
     """One table as `table.csv` for programs, and as `table.md` and `table.tex` for people."""
     texts = csv_text(exact), markdown_text(readable, notes), latex_text(readable, notes)
     return dict(zip(TABLE_FILES, texts, strict=True))

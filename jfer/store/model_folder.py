@@ -26,14 +26,8 @@ _LARGEST_RECORD_BYTES = 2**24
 MODEL = outputs.Contents("model", (), RECORD, frozenset({"format_version", "card"}), is_final=True)
 
 
-class _Calibration(pydantic.BaseModel, strict=True, allow_inf_nan=False):
-    logarithm: bool
-    factor: pydantic.PositiveFloat
-    samples: int
-
-
 class _Card(pydantic.BaseModel, strict=True):
-    """What opening and using a model read of its card."""
+    """What opening and using a model read of its card, apart from the task's own facts."""
 
     method: str
     data: str
@@ -41,8 +35,6 @@ class _Card(pydantic.BaseModel, strict=True):
     kind: Literal["stills", "clips", "flow", "features"]
     cropped: bool
     feature_shape: list[int] | None
-    classes: list[str] = pydantic.Field(min_length=2)
-    calibration: _Calibration
     training: str
 
 

@@ -59,7 +59,7 @@ _DETAIL, _COLUMN = "detail/", "column/"
 
 
 class Outcome(NamedTuple):
-    """What is kept of a finished fold."""
+    """What is kept of a finished fold: its outputs, the method's extras, and the time taken."""
 
     scores: Float[np.ndarray, "test C"]
     details: Details
@@ -99,6 +99,7 @@ def find_folder(home: Path, names: Iterable[str]) -> Path:
 
 
 def versions() -> dict[str, str]:
+    """The versions of Python and of the libraries on which results depend."""
     found = {"python": platform.python_version()}
     for name in _LIBRARIES:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
@@ -112,14 +113,15 @@ def _check_record(
     remedy = "Give another --out, or delete that folder."
     try:
         stored = json.loads((folder / "run.json").read_bytes())
-        version, _, _ = int(stored["format_version"]), dict(stored["config"]), dict(stored["data"])
+        version = int(stored["format_version"])
+        stored_config, stored_data = dict(stored["config"]), dict(stored["data"])
     except (ValueError, KeyError, TypeError) as error:
         raise JferError(f"{folder / 'run.json'} is not a run's record. {remedy}") from error
     if version > FORMAT_VERSION:
         raise JferError(f"{folder} was written by a newer jfer. Upgrade, or give another --out.")
 
     # A key that the run's release did not have counts as its default.
-    before = _defaults(method) | stored["config"]
+    before = _defaults(method) | stored_config
     now = _settings(method)
     for key in now | before:
         if before.get(key, {}) != now.get(key, {}):
@@ -127,12 +129,12 @@ def _check_record(
             raise JferError(f"{folder} holds a run with {key}={was}, not {wanted}. {remedy}")
     differences = []
     for hashes in data:
-        keys = {**hashes, **stored["data"]}
-        differing = [key for key in keys if stored["data"].get(key) != hashes.get(key)]
+        keys = {**hashes, **stored_data}
+        differing = [key for key in keys if stored_data.get(key) != hashes.get(key)]
         if not differing:
             return
         differences.append(differing)
-    key = min(differences, key=len)[0]
+    key = min(differences, key=len)[0]  # of the hashes that come closest
     raise JferError(f"{folder} holds a run on other data: the {key} differs. {remedy}")
 
 
@@ -144,6 +146,7 @@ def check(folder: Path, method: ExperimentSettings, data: Iterable[Mapping[str, 
 
 
 def config_text(method: ExperimentSettings) -> str:
+    """The config as TOML."""
     return tomli_w.dumps(method.model_dump(mode="json"))
 
 
@@ -190,13 +193,16 @@ def claim(
 
 
 def save_outcome(path: Path, outcome: Outcome) -> None:
+    """Write an outcome as one `.npz` file."""
     details = {_DETAIL + name: value for name, value in outcome.details.items()}
     columns = {_COLUMN + name: np.array(text, str) for name, text in outcome.annotations.items()}
     save_arrays(path, {"scores": outcome.scores, "seconds": outcome.seconds, **details, **columns})
 
 
 def load_outcome(path: Path) -> Outcome | None:
-    if (stored := load_arrays(path)) is None:
+    """A saved outcome; None if the file is absent or damaged."""
+    stored = load_arrays(path)
+    if stored is None:
         return None
     details, columns = (
         {name.removeprefix(kind): value for name, value in stored.items() if name.startswith(kind)}

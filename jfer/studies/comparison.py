@@ -1,6 +1,5 @@
 """Several runs on the same samples in one table, each tested against the first."""
 
-import copy
 import dataclasses
 import json
 import os
@@ -9,23 +8,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from natsort import natsorted
 
-from jfer.datasets.columns import MOST_CLASSES
-from jfer.datasets.spellings import label_key
 from jfer.errors import JferError
-from jfer.evaluation.result import SCORE_NAMES, Result
-from jfer.media.files import printable
+from jfer.evaluation.result import Result
 from jfer.reports.figures import draw
+from jfer.reports.intervals import exact_columns, readable_columns, with_ends
 from jfer.reports.panels import Scores
 from jfer.reports.tables import TABLE_FILES, table_files
 from jfer.storage import digest
 from jfer.store import outputs, run_folder
-from jfer.studies.contenders import Entry, read_entry
-from jfer.tasks.metrics import ends, score_columns, score_predictions, with_interval
-from jfer.tasks.paired import holm, paired_difference
-
-SCORES = ("uf1", "uar", "accuracy")
+from jfer.studies.contenders import Contender, read_contenders
+from jfer.tasks.bootstrap import Predictions, score_predictions
+from jfer.tasks.paired import holm, metric_to_test, paired_difference
+from jfer.tasks.prediction_tables import agreed_column
+from jfer.tasks.task import Metric, Task
 
 _RECORD = "comparison.json"
 _CONTENTS = outputs.Contents(
@@ -37,9 +33,14 @@ _CONTENTS = outputs.Contents(
 _MARKS = {True: "", False: "NOT leak-free", None: "not known to be leak-free"}
 
 
+def _difference_text(row: Mapping[str, Any]) -> str:
+    text, interval = f"{row['difference']:+.3f}", row["difference_interval"]
+    return f"{text} ({interval[0]:+.3f} to {interval[1]:+.3f})" if interval else text
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Comparison:
-    """A finished comparison.
+    """A finished comparison, as `compare` returns it and its example shows.
 
     Attributes:
         rows: for each `run`, scores as in `metrics.json`, `leak_free`, and from the second on the
@@ -47,157 +48,127 @@ class Comparison:
         score: the score whose differences are tested.
         notes: how to read the table.
         folder: where the tables and the plot lie.
+        task: the runs' kind of target.
     """
 
     rows: Sequence[Mapping[str, Any]]
     score: str
     notes: Sequence[str]
     folder: Path
+    task: type[Task]
 
     def table(self) -> dict[str, list[str]]:
-        """Scores rounded, with their 95% intervals in brackets."""
-
-        def difference(row: Mapping[str, Any]) -> str:
-            interval = " to ".join(f"{end:+.3f}" for end in row["difference_interval"] or ())
-            return f"{row['difference']:+.3f}" + f" ({interval})" * bool(interval)
-
-        others = self.rows[1:]
+        """The columns that `jfer compare` prints: rounded scores, with 95% intervals."""
+        others, tested = self.rows[1:], metric_to_test(self.task, self.score)
         return {
             "Run": [row["run"] for row in self.rows],
-            **{SCORE_NAMES[key]: [with_interval(row, key) for row in self.rows] for key in SCORES},
-            f"{SCORE_NAMES[self.score]} less the first": ["", *map(difference, others)],
+            **readable_columns(self.rows, self.task.pooled_metrics()),
+            f"{tested.title} less the first": ["", *map(_difference_text, others)],
             "p": ["", *(f"{row['p']:.2g}" for row in others)],
             "Note": [_MARKS[row["leak_free"]] for row in self.rows],
         }
 
 
-def _shared(entries: Sequence[Entry], column: str) -> np.ndarray | None:
-    """A column on which all that have it agree."""
-    if not (having := [entry for entry in entries if column in entry.known]):
-        return None
-    first = having[0]
-    for other in having[1:]:
-        for name, a, b in zip(first.ids, first.known[column], other.known[column], strict=True):
-            if label_key(a) != label_key(b):
-                raise JferError(
-                    f"The {column} of '{name}' is '{a}' in {first.name} and '{b}' in {other.name}. "
-                    "Only runs on the same samples can be compared."
-                )
-    return first.known[column]
-
-
-def _check_samples(entries: Sequence[Entry]) -> None:
-    first = entries[0]
-    for other in entries[1:]:
-        if len(odd := np.setxor1d(first.ids, other.ids)):
-            has, lacks = (first, other) if odd[0] in first.ids else (other, first)
-            raise JferError(
-                f"{has.name} has the sample '{odd[0]}' and {lacks.name} does not ({len(odd)} "
-                "differ). Only runs on the same samples can be compared."
-            )
-
-
-def _numbered(entry: Entry, classes: Sequence[str]) -> np.ndarray:
-    number = {label_key(name): index for index, name in enumerate(classes)}
-    names, places = np.unique(entry.predicted, return_inverse=True)
-    if unknown := [name for name in names.tolist() if label_key(name) not in number]:
-        raise JferError(
-            f"{entry.name} predicts '{unknown[0]}', and the labels are: {', '.join(classes)}."
-        )
-    return np.array([number[label_key(name)] for name in names.tolist()])[places]
-
-
 def _rows(
-    entries: Sequence[Entry], labels: np.ndarray, groups: np.ndarray, score: str
+    contenders: Sequence[Contender], predictions: Sequence[Predictions], tested: Metric
 ) -> list[dict[str, Any]]:
-    # A run may predict a class that it trained on and that no test sample has.
-    of_runs = {
-        name for entry in entries if entry.protocol for name in entry.predicted.ravel().tolist()
-    }
-    spellings = {label_key(name): name for name in [*of_runs, *labels.tolist()]}
-    if len(classes := tuple(natsorted(spellings.values()))) > MOST_CLASSES:
-        raise JferError(f"There are over {MOST_CLASSES} different labels, the limit.")
-    truth = np.array([classes.index(spellings[label_key(name)]) for name in labels.tolist()])
-    numbered = [_numbered(entry, classes) for entry in entries]
     rows = [
-        {
-            "run": entry.name,
-            "leak_free": entry.leak_free,
-            **score_predictions(truth, one, groups, classes, entry.seed),
-        }
-        for entry, one in zip(entries, numbered, strict=True)
+        {"run": table.name, "leak_free": facts.leak_free, **score_predictions(one, facts.seed)}
+        for (table, facts), one in zip(contenders, predictions, strict=True)
     ]
-    tests = [
-        paired_difference(truth, numbered[0], one, groups, len(classes), score)
-        for one in numbered[1:]
-    ]
+    tests = [paired_difference(predictions[0], other, tested) for other in predictions[1:]]
     for row, test, p in zip(rows[1:], tests, holm([test.p for test in tests]), strict=True):
         row |= {"difference": test.value, "difference_interval": test.interval, "p": p}
     return rows
 
 
-def _notes(entries: Sequence[Entry], subjects: np.ndarray | None) -> Iterator[str]:
-    unit = "samples" if subjects is None else "subjects"
-    count = f" of {len(set(subjects.tolist()))} subjects" if subjects is not None else ""
-    yield f"{len(entries[0].ids)} samples{count}."
-    for entry in entries:
-        yield from (f"{entry.name}: {note}" for note in entry.coverage)
+def _notes(
+    contenders: Sequence[Contender], predictions: Sequence[Predictions], *, has_subjects: bool
+) -> Iterator[str]:
+    unit, groups = "subjects" if has_subjects else "samples", predictions[0].groups
+    of_subjects = f" of {len(np.unique(groups))} subjects" if has_subjects else ""
+    yield f"{len(groups)} samples{of_subjects}."
+    for table, facts in contenders:
+        yield from (f"{table.name}: {note}" for note in facts.coverage_notes)
     yield f"Brackets are 95% intervals from a bootstrap over {unit}."
-    if entries[1:]:
-        adjusted = ", with Holm's adjustment" * (len(entries) > 2)
+    if len(contenders) > 1:
+        adjusted = ", with Holm's adjustment" if len(contenders) > 2 else ""
         yield f"p is two-sided, from swapping {unit} between a run and the first{adjusted}."
-    if any(len(entry.predicted) > 1 for entry in entries):
+    if any(len(one.by_seed) > 1 for one in predictions):
         yield "A run with several seeds counts as its mean over them."
-    if len(protocols := {entry.protocol for entry in entries} - {""}) > 1:
+    protocols = {contender.facts.protocol for contender in contenders} - {""}
+    if len(protocols) > 1:
         yield f"The runs differ in their protocols: {', '.join(sorted(protocols))}."
 
 
-def _write(result: Comparison) -> None:
-    rows, key = result.rows, result.score
-    exact = {"run": [row["run"] for row in rows], **score_columns(rows, SCORES)}
-    exact |= {name: [row.get(name) for row in rows] for name in ("difference", "p", "leak_free")}
-    plot = Scores(
+def _plot(result: Comparison, tested: Metric) -> Scores:
+    rows, task = result.rows, result.task
+    return Scores(
         position_label="",
-        score_label=f"{SCORE_NAMES[key]}, 95% interval",
-        positions=[
-            "\n".join(filter(None, [row["run"][-50:], _MARKS[row["leak_free"]]])) for row in rows
-        ],
-        series={"": np.array([ends(row, key) for row in rows])},
-        reference=("Majority class", rows[0]["majority"][key]),
+        score_label=f"{tested.title}, 95% interval",
+        positions=[f"{row['run'][-50:]}\n{_MARKS[row['leak_free']]}".rstrip("\n") for row in rows],
+        series={"": np.array([with_ends(row, tested) for row in rows])},
+        reference=(task.trivial_title, rows[0][task.trivial_key][tested.key]),
     )
-    record = {"format_version": run_folder.FORMAT_VERSION, "score": key, "rows": rows}
+
+
+def _write(result: Comparison, tested: Metric) -> None:
+    rows = result.rows
+    exact = {
+        "run": [row["run"] for row in rows],
+        **exact_columns(rows, result.task.pooled_metrics()),
+        **{name: [row.get(name) for row in rows] for name in ("difference", "p", "leak_free")},
+    }
+    record = {"format_version": run_folder.FORMAT_VERSION, "score": tested.key, "rows": rows}
     files: dict[str, bytes | str] = {
         _RECORD: json.dumps(record, indent=2, ensure_ascii=False),
         **table_files(exact, result.table(), result.notes),
-        "plot.png": draw(plot),
+        "plot.png": draw(_plot(result, tested)),
     }
     outputs.write_files(result.folder, _CONTENTS, files)
 
 
 def compare(
     *runs: Result | str | os.PathLike[str],
-    score: str = "uf1",
+    score: str | None = None,
     out: str | os.PathLike[str] | None = None,
 ) -> Comparison:
-    """Score runs, or tables of predictions, by one set of rules, as `jfer compare` does."""
-    if score not in SCORES or not runs:
-        raise JferError(f"Give at least one run, and one of the scores {', '.join(SCORES)}.")
-    paths = [run.folder if isinstance(run, Result) else Path(run).expanduser() for run in runs]
-    entries = [read_entry(path) for path in paths]
-    if len({entry.name for entry in entries}) < len(entries):
-        entries = [
-            copy.replace(one, name=printable(path))
-            for one, path in zip(entries, paths, strict=True)
-        ]
-    _check_samples(entries)
-    labels, subjects = (_shared(entries, column) for column in ("label", "subject"))
-    if labels is None:
-        raise JferError("No table has a full column named label. Add one, or give a run as well.")
+    """Score runs by one set of rules, and test each against the first, as `jfer compare` does.
 
-    name = f"compare-{digest([score, [str(path.resolve()) for path in paths]])[:8]}"
+    Args:
+        runs: results, runs' folders, or other tools' tables with the columns `id` and `predicted`.
+            All must be of the same samples.
+        score: the key of the score whose differences are tested; by default the task's main one.
+        out: the folder for the tables and the plot; by default one under `checkpoints/`.
+
+    Returns:
+        Each run's scores, and its paired difference from the first.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     theirs = Path(folder, "theirs.csv")
+        ...     _ = theirs.write_text("id,label,predicted\\n1,joy,joy\\n2,fear,joy\\n")
+        ...     comparison = compare(theirs, out=Path(folder, "comparison"))
+        >>> comparison.table()["Accuracy"]
+        ['0.500 (0.00–1.00)']
+    """
+    if not runs:
+        raise JferError("Give at least one run.")
+    paths = [run.folder if isinstance(run, Result) else Path(run).expanduser() for run in runs]
+    contenders = read_contenders(paths)
+    task_type, tables = contenders[0].facts.task, [one.table for one in contenders]
+    tested = metric_to_test(task_type, score)
+    task, targets, predicted = task_type.from_tables(tables)
+    subjects = agreed_column(tables, "subject")
+    groups = tables[0].ids if subjects is None else subjects
+    predictions = [Predictions(task, targets, by_seed, groups) for by_seed in predicted]
+
+    name = f"compare-{digest([tested.key, [str(path.resolve()) for path in paths]])[:8]}"
     folder = Path(out).expanduser() if out else run_folder.DEFAULT_HOME / name
     with outputs.hold_folder(folder, _CONTENTS):
-        rows = _rows(entries, labels, entries[0].ids if subjects is None else subjects, score)
-        result = Comparison(rows, score, list(_notes(entries, subjects)), folder)
-        _write(result)
+        rows = _rows(contenders, predictions, tested)
+        notes = list(_notes(contenders, predictions, has_subjects=subjects is not None))
+        result = Comparison(rows, tested.key, notes, folder, task_type)
+        _write(result, tested)
     return result

@@ -1,98 +1,126 @@
 """Predictions to compare: a run's, or another tool's in a table."""
 
-import copy
-import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
+from jaxtyping import Int
 
 from jfer.datasets.people import one_subject_spelling
 from jfer.datasets.tables.cells import is_missing
 from jfer.datasets.tables.sheets import read_table
 from jfer.errors import JferError
-from jfer.evaluation.coverage import coverage_notes
 from jfer.media.files import printable
+from jfer.reports.coverage import coverage_notes
 from jfer.reports.tables import as_written
 from jfer.store import run_folder
+from jfer.tasks.prediction_tables import PredictionTable
+from jfer.tasks.registry import DEFAULT_TASK, task_named
+from jfer.tasks.task import Task
 lazy from jfer.methods.presets import is_built_in
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Entry:
-    """Its columns are in the order of `ids`. `leak_free` is None where jfer cannot know."""
+class RunFacts(NamedTuple):
+    """What a run's records say. `leak_free` is None where jfer cannot know."""
 
-    name: str
-    ids: np.ndarray
-    predicted: np.ndarray  # one row per seed
-    known: Mapping[str, np.ndarray]  # `label` and `subject`, where it has them
+    task: type[Task]
     leak_free: bool | None
     protocol: str = ""
     seed: int = 0
-    coverage: tuple[str, ...] = ()  # what its scores leave out
+    coverage_notes: Sequence[str] = ()
 
 
-def _from_table(file: Path, name: str, *, is_run: bool = False) -> Entry:
-    table = read_table(file, required=("predicted",))
-    columns = {
-        key: np.array([*map(as_written, cells)], str) for key, cells in table.columns.items()
-    }
-    if (ids := columns.get("id", columns.get("path"))) is None or not len(ids):
-        raise JferError(f"{file} needs rows under the columns id (or path) and predicted.")
-    for key in columns.keys() & {"predicted", "label", "subject"} if not is_run else ():
-        kind = "subject" if key == "subject" else "label"
-        columns[key] = np.array(
-            ["" if is_missing(cell, kind) else cell for cell in columns[key].tolist()], str
-        )
-    if (blank := columns["predicted"] == "").any():
-        raise JferError(f"{table.locate(int(blank.argmax()))}: the prediction is blank.")
-    seeds = columns.get("seed", np.zeros(len(ids)))
+class Contender(NamedTuple):
+    """One row of a comparison."""
+
+    table: PredictionTable
+    facts: RunFacts
+
+
+def _read_facts(folder: Path) -> RunFacts:
+    if not (folder / "metrics.json").is_file():
+        raise JferError(f"{folder} is neither a finished run's folder nor a table of predictions.")
+    try:
+        metrics = json.loads((folder / "metrics.json").read_bytes())
+        if metrics["format_version"] > run_folder.FORMAT_VERSION:
+            raise JferError(f"{folder} was written by a newer jfer. Upgrade jfer.")
+        config = dict(json.loads((folder / run_folder.RUN.record).read_bytes())["config"])
+        task = task_named(config.get("task", DEFAULT_TASK.name))
+        leak_free = metrics["leak_free"]
+        if leak_free and "audited" not in metrics and not is_built_in(metrics["method"]):
+            leak_free = None  # jfer 0.2.1 called a user's own fit leak-free without auditing it
+        notes = coverage_notes(metrics["coverage"], task) if "coverage" in metrics else ()
+        return RunFacts(task, leak_free, str(metrics["protocol"]), config["seed"], notes)
+    except (ValueError, KeyError, TypeError) as error:
+        raise JferError(f"The records in {folder} are damaged. Run its command again.") from error
+
+
+def _rows_by_seed(file: Path, ids: np.ndarray, seeds: np.ndarray) -> Int[np.ndarray, "seeds N"]:
+    """For each seed, the table's rows in the order of their ids."""
     rows = np.lexsort((ids, seeds))
     distinct, counts = np.unique(ids, return_counts=True)
-    if not np.array_equal(ids[rows], np.tile(distinct, count := len(set(seeds.tolist())))):
-        odd = distinct[np.argmax(counts != count)]
+    seed_count = len(np.unique(seeds))
+    if not np.array_equal(ids[rows], np.tile(distinct, seed_count)):
+        odd = distinct[np.argmax(counts != seed_count)]
         raise JferError(
             f"{file} must list each sample once for each seed, and does not for '{odd}'."
         )
-    first = rows[: len(distinct)]
-    known = {
-        key: columns[key][first] for key in ("label", "subject") if all(columns.get(key, [""]))
-    }
-    if "subject" in known and not is_run:
-        subjects = one_subject_spelling(known["subject"].tolist())
-        known["subject"] = np.array(subjects)
-    marked = "false" in np.char.lower(columns.get("leak_free", np.array([""])))
-    return Entry(
-        name,
-        distinct,
-        columns["predicted"][rows].reshape(count, -1),
-        known,
-        False if marked else None,
-    )
+    return rows.reshape(seed_count, -1)
 
 
-def read_entry(path: Path) -> Entry:
-    if path.is_file():
-        return _from_table(path, printable(path.name))
-    if not (path / "metrics.json").is_file():
-        raise JferError(f"{path} is neither a finished run's folder nor a table of predictions.")
-    try:
-        metrics, run = (
-            json.loads((path / name).read_bytes()) for name in ("metrics.json", "run.json")
-        )
-        if metrics["format_version"] > run_folder.FORMAT_VERSION:
-            raise JferError(f"{path} was written by a newer jfer. Upgrade jfer.")
-        # jfer 0.2.1 called a user's own fit leak-free without auditing it.
-        is_checked = "audited" in metrics or is_built_in(metrics["method"])
-        facts = {
-            "leak_free": metrics["leak_free"] and (is_checked or None),
-            "coverage": tuple(coverage_notes(metrics)) if "coverage" in metrics else (),
-            "protocol": str(metrics["protocol"]),
-            "seed": run["config"]["seed"],
-        }
-    except (ValueError, KeyError, TypeError) as error:
-        raise JferError(f"The records in {path} are damaged. Run its command again.") from error
-    return copy.replace(
-        _from_table(path / "predictions.csv", printable(path.resolve().name), is_run=True), **facts
-    )
+def _read_predictions(file: Path, name: str, task: type[Task], *, is_run: bool) -> PredictionTable:
+    table = read_table(file, required=task.required_columns)
+    texts = {key: np.array([*map(as_written, cells)], str) for key, cells in table.columns.items()}
+    if not len(texts.get("id", texts.get("path", ()))):
+        wanted = " and ".join(["id (or path)", *task.required_columns])
+        raise JferError(f"{file} needs rows under the columns {wanted}.")
+    columns = dict(task.tidy_table(texts, table.locate, is_run=is_run))
+    if "subject" in columns and not is_run:
+        cells = columns["subject"].tolist()
+        if any(is_missing(cell, "subject") for cell in cells):
+            del columns["subject"]
+        else:
+            columns["subject"] = np.array(one_subject_spelling(cells))
+    ids = columns["id" if "id" in columns else "path"]
+    rows = _rows_by_seed(file, ids, columns.get("seed", np.zeros(len(ids))))
+    by_seed = {key: cells[rows] for key, cells in columns.items()}
+    return PredictionTable(name, ids[rows[0]], by_seed, is_run)
+
+
+def _check_samples(tables: Sequence[PredictionTable]) -> None:
+    first = tables[0]
+    for other in tables[1:]:
+        odd = np.setxor1d(first.ids, other.ids)
+        if len(odd):
+            has, lacks = (first, other) if odd[0] in first.ids else (other, first)
+            raise JferError(
+                f"{has.name} has the sample '{odd[0]}' and {lacks.name} does not ({len(odd)} "
+                "differ). Only runs on the same samples can be compared."
+            )
+
+
+def read_contenders(paths: Sequence[Path]) -> list[Contender]:
+    """Read runs' folders and tables of the same samples. A table takes the task of the runs."""
+    runs = {path: _read_facts(path) for path in paths if not path.is_file()}
+    tasks = {facts.task for facts in runs.values()}
+    if len(tasks) > 1:
+        listed = " and ".join(sorted(task.name for task in tasks))
+        raise JferError(f"The runs are of the tasks {listed}. Compare runs of one task.")
+    (task,) = tasks or {DEFAULT_TASK}
+    names = [printable((path.resolve() if path in runs else path).name) for path in paths]
+    if len(set(names)) < len(names):
+        names = [printable(path) for path in paths]
+
+    contenders = []
+    for path, name in zip(paths, names, strict=True):
+        if path in runs:
+            table = _read_predictions(path / "predictions.csv", name, task, is_run=True)
+            contenders.append(Contender(table, runs[path]))
+        else:
+            table = _read_predictions(path, name, task, is_run=False)
+            is_marked = "false" in np.strings.lower(table.columns.get("leak_free", np.array([""])))
+            contenders.append(Contender(table, RunFacts(task, False if is_marked else None)))
+    _check_samples([contender.table for contender in contenders])
+    return contenders

@@ -32,9 +32,24 @@ def extract(
 ) -> dict[str, np.ndarray]:
     """A method's `features` or `flow` with the dataset's columns, as `evaluate` takes them.
 
-    `identity` has hashes of each sample's frames, by which a run knows copies. `excluded` has the
-    id and the reason of each sample left out, and `notes` anything else to know. The arguments are
-    those of `evaluate`.
+    Args:
+        config: as for `evaluate`.
+        data: as for `evaluate`.
+        overrides: dotted config keys, as `--set` takes them.
+        progress: called with a stage's name, the work done and the work in all.
+
+    Returns:
+        The arrays by name. `identity` has hashes of each sample's frames, by which a run knows
+        copies. `excluded` has the id and the reason of each sample left out, and `notes` anything
+        else to know.
+
+    Example:
+        >>> images = np.random.default_rng(0).integers(256, size=(4, 32, 32), dtype=np.uint8)
+        >>> data = {"image": images, "label": ["joy", "fear"] * 2}
+        >>> keys = {"features.kind": "hog", "face.size": 32}
+        >>> arrays = extract("attribute-forest", data, overrides=keys)
+        >>> len(arrays["features"]), arrays["label"].tolist()
+        (4, ['joy', 'fear', 'joy', 'fear'])
     """
     configure()
     method = load_config(config, overrides)
@@ -54,6 +69,7 @@ def extract(
 
 
 def check_target(path: Path, *, replace: bool) -> None:
+    """Refuse a file that `write_arrays` cannot write, or may not replace."""
     if path.suffix.casefold() not in (".npz", ".mat"):
         raise JferError(f"{path} must end in .npz or .mat.")
     if path.exists() and not replace:

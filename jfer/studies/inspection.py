@@ -89,11 +89,11 @@ def _duplicates(dataset: Dataset, identities: np.ndarray) -> Iterator[str]:
     for rows in FrameIndex.of(identities, dataset.groups).clusters():
         names = ", ".join(dataset.ids[rows[:_MOST_NAMED]])
         more = f" and {len(rows) - _MOST_NAMED} more" if len(rows) > _MOST_NAMED else ""
-        differences = [
-            f" They differ in {key}: {', '.join(list(found)[:_MOST_NAMED])}."
-            for key in ("label", "subject", "split")
-            if key in dataset.columns and len(found := _counts(dataset.columns[key][rows])) > 1
-        ]
+        differences = []
+        for key in ("label", "subject", "split"):
+            values = list(_counts(dataset.columns[key][rows])) if key in dataset.columns else []
+            if len(values) > 1:
+                differences.append(f" They differ in {key}: {', '.join(values[:_MOST_NAMED])}.")
         frames = [identities[row][:-1] for row in rows if len(identities[row]) > 1]
         are_equal = all(np.array_equal(frames[0], other) for other in frames[1:])
         kind = "are exact duplicates" if are_equal else "share frames"
@@ -115,7 +115,7 @@ def _crossing_subjects(dataset: Dataset) -> Iterator[str]:
             yield f"Subject '{subject}' crosses the split: it is in {places}."
 
 
-def _some_rows(dataset: Dataset, most: int) -> list[int]:
+def _rows_to_decode(dataset: Dataset, most: int) -> list[int]:
     """Rows in the order of their classes: as many of each class as fit, evenly spread."""
     classes = [np.flatnonzero(dataset.labels == label) for label in np.unique(dataset.labels)]
     chosen: list[int] = []
@@ -147,9 +147,8 @@ def _tiles(
     for chunk in in_chunks(one, len(rows)):
         for index, found in chunk.items():
             row = rows[index]
-            pixels, notes = (
-                (None, (found,)) if isinstance(found, str) else (found.pixels[0], found.notes)
-            )
+            pixels = None if isinstance(found, str) else found.pixels[0]
+            notes = (found,) if isinstance(found, str) else found.notes
             if notes:
                 remarks[row] = list(dict.fromkeys([*remarks.get(row, ()), *notes]))
             yield contact_sheet.Tile(pixels, dataset.labels[row], dataset.ids[row], row in remarks)
@@ -224,9 +223,9 @@ def inspect_dataset(
     remarks: dict[int, list[str]] = {}
     duplicates: list[str] = []
     decoded: dict[int, _Decoded] = {}
-    if dataset.stage not in ("flow", "features"):  # whose equal values may well be chance
+    if dataset.has_pixels:  # equal flows or features may well be chance
         hashes, remarks = _survey(dataset, progress)
-        rows = _some_rows(dataset, len(dataset) if everything else MOST_DECODED)
+        rows = _rows_to_decode(dataset, len(dataset) if everything else MOST_DECODED)
         drawn = [
             detectors.identity(face),
             [(hashes[row], dataset.ids[row], dataset.labels[row]) for row in rows],

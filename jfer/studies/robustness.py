@@ -14,39 +14,44 @@ import pydantic
 from jfer.datasets.loading import DataLike
 from jfer.errors import JferError
 from jfer.evaluation.checks import check_for_leaks
-from jfer.evaluation.coverage import coverage_notes, measure_coverage
-from jfer.evaluation.experiment import checked_scores
-from jfer.evaluation.inputs import Experiment, Inputs
-from jfer.evaluation.result import SCORE_NAMES
-from jfer.evaluation.summary import pool
+from jfer.evaluation.experiment import Experiment
+from jfer.evaluation.inputs import ExperimentInputs
+from jfer.evaluation.resuming import DAMAGED
+from jfer.evaluation.runner import Trial
+from jfer.evaluation.summary import measure_coverage
 from jfer.extraction.pipeline import extract_features
 from jfer.methods.contract import Fold, Method
 from jfer.methods.presets import ConfigLike, load_config
 from jfer.parallel.cluster import require_one_process
+from jfer.reports.coverage import coverage_notes
 from jfer.reports.figures import draw
+from jfer.reports.intervals import exact_columns, readable_columns, with_ends
 from jfer.reports.panels import Gallery, Scores
 from jfer.reports.tables import TABLE_FILES, table_files
 from jfer.runtime import fixed_jax_settings
 from jfer.store import outputs, run_folder
-from jfer.store.run_folder import Outcome
 from jfer.studies.corruptions import Corruption
-from jfer.tasks.metrics import ends, score_columns, score_predictions, with_interval
+from jfer.tasks.bootstrap import score_predictions
+from jfer.tasks.task import Task
 from jfer.types import Progress, no_progress
 
 
-class _Kind(NamedTuple):
-    levels: tuple[float, ...]  # Liao and Xu's
-    axis: str
-    clean: float = 0
+class _DamageKind(NamedTuple):
+    default_levels: tuple[float, ...]  # Liao and Xu's
+    axis_label: str
+    clean_level: float = 0
 
 
 _KINDS = {
-    "occlusion": _Kind((0.2, 0.4, 0.6, 0.8), "Share of the face under a black square"),
-    "gaussian": _Kind((0.05, 0.1, 0.15, 0.2), "Gaussian noise: deviation over the grey range"),
-    "salt-and-pepper": _Kind((0.05, 0.1, 0.15, 0.2), "Share of pixels turned black or white"),
-    "resolution": _Kind((0.5, 0.25), "Share of the aligned face's width that is kept", clean=1),
+    "occlusion": _DamageKind((0.2, 0.4, 0.6, 0.8), "Share of the face under a black square"),
+    "gaussian": _DamageKind(
+        (0.05, 0.1, 0.15, 0.2), "Gaussian noise: deviation over the grey range"
+    ),
+    "salt-and-pepper": _DamageKind((0.05, 0.1, 0.15, 0.2), "Share of pixels turned black or white"),
+    "resolution": _DamageKind(
+        (0.5, 0.25), "Share of the aligned face's width that is kept", clean_level=1
+    ),
 }
-_SCORES = ("accuracy", "uf1", "uar")
 _CLEAN = "none"
 _CONTENTS = outputs.Contents(
     "robustness test",
@@ -59,24 +64,26 @@ _CONTENTS = outputs.Contents(
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Robustness:
-    """A finished test of robustness.
+    """A finished test of robustness, as `robustness` returns it and its example shows.
 
     Attributes:
         rows: the `damage` and its `level`, with scores as in `metrics.json`. The first has none.
         notes: what a reader of the scores should know.
         folder: where the tables and plots lie.
+        task: the kind of target.
     """
 
     rows: Sequence[Mapping[str, Any]]
     notes: Sequence[str]
     folder: Path
+    task: type[Task]
 
     def table(self) -> dict[str, list[str]]:
-        """Scores rounded, with their 95% intervals in brackets."""
+        """The columns of `table.md`: a row per damage with rounded scores and 95% intervals."""
         return {
             "Damage": [row["damage"] for row in self.rows],
             "Level": [f"{row['level']:g}" if row["level"] else "" for row in self.rows],
-            **{SCORE_NAMES[key]: [with_interval(row, key) for row in self.rows] for key in _SCORES},
+            **readable_columns(self.rows, self.task.study_metrics()),
         }
 
 
@@ -84,7 +91,8 @@ def _corruptions(
     levels: Mapping[str, Sequence[float] | float] | None, seed: int
 ) -> list[Corruption]:
     corruptions = []
-    for kind, values in (levels or {name: one.levels for name, one in _KINDS.items()}).items():
+    defaults = {name: kind.default_levels for name, kind in _KINDS.items()}
+    for kind, values in (levels or defaults).items():
         if kind not in _KINDS:
             raise JferError(f"'{kind}' is no kind of damage. The kinds are: {', '.join(_KINDS)}.")
         try:
@@ -99,10 +107,10 @@ def _corruptions(
     return list(dict.fromkeys(corruptions))
 
 
-def _inputs(method: Method, data: DataLike) -> Inputs:
+def _read_inputs(method: Method, data: DataLike) -> ExperimentInputs:
     if method.seeds > 1:
         raise JferError("Robustness is tested with one seed. Set seeds=1.")
-    inputs = Inputs.read(method, data)
+    inputs = ExperimentInputs.read(method, data)
     require_one_process("A test of robustness")
     if not inputs.dataset.has_pixels:
         raise JferError(
@@ -113,15 +121,14 @@ def _inputs(method: Method, data: DataLike) -> Inputs:
 
 
 def _notes(clean: Experiment) -> Iterator[str]:
-    if excluded := clean.dataset.excluded:
+    excluded = clean.dataset.excluded
+    if excluded:
         name, reason = excluded[0]
         yield f"{len(excluded)} samples were left out, such as {name}: {reason}."
     yield from (*clean.plan.notes, *clean.dataset.notes)
 
 
-def _test_features(clean: Experiment, fold: Fold, damage: Corruption | None) -> Any:
-    if damage is None:
-        return clean.samples.features[fold.test]
+def _damaged_features(clean: Experiment, damage: Corruption, fold: Fold) -> Any:
     inputs = clean.inputs
     tested = clean.dataset.without(dict.fromkeys(np.flatnonzero(~fold.test).tolist(), ""))
     return extract_features(
@@ -129,47 +136,32 @@ def _test_features(clean: Experiment, fold: Fold, damage: Corruption | None) -> 
     ).features
 
 
-def _outcome_path(clean: Experiment, fold: Fold, damage: Corruption | None) -> Path:
+def _trial(clean: Experiment, damage: Corruption | None) -> Trial:
     name = f"{damage.kind}-{damage.level}" if damage else _CLEAN
-    return clean.outcome_path(fold, f"robustness/scores/{name}")
-
-
-def _predictions(
-    clean: Experiment, damages: Sequence[Corruption | None], progress: Progress
-) -> Iterator[np.ndarray]:
-    """The pooled predictions under each damage. A fold is fitted only if it lacks some."""
-    method, samples, folds = clean.inputs.method, clean.samples, clean.plan.folds
-    path = functools.partial(_outcome_path, clean)
-    found = {(f, d): run_folder.load_outcome(path(f, d)) for f in folds for d in damages}
-    scores = {case: outcome.scores for case, outcome in found.items() if outcome}
-    if pending := [f for f in folds if any((f, d) not in scores for d in damages)]:
-        states = method.fit(samples, pending, clean.inputs.workspace(clean.folder, progress))
-        for fold, state in zip(pending, states, strict=True):
-            for damage in (one for one in damages if (fold, one) not in scores):
-                progress("Scoring damaged faces", len(scores), len(found))
-                features = _test_features(clean, fold, damage)
-                scores[fold, damage] = checked_scores(method, state, samples, fold, features)
-                run_folder.save_outcome(
-                    path(fold, damage), Outcome(scores[fold, damage], {}, {}, 0)
-                )
-        progress("Scoring damaged faces", len(scores), len(found))
-    for damage in damages:
-        yield pool(folds, [scores[fold, damage] for fold in folds]).argmax(1)
+    return Trial(
+        path=functools.partial(clean.outcome_path, below=f"{DAMAGED}/{name}"),
+        features=functools.partial(_damaged_features, clean, damage) if damage else None,
+    )
 
 
 def _curve(result: Robustness, kind: str) -> Scores:
-    at = {row["level"]: row for row in result.rows if row["damage"] == kind}
-    at = dict(sorted(({_KINDS[kind].clean: result.rows[0]} | at).items()))
+    task, clean_row = result.task, result.rows[0]
+    by_level = {_KINDS[kind].clean_level: clean_row}
+    by_level |= {row["level"]: row for row in result.rows if row["damage"] == kind}
+    levels = sorted(by_level)
+    warning = "" if clean_row["leak_free"] else " (NOT leak-free)"
     return Scores(
-        position_label=_KINDS[kind].axis,
-        score_label="Test score, 95% interval"
-        + (not result.rows[0]["leak_free"]) * " (NOT leak-free)",
-        positions=list(at),
+        position_label=_KINDS[kind].axis_label,
+        score_label=f"Test score, 95% interval{warning}",
+        positions=levels,
         series={
-            SCORE_NAMES[key]: np.array([ends(row, key) for row in at.values()])
-            for key in _SCORES[:2]
+            metric.title: np.array([with_ends(by_level[level], metric) for level in levels])
+            for metric in (task.plain, task.headline)
         },
-        reference=("Accuracy of the majority class", result.rows[0]["majority"]["accuracy"]),
+        reference=(
+            f"{task.plain.title} of the {task.trivial_title.lower()}",
+            clean_row[task.trivial_key][task.plain.key],
+        ),
     )
 
 
@@ -196,7 +188,7 @@ def _examples(clean: Experiment, corruptions: Sequence[Corruption]) -> Gallery:
 
 def _write(result: Robustness, examples: Gallery) -> None:
     exact = {key: [row[key] for row in result.rows] for key in ("damage", "level", "leak_free")}
-    exact |= score_columns(result.rows, _SCORES)
+    exact |= exact_columns(result.rows, result.task.study_metrics())
     exact["coverage"] = [row["coverage"]["share"] for row in result.rows]
     record = {
         "format_version": run_folder.FORMAT_VERSION,
@@ -224,32 +216,54 @@ def robustness(
 ) -> Robustness:
     """Fit on clean faces and score on damaged ones, as `jfer robustness` does. It resumes.
 
-    `levels` maps some of `occlusion`, `gaussian`, `salt-and-pepper` and `resolution` to their
-    levels; by default all four, at those of Liao and Xu. The other arguments are those of
-    `evaluate`, and the results go to `robustness/` in the run's folder.
+    Args:
+        config: as for `evaluate`.
+        data: as for `evaluate`, but it must hold pictures or clips.
+        levels: some of `occlusion`, `gaussian`, `salt-and-pepper` and `resolution`, with their
+            levels. By default all four, at those of Liao and Xu.
+        out: the run's folder. The results go to `robustness/` in it.
+        overrides: dotted config keys, as `--set` takes them.
+        progress: called with a stage's name, the work done and the work in all.
+
+    Returns:
+        The scores on clean faces, and under each damage.
+
+    Example:
+        >>> import tempfile
+        >>> images = np.random.default_rng(0).integers(256, size=(8, 32, 32), dtype=np.uint8)
+        >>> data = {"image": images, "label": [0, 1] * 4, "split": ["train"] * 6 + ["test"] * 2}
+        >>> keys = {"features.kind": "hog", "face.size": 32, "forest.trees": 10}
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     result = robustness(
+        ...         "attribute-forest", data, levels={"occlusion": 0.4}, overrides=keys, out=folder
+        ...     )
+        >>> result.table()["Damage"]
+        ['none', 'occlusion']
     """
     method = load_config(config, overrides)
     corruptions = _corruptions(levels, method.seed)
-    clean = Experiment.set_up(_inputs(method, data), out, progress)
-    samples, damages = clean.samples, [None, *corruptions]
-    labels, groups = (column[clean.plan.tested] for column in (samples.labels, samples.groups))
+    clean = Experiment.set_up(_read_inputs(method, data), out, progress)
+    damages = [None, *corruptions]
+    trials = [_trial(clean, damage) for damage in damages]
     folder = clean.folder / "robustness"
-    outcomes = (_outcome_path(clean, fold, one) for fold in clean.plan.folds for one in damages)
-    with clean.claimed(outcomes) as resumed, outputs.hold_folder(folder, _CONTENTS):
-        predictions = list(_predictions(clean, damages, progress))
-        checks, rows = check_for_leaks(clean, progress), []
-        for damage, predicted in zip(damages, predictions, strict=True):
-            scores = score_predictions(labels, predicted, groups, samples.classes, method.seed)
+    with clean.claimed(trials) as resumed, outputs.hold_folder(folder, _CONTENTS):
+        by_damage, _ = clean.runner(progress).run(clean.folds, trials, "Scoring damaged faces")
+        check = check_for_leaks(clean, progress)
+        rows: list[dict[str, Any]] = []
+        for damage, outcomes in zip(damages, by_damage, strict=True):
+            predictions = clean.predictions(clean.pool([one.scores for one in outcomes.values()]))
+            scores = score_predictions(predictions, method.seed)
             rows.append(
                 {
                     "damage": damage.kind if damage else _CLEAN,
                     "level": damage.level if damage else None,
-                    "leak_free": not checks.leak,
-                    "coverage": measure_coverage(clean, predicted[None], scores),
+                    "leak_free": not check.leak,
+                    "coverage": measure_coverage(clean, predictions, scores),
                     **scores,
                 }
             )
-        notes = [*checks.notes, *coverage_notes(rows[0]), *resumed, *_notes(clean)]
-        result = Robustness(rows, notes, folder)
+        coverage = coverage_notes(rows[0]["coverage"], method.task_type)
+        notes = [*check.notes, *coverage, *resumed, *_notes(clean)]
+        result = Robustness(rows, notes, folder, method.task_type)
         _write(result, _examples(clean, corruptions))
     return result

@@ -10,25 +10,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jfer.evaluation.coverage import brief_coverage
-from jfer.evaluation.result import SCORE_NAMES, Result
+from jfer.evaluation.result import Result
+from jfer.reports.coverage import brief_coverage
 from jfer.reports.figures import draw
+from jfer.reports.intervals import ScoreRecord, exact_columns, readable_columns, with_ends
 from jfer.reports.panels import Scores
 from jfer.reports.tables import table_files
-from jfer.tasks.metrics import ends, score_columns, with_interval
+from jfer.tasks.task import Task
 
-_SCORES = ("accuracy", "uf1", "uar")
 _NESTED = "nested choice"
 
 
 class Cell(NamedTuple):
-    values: Mapping[str, Any]  # of the swept keys
+    """One point of a grid: the values of the swept keys, and their run."""
+
+    values: Mapping[str, Any]
     result: Result
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Sweep:
-    """A finished sweep.
+    """A finished sweep, as `sweep` returns it and its example shows.
 
     Attributes:
         cells: each point of the grid, with its run.
@@ -43,25 +45,42 @@ class Sweep:
     folder: Path
 
     @property
+    def task(self) -> type[Task]:
+        """The cells' kind of target."""
+        return type(self.cells[0].result.task)
+
+    @property
     def notes(self) -> list[str]:
-        of_runs = dict.fromkeys(
-            note for cell in self.cells for note in cell.result.metrics["notes"]
-        )
-        left_out = max(len(cell.result.metrics["excluded"]) for cell in self.cells)
-        return [
-            *(
-                f"The key {key} changes nothing here: its values give identical predictions."
-                for key in _idle_keys(self.cells)
-            ),
-            "The best cell was picked by its UF1 on the test folds, so its score is optimistic.",
-            self.nested_note,
-            *(
-                [f"Up to {left_out} samples were left out; each cell's report lists them."]
-                if left_out
-                else []
-            ),
-            *of_runs,
+        """What a reader of the table should know, with each note of the cells' runs once."""
+        notes = [
+            f"The key {key} changes nothing here: its values give identical predictions."
+            for key in _idle_keys(self.cells)
         ]
+        notes.append(
+            f"The best cell was picked by its {self.task.headline.word} on the test folds, "
+            "so its score is optimistic."
+        )
+        notes.append(self.nested_note)
+        left_out = max(len(cell.result.metrics["excluded"]) for cell in self.cells)
+        if left_out:
+            notes.append(f"Up to {left_out} samples were left out; each cell's report lists them.")
+        of_runs = (note for cell in self.cells for note in cell.result.metrics["notes"])
+        return [*notes, *dict.fromkeys(of_runs)]
+
+    def table(self) -> dict[str, list[Any]]:
+        """The columns of `table.md`: a row per cell with rounded scores and 95% intervals."""
+        lines = _lines(self)
+        scores = readable_columns([line.scores for line in lines], self.task.study_metrics())
+        return {**_descriptions(lines), **scores, "note": [line.remark for line in lines]}
+
+
+class _Line(NamedTuple):
+    """A cell, or the nested choice, in the table."""
+
+    description: Mapping[str, Any]
+    scores: ScoreRecord
+    remark: str
+    folder: str
 
 
 def _text(value: Any) -> str:
@@ -72,9 +91,12 @@ def _text(value: Any) -> str:
 
 def _are_identical(first: Cell, second: Cell) -> bool:
     """Whether two cells gave every sample the same scores."""
-    ours, theirs = first.result.predictions, second.result.predictions
-    names = [name for name in ours if name == "id" or name.startswith("score_")]
-    return all(name in theirs and np.array_equal(ours[name], theirs[name]) for name in names)
+    ours, theirs = first.result, second.result
+    return (
+        ours.task == theirs.task
+        and np.array_equal(ours.predictions["id"], theirs.predictions["id"])
+        and np.array_equal(ours.outputs, theirs.outputs)
+    )
 
 
 def _idle_keys(cells: Sequence[Cell]) -> Iterator[str]:
@@ -88,65 +110,54 @@ def _idle_keys(cells: Sequence[Cell]) -> Iterator[str]:
             yield key
 
 
-def _remarks(cells: Sequence[Cell], index: int) -> Iterator[str]:
-    cell, metrics = cells[index], cells[index].result.metrics
+def _remarks(sweep: Sweep, index: int, *, is_best: bool) -> Iterator[str]:
+    cell, key = sweep.cells[index], sweep.task.headline.key
+    metrics = cell.result.metrics
     if not metrics["leak_free"]:
         yield "NOT leak-free"
-    if coverage := brief_coverage(metrics["coverage"]):
+    coverage = brief_coverage(metrics["coverage"], sweep.task)
+    if coverage:
         yield coverage
-    for row, earlier in enumerate(cells[:index], start=1):
-        if earlier.result.metrics["uf1"] == metrics["uf1"] and _are_identical(cell, earlier):
+    for row, earlier in enumerate(sweep.cells[:index], start=1):
+        if earlier.result.metrics[key] == metrics[key] and _are_identical(cell, earlier):
             yield f"identical to row {row}"
             break
-    if cell is max(cells, key=lambda one: one.result.metrics["uf1"]):
+    if is_best:
         yield "best on test"
 
 
-def _rows(sweep: Sweep) -> list[tuple[dict[str, Any], Mapping[str, Any], str]]:
-    """For each cell and the nested choice: what describes it, its scores, and a remark."""
-    rows = []
-    for index, cell in enumerate(sweep.cells):
-        metrics = cell.result.metrics
-        counts = sorted(fold.get("features", "") for fold in metrics["per_fold"].values())
-        described = {key: _text(value) for key, value in cell.values.items()}
-        described |= {"features": counts[len(counts) // 2], "seconds": f"{cell.result.seconds:.1f}"}
-        rows.append((described, metrics, ", ".join(_remarks(sweep.cells, index))))
+def _lines(sweep: Sweep) -> list[_Line]:
+    headline = sweep.task.headline
+    best = headline.best([cell.result.metrics[headline.key] for cell in sweep.cells])
+    lines = []
+    for index, (values, result) in enumerate(sweep.cells):
+        counts = sorted(fold.get("features", "") for fold in result.metrics["per_fold"].values())
+        description = {key: _text(value) for key, value in values.items()}
+        description |= {"features": counts[len(counts) // 2], "seconds": f"{result.seconds:.1f}"}
+        remark = ", ".join(_remarks(sweep, index, is_best=index == best))
+        lines.append(_Line(description, result.metrics, remark, f"cells/{result.folder.name}"))
     if sweep.nested:
-        rows.append((dict.fromkeys(rows[0][0], ""), sweep.nested, _NESTED))
-    return rows
+        lines.append(_Line(dict.fromkeys(lines[0].description, ""), sweep.nested, _NESTED, ""))
+    return lines
 
 
-def _columns(records: Sequence[Mapping[str, Any]]) -> dict[str, list[Any]]:
-    return {key: [record[key] for record in records] for key in records[0]}
-
-
-def readable_table(sweep: Sweep) -> dict[str, list[Any]]:
-    """Scores rounded, with their 95% intervals in brackets."""
-    return _columns(
-        [
-            {
-                **described,
-                **{SCORE_NAMES[key]: with_interval(scores, key) for key in _SCORES},
-                "note": note,
-            }
-            for described, scores, note in _rows(sweep)
-        ]
-    )
+def _descriptions(lines: Sequence[_Line]) -> dict[str, list[Any]]:
+    return {key: [line.description[key] for line in lines] for key in lines[0].description}
 
 
 def _exact_table(sweep: Sweep) -> dict[str, list[Any]]:
-    described, scores, notes = zip(*_rows(sweep), strict=True)
-    folders = [f"cells/{cell.result.folder.name}" for cell in sweep.cells]
+    lines = _lines(sweep)
     return {
-        **_columns(described),
-        **score_columns(scores, _SCORES),
-        "note": list(notes),
-        "folder": [*folders, ""] if sweep.nested else folders,
+        **_descriptions(lines),
+        **exact_columns([line.scores for line in lines], sweep.task.study_metrics()),
+        "note": [line.remark for line in lines],
+        "folder": [line.folder for line in lines],
     }
 
 
 def _plot(sweep: Sweep) -> Scores:
     """Lines along the last key if its values are numbers; else its values side by side."""
+    plotted = sweep.task.plain
     *others, last = sweep.cells[0].values
     numeric = all(type(cell.values[last]) in (int, float) for cell in sweep.cells)
     along, apart = ([last], others) if numeric or not others else (others, [last])
@@ -155,20 +166,22 @@ def _plot(sweep: Sweep) -> Scores:
     for values, result in sweep.cells:
         name = ", ".join(f"{key} = {_text(values[key])}" for key in apart)
         position = values[last] if numeric else ",  ".join(_text(values[key]) for key in along)
-        series.setdefault(name, {})[position] = ends(result.metrics, "accuracy")
+        series.setdefault(name, {})[position] = with_ends(result.metrics, plotted)
     positions = list(next(iter(series.values())))
     if numeric:
         positions.sort()
-    leaky = not all(cell.result.metrics["leak_free"] for cell in sweep.cells)
+    is_leak_free = all(cell.result.metrics["leak_free"] for cell in sweep.cells)
+    warning = "" if is_leak_free else " (some cells are NOT leak-free)"
     return Scores(
         position_label=", ".join(along),
-        score_label="Test accuracy, 95% interval" + leaky * " (some cells are NOT leak-free)",
+        score_label=f"Test {plotted.word}, 95% interval{warning}",
         positions=positions,
         series={name: np.array([at[p] for p in positions]) for name, at in series.items()},
-        reference=(_NESTED, sweep.nested["accuracy"]) if sweep.nested else None,
+        reference=(_NESTED, sweep.nested[plotted.key]) if sweep.nested else None,
     )
 
 
 def sweep_files(sweep: Sweep) -> dict[str, bytes | str]:
-    tables = table_files(_exact_table(sweep), readable_table(sweep), sweep.notes)
+    """The tables and the plot, by their file names."""
+    tables = table_files(_exact_table(sweep), sweep.table(), sweep.notes)
     return {**tables, "plot.png": draw(_plot(sweep))}

@@ -8,14 +8,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from jfer.config import flatten
 from jfer.datasets.loading import DataLike
 from jfer.errors import JferError
-from jfer.evaluation.experiment import run_experiment
-from jfer.evaluation.inputs import Experiment, Inputs
-from jfer.evaluation.result import Result
+from jfer.evaluation.experiment import Experiment
+from jfer.evaluation.inputs import ExperimentInputs
+from jfer.evaluation.run import run_experiment
 from jfer.methods.contract import Method
 from jfer.methods.presets import ConfigLike, load_config, split_sweep
 from jfer.parallel.cluster import require_one_process
@@ -23,8 +21,9 @@ from jfer.reports.tables import TABLE_FILES
 from jfer.runtime import configure, fixed_jax_settings
 from jfer.storage import digest
 from jfer.store import outputs, run_folder
+from jfer.studies.inner_scores import fit_inner_scores
+from jfer.studies.nested_choice import choose_nested
 from jfer.studies.sweep_report import Cell, Sweep, sweep_files
-from jfer.tasks.metrics import score_predictions
 from jfer.types import Progress, no_progress
 
 _MOST_CELLS = 1000
@@ -45,52 +44,14 @@ def _points(grid: Mapping[str, Any]) -> list[dict[str, Any]]:
     for key, values in grid.items():
         if not isinstance(values, list | tuple | range) or not values:
             raise JferError(f"The grid for '{key}' must be a list of values, not {values!r}.")
-    if (count := math.prod(map(len, grid.values()))) > _MOST_CELLS:
+    count = math.prod(map(len, grid.values()))
+    if count > _MOST_CELLS:
         raise JferError(f"The grid has {count:,} cells, and the limit is {_MOST_CELLS:,}.")
     return [dict(zip(grid, values, strict=True)) for values in itertools.product(*grid.values())]
 
 
-def _tested_alike(first: Result, second: Result) -> bool:
-    return np.array_equal(first.folds, second.folds) and all(
-        np.array_equal(first.predictions[key], second.predictions[key]) for key in ("id", "label")
-    )
-
-
-def _nested_choice(cells: Sequence[Cell], seed: int) -> tuple[dict[str, Any] | None, str]:
-    """Let each fold take the cell with the best score on its own training subjects.
-
-    Returns the scores of those pooled predictions, or None, and a sentence that explains either.
-    """
-    candidates = {
-        i: cell.result for i, cell in enumerate(cells) if cell.result.metrics["leak_free"]
-    }
-    if not candidates:
-        return None, "There is no nested choice, since no cell is leak-free."
-    first = next(iter(candidates.values()))
-    if not all(_tested_alike(first, other) for other in candidates.values()):
-        return None, "There is no nested choice, since the cells differ in their samples or folds."
-
-    predicted, chosen = np.empty(len(first.folds), object), {}
-    for fold in first.metrics["per_fold"]:
-        inner = {i: one.metrics["per_fold"][fold].get("inner_uf1") for i, one in candidates.items()}
-        if None in inner.values():
-            return None, "There is no nested choice, since the method reports no inner score."
-        chosen[fold] = max(inner, key=inner.__getitem__)
-        rows = first.folds == fold
-        predicted[rows] = candidates[chosen[fold]].predictions["predicted"][rows]
-
-    classes, columns = tuple(first.metrics["classes"]), first.predictions
-    labels, guesses = (np.array(list(map(classes.index, c))) for c in (columns["label"], predicted))
-    groups = columns["subject" if first.metrics["subjects"] else "id"]
-    count = first.metrics["samples"]  # of one seed
-    scores = score_predictions(labels[:count], guesses, groups[:count], classes, seed)
-    return {**scores, "chosen_cells": chosen}, (
-        "In the nested choice, each fold takes the leak-free cell with the best UF1 on inner "
-        "splits of its training subjects. That is the figure to report."
-    )
-
-
-def _default_names(methods: Sequence[Method], first: Inputs) -> Iterator[str]:
+def _default_names(methods: Sequence[Method], first: ExperimentInputs) -> Iterator[str]:
+    """The folder's name under each of the data's hashes."""
     for hashes in first.data_hashes():
         names = [run_folder.folder_name(method, first.dataset, hashes) for method in methods]
         yield f"sweep-{names[0].rpartition('-')[0]}-{digest(names)[:8]}"
@@ -121,34 +82,62 @@ def sweep(
 ) -> Sweep:
     """Evaluate every combination of some config values, as `jfer sweep` does. It resumes.
 
-    `grid` maps dotted keys to their values, on top of the config's `sweep` table. A key in
-    `overrides` has that one value. The other arguments are those of `evaluate`.
+    Args:
+        config: as for `evaluate`. It may have a `sweep` table.
+        data: as for `evaluate`.
+        grid: dotted keys and their lists of values, on top of the config's `sweep` table.
+        out: the sweep's folder; by default one under `checkpoints/`.
+        overrides: keys that have one value in all cells.
+        progress: called with a stage's name, the work done and the work in all.
+
+    Returns:
+        Each cell's run, and the scores of the nested choice, in which each fold takes the cell
+        that is best on its own training subjects.
+
+    Example:
+        >>> import numpy as np, tempfile
+        >>> label, subject = np.arange(12) % 2, np.arange(12) // 4
+        >>> data = {"features": np.eye(2)[label], "label": label, "subject": subject}
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     result = sweep("fisher-top", data, grid={"svm.c": [1, 4]}, out=folder)
+        >>> [cell.values for cell in result.cells], result.nested["uf1"]
+        ([{'svm.c': 1}, {'svm.c': 4}], 1.0)
     """
     base, stored_grid = split_sweep(config)
     fixed = flatten(overrides or {})
     stored_grid = {key: values for key, values in stored_grid.items() if key not in fixed}
     points = _points(stored_grid | flatten(grid or {}))
     methods = [load_config(base, fixed | point) for point in points]  # any mistake stops it now
+    if len({method.task_type for method in methods}) > 1:
+        raise JferError("The cells of a sweep must have one task. Take 'task' out of the grid.")
 
     configure()
     require_one_process("A sweep")
-    inputs = Inputs.read(methods[0], data)
+    inputs = ExperimentInputs.read(methods[0], data)
     if out:
         folder = Path(out).expanduser()
     else:
         folder = run_folder.find_folder(run_folder.DEFAULT_HOME, _default_names(methods, inputs))
+
+    def set_up(cell: int) -> Experiment:
+        """Experiments are not kept, so that only one cell's features are in memory at a time."""
+        nonlocal inputs
+        inputs = ExperimentInputs.read(methods[cell], data, previous=inputs)
+        return Experiment.set_up(inputs, inputs.folder_in(folder / "cells"), progress)
+
+    def inner_scores(cell: int) -> dict[str, float]:
+        return fit_inner_scores(set_up(cell), progress)
+
     with outputs.hold_folder(folder, _contents(folder)):
         if not (folder / _RECORD).exists():
             outputs.write_files(folder, _CONTENTS, _record([], None))
-        cells: list[Cell] = []
-        for point, method in zip(points, methods, strict=True):
-            progress("Cells", len(cells), len(points))
-            inputs = Inputs.read(method, data, inputs)
-            experiment = Experiment.set_up(inputs, inputs.folder_in(folder / "cells"), progress)
-            cells.append(Cell(point, run_experiment(experiment, progress)))
-            del experiment  # or its features would be held beside the next cell's
-        progress("Cells", len(cells), len(points))
+        cells = []
+        for index, point in enumerate(points):
+            progress("Cells", index, len(points))
+            cells.append(Cell(point, run_experiment(set_up(index), progress)))
+        progress("Cells", len(points), len(points))
 
-        result = Sweep(cells, *_nested_choice(cells, methods[0].seed), folder)
+        nested = choose_nested([cell.result for cell in cells], inner_scores, methods[0].seed)
+        result = Sweep(cells, nested.scores, nested.note, folder)
         outputs.write_files(folder, _CONTENTS, sweep_files(result) | _record(cells, result.nested))
     return result

@@ -6,60 +6,79 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import Int
+from jaxtyping import Float
 
-from jfer.tasks.metrics import group_confusions, resample
-from jfer.tasks.scores import overall_scores
+from jfer.errors import JferError
+from jfer.tasks.bootstrap import Predictions, interval, resample, total, weighted_totals
+from jfer.tasks.task import Metric, Statistics, Task
 
-_SWAPS = 10_000
+_RANDOM_SWAPS = 10_000
 _MOST_GROUPS_FOR_ALL_SWAPS = 13
+_ROUNDING = 1e-12
 
 
 class Difference(NamedTuple):
+    """The result of a paired test.
+
+    Attributes:
+        value: the second's score less the first's.
+        interval: its 95% interval; None if there is only one subject.
+        p: the two-sided p value.
+    """
+
     value: float
     interval: list[float] | None
     p: float
 
 
-def paired_difference(
-    labels: Int[np.ndarray, " N"],
-    first: Int[np.ndarray, "seeds N"],
-    second: Int[np.ndarray, "other_seeds N"],
-    groups: np.ndarray,
-    classes: int,
-    score: str,
-) -> Difference:
+def metric_to_test(task: type[Task], key: str | None) -> Metric:
+    """The pooled metric with that key; by default, the task's headline."""
+    by_key = {metric.key: metric for metric in task.pooled_metrics()}
+    if key is not None and key not in by_key:
+        raise JferError(f"There is no score '{key}'. The scores are: {', '.join(by_key)}.")
+    return by_key[key or task.headline.key]
+
+
+def _swapped_totals(changes: Sequence[Statistics]) -> Float[np.ndarray, "swaps seeds S"]:
+    """The sums of the groups' changes over subsets of groups: all subsets, or else random ones."""
+    groups = changes[0].shape[0]
+    if groups <= _MOST_GROUPS_FOR_ALL_SWAPS:
+        subsets = np.array(list(itertools.product((0, 1), repeat=groups)))
+        return weighted_totals(changes, lambda batch: subsets[batch], len(subsets))
+    generator = np.random.default_rng(0)
+
+    def random_subsets(batch: range) -> np.ndarray:
+        return generator.integers(2, size=(len(batch), groups))
+
+    return weighted_totals(changes, random_subsets, _RANDOM_SWAPS)
+
+
+def paired_difference(first: Predictions, second: Predictions, metric: Metric) -> Difference:
     """The second's score less the first's, each as its mean over seeds.
 
     The interval is from a bootstrap over groups. p is two-sided: the share of the ways to swap
     groups' predictions between the two that give a difference at least as large.
     """
-    group_of, seeds = np.unique(groups, return_inverse=True)[1], math.lcm(len(first), len(second))
-    before, after = (
-        group_confusions(labels, np.resize(one, (seeds, len(labels))), group_of, classes)
-        for one in (first, second)
-    )
+    # Seeds are repeated until both sides have as many, which changes neither mean.
+    seeds = math.lcm(len(first.by_seed), len(second.by_seed))
+    before = first.statistics() * (seeds // len(first.by_seed))
+    after = second.statistics() * (seeds // len(second.by_seed))
 
-    def gap(before: np.ndarray, after: np.ndarray) -> np.ndarray:
-        shape = -1, seeds, classes, classes
-        low, high = (overall_scores(np.reshape(one, shape))[score] for one in (before, after))
-        return (high - low).mean(1)
+    def difference(totals_before: np.ndarray, totals_after: np.ndarray) -> np.ndarray:
+        old = first.task.scores_from(totals_before)[metric.key]
+        new = first.task.scores_from(totals_after)[metric.key]
+        return (new - old).mean(axis=-1)
 
-    count, generator, change = before.shape[1], np.random.default_rng(0), after - before
-    if exact := count <= _MOST_GROUPS_FOR_ALL_SWAPS:
-        moved = np.array(
-            [change @ np.array(swap) for swap in itertools.product((0, 1), repeat=count)]
-        )
-    else:
-        moved = np.array([change @ generator.integers(2, size=count) for _ in range(_SWAPS)])
-    (value,) = gap(before.sum(1), after.sum(1))
-    as_large = np.sum(abs(gap(before.sum(1) + moved, after.sum(1) - moved)) >= abs(value) - 1e-12)
-    spread = gap(resample(before, classes, 0), resample(after, classes, 0))
-    return Difference(
-        float(value),
-        np.percentile(spread, [2.5, 97.5]).tolist() if count > 1 else None,
-        float((as_large + (not exact)) / (len(moved) + (not exact))),
-    )
+    value = float(difference(total(before), total(after)))
+    spread = difference(resample(before, seed=0), resample(after, seed=0))
+    moved = _swapped_totals([new - old for old, new in zip(before, after, strict=True)])
+    swapped = difference(total(before) + moved, total(after) - moved)
+    as_large = np.count_nonzero(~(abs(swapped) < abs(value) - _ROUNDING))  # NaN is no evidence
+    if before[0].shape[0] <= _MOST_GROUPS_FOR_ALL_SWAPS:
+        p = as_large / len(swapped)
+    else:  # the observed difference counts as one more draw, so that p is never zero
+        p = (as_large + 1) / (len(swapped) + 1)
+    return Difference(value, interval(spread), float(p))
 
 
 def holm(p: Sequence[float]) -> list[float]:

@@ -2,15 +2,20 @@
 
 import abc
 import dataclasses
-from collections.abc import Sequence
-from typing import ClassVar, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Bool, Float, Int
+from numpy.typing import ArrayLike
 from scipy import sparse
 
-from jfer.types import Array
+from jfer.config import DataSettings
+from jfer.datasets.dataset import Dataset, Unusable
+from jfer.tasks.prediction_tables import PredictionTable
+from jfer.types import Array, Columns
 
 type Statistics = np.ndarray | sparse.csr_array
 """A row of numbers for each group. Rows add up: a set of groups has the sum of its rows."""
@@ -31,6 +36,19 @@ class Metric(NamedTuple):
     higher_is_better: bool = True
     is_pooled: bool = True
 
+    @property
+    def word(self) -> str:
+        """The title inside a sentence."""
+        return self.title if self.title.isupper() else self.title[0].lower() + self.title[1:]
+
+    def merit(self, scores: np.ndarray) -> np.ndarray:
+        """The scores, negated if they are errors, so that higher is better."""
+        return scores if self.higher_is_better else -scores
+
+    def best(self, scores: Sequence[float | None]) -> int:
+        """The index of the first of the best scores. An undefined one is the worst."""
+        return int(np.nan_to_num(self.merit(np.array(scores, float)), nan=-np.inf).argmax())
+
 
 @dataclasses.dataclass(frozen=True)
 class Task(abc.ABC):
@@ -39,6 +57,11 @@ class Task(abc.ABC):
     Three kinds of array pass through a task, each with a row per sample. *Targets* are the truth.
     *Outputs* are what a method returns, a number for each name. *Predictions* are decoded outputs,
     in the form of targets.
+
+    Targets carry their own mask, such as NaN for a unit that was never coded, so it follows any
+    choice of rows. `loss` and `statistics` skip what is masked.
+
+    A new task defines the abstract methods, and the class variables that have no value here.
     """
 
     names: tuple[str, ...]
@@ -51,7 +74,52 @@ class Task(abc.ABC):
     plain: ClassVar[Metric]
     """The metric that means something even on one subject's few samples."""
     loss_title: ClassVar[str]
-    validation_title: ClassVar[str]
+    validation_title: ClassVar[str] = "Negative loss"
+    names_key: ClassVar[str]
+    """What the `names` are, in the plural. It is their key in `metrics.json` and in a card."""
+    trivial_key: ClassVar[str] = "trivial"
+    """The key of the `trivial_answer`'s scores in `metrics.json`."""
+    trivial_title: ClassVar[str] = "Trivial answer"
+    metrics_explained: ClassVar[str] = ""
+    """A sentence for the report."""
+    report_sections: ClassVar[Path | None] = None
+    """A Jinja template for the report. It is given a run's `metrics` and `predictions`."""
+    required_columns: ClassVar[tuple[str, ...]] = ()
+    """The columns by which the header of a table of predictions is found."""
+    is_calibrated: ClassVar[bool] = False
+    """Whether a final model's outputs are worth calibrating on held-out subjects."""
+    plotted_title: ClassVar[str] = "Score"
+    plotted_range: ClassVar[tuple[float, float] | None] = None
+
+    # Targets and folds.
+
+    @classmethod
+    @abc.abstractmethod
+    def read(cls, dataset: Dataset, settings: DataSettings) -> tuple[Self, np.ndarray]:
+        """A dataset's task and targets. It raises `JferError` if they cannot be learned."""
+
+    @classmethod
+    @abc.abstractmethod
+    def from_arrays(
+        cls, targets: ArrayLike, predictions: Sequence[ArrayLike]
+    ) -> tuple[Self, np.ndarray, list[np.ndarray]]:
+        """The task of a user's arrays, the targets, and each set of predictions by seed."""
+
+    def training_problem(self, targets: np.ndarray) -> str:
+        """Why a fold cannot be fitted on these targets, and the remedy. Empty if it can."""
+        return ""
+
+    def is_learnable(self, targets: np.ndarray, training: np.ndarray) -> Bool[np.ndarray, " N"]:
+        """Which targets a model could get right, after seeing only those of `training`."""
+        return np.ones(len(targets), bool)
+
+    def split_notes(self, training: np.ndarray, test: np.ndarray) -> list[str]:
+        """What a reader should know about the targets on the two sides of a fixed split."""
+        return []
+
+    def most_unlike(self, candidates: np.ndarray, targets: np.ndarray) -> int:
+        """The index of the candidate that differs from most targets, which the audit gives them."""
+        return 0
 
     # Training.
 
@@ -94,6 +162,16 @@ class Task(abc.ABC):
         """The metrics that tables show, and by which runs can be compared."""
         return tuple(metric for metric in cls.metrics if metric.is_pooled)
 
+    @classmethod
+    def study_metrics(cls) -> tuple[Metric, ...]:
+        """The pooled metrics for a sweep or a test of robustness: `plain`, `headline`, the rest."""
+        return tuple(dict.fromkeys([cls.plain, cls.headline, *cls.pooled_metrics()]))
+
+    @classmethod
+    def inner_key(cls) -> str:
+        """The key under which a method's `details` may give the `headline` on inner splits."""
+        return f"inner_{cls.headline.key}"
+
     def scores(self, targets: np.ndarray, predicted: np.ndarray) -> dict[str, np.ndarray]:
         """The pooled metrics by their keys. Leading axes of `predicted` are those of each score."""
         batch_shape = predicted.shape[: predicted.ndim - targets.ndim]
@@ -103,8 +181,7 @@ class Task(abc.ABC):
 
     def selection_score(self, targets: np.ndarray, predicted: np.ndarray) -> np.ndarray:
         """The `headline` of `scores`, negated if it is an error, so that higher is better."""
-        score = self.scores(targets, predicted)[self.headline.key]
-        return np.asarray(score if self.headline.higher_is_better else -score)
+        return np.asarray(self.headline.merit(self.scores(targets, predicted)[self.headline.key]))
 
     def name_scores(self, totals: Float[np.ndarray, "*batch S"]) -> dict[str, np.ndarray]:
         """One telling score for each of the `names`, if the task has such."""
@@ -123,3 +200,99 @@ class Task(abc.ABC):
         scores = self.scores_from(totals)
         columns = {metric.title: scores[metric.key] for metric in self.pooled_metrics()}
         return columns | self.name_scores(totals) if by_name else columns
+
+    @abc.abstractmethod
+    def trivial_answer(self, targets: np.ndarray) -> np.ndarray:
+        """Predictions that ignore the samples, whose scores stand beside a method's."""
+
+    def breakdown(
+        self, by_seed: Float[np.ndarray, "seeds S"], resampled: Float[np.ndarray, "draws seeds S"]
+    ) -> dict[str, Any]:
+        """The task's own entries in `metrics.json`, from the totals and their bootstrap."""
+        return {}
+
+    def covered_names(self, targets: np.ndarray) -> list[str]:
+        """The names of which these targets have at least one sample."""
+        return list(self.names)
+
+    @abc.abstractmethod
+    def with_errors(
+        self, targets: np.ndarray, predicted: np.ndarray, unscored: Sequence[Unusable]
+    ) -> tuple[Self, np.ndarray, np.ndarray]:
+        """The task, targets and each seed's predictions, with unscored samples added as errors."""
+
+    # Tables of predictions.
+
+    @abc.abstractmethod
+    def target_columns(self, targets: np.ndarray) -> Columns:
+        """Targets as columns of `predictions.csv`."""
+
+    @abc.abstractmethod
+    def prediction_columns(self, predicted: np.ndarray) -> Columns:
+        """Predictions as columns of `predictions.csv`."""
+
+    def output_columns(self, outputs: Float[np.ndarray, "N C"]) -> Columns:
+        """A method's outputs as columns of `predictions.csv`."""
+        return {f"score_{name}": outputs[:, index] for index, name in enumerate(self.names)}
+
+    @classmethod
+    def tidy_table(cls, columns: Columns, locate: Callable[[int], str], *, is_run: bool) -> Columns:
+        """A file's text columns, checked and with one row for each sample and seed.
+
+        `locate` names a row's place for a message. `is_run` is false for another tool's table.
+        """
+        return columns
+
+    @classmethod
+    @abc.abstractmethod
+    def from_tables(
+        cls, tables: Sequence[PredictionTable]
+    ) -> tuple[Self, np.ndarray, list[np.ndarray]]:
+        """The task of tables of the same samples, the targets, and each's predictions by seed."""
+
+    # Saved models.
+
+    def calibrate(
+        self, outputs: Float[np.ndarray, "N C"], targets: np.ndarray | None
+    ) -> dict[str, Any]:
+        """A card's `calibration`. Without held-out targets, the outputs only show their form."""
+        return {}
+
+    def calibrated(
+        self, outputs: Float[Array, "*rows C"], card: Mapping[str, Any]
+    ) -> Float[Array, "*rows C"]:
+        """The outputs under a card's `calibration`, as a pure function."""
+        return outputs
+
+    def answer_columns(self, outputs: Float[np.ndarray, "N C"], card: Mapping[str, Any]) -> Columns:
+        """What `jfer predict` says of some samples."""
+        return self.prediction_columns(self.decode(outputs))
+
+    @abc.abstractmethod
+    def plotted_columns(self) -> dict[str, str]:
+        """Those of the `answer_columns` that pictures and timelines draw, with their captions."""
+
+    def card_facts(self, targets: np.ndarray) -> dict[str, Any]:
+        """What a model's card says of its training targets."""
+        return {self.names_key: list(self.names), "samples": len(targets)}
+
+    @classmethod
+    def from_card(cls, card: Mapping[str, Any]) -> Self:
+        """The task of a saved model. A damaged card gives a `KeyError` or a `ValueError`."""
+        return cls(tuple(card[cls.names_key]))
+
+    def training_samples(self, card: Mapping[str, Any]) -> int:
+        """How many samples a model was trained on."""
+        return card["samples"]
+
+    def card_table(self, card: Mapping[str, Any]) -> dict[str, Sequence[Any]]:
+        """The columns of the table in a model's README."""
+        return {self.names_key.capitalize(): self.names}
+
+    def card_lines(self, card: Mapping[str, Any]) -> list[str]:
+        """The task's own sentences in a model's README."""
+        return []
+
+    def cautions(self, card: Mapping[str, Any]) -> list[str]:
+        """What to bear in mind when reading a model's answers."""
+        return []

@@ -13,12 +13,12 @@ from PIL import Image
 from scipy.special import softmax
 
 import jfer
-from jfer.deployment.calibration import calibrate
 from jfer.deployment.card import _kind
 from jfer.deployment.sources import of_paths, read_sources
 from jfer.faces.excerpts import _windows
 from jfer.methods.fisher_top import FisherTop
 from jfer.store import outlines
+from jfer.tasks.classes.calibration import calibrate
 
 NAMES = {"negative": "=1+1", "positive": "<b>", "surprise": "[red]$x$"}
 FLAGS = [f"--set={key}={value}" for key, value in QUICK_FISHER.items()]

@@ -5,61 +5,29 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import ROOT, command, read_rows, write_rows
-from scipy.stats import permutation_test
-from sklearn.metrics import f1_score
+from helpers import command, read_rows, write_rows
+from probes import Nearest
 
 import jfer
-from jfer.tasks.paired import paired_difference
 
-NETWORK = ROOT / "examples" / "flow_network.py"
+
+class Bagged(Nearest):
+    """It remembers a random half of the training rows, so that the seed matters."""
+
+    def fit(self, samples, folds, workspace):
+        for fold in folds:
+            half = np.random.default_rng(fold.seed).random(len(fold.train)) < 0.5
+            yield self.remember(samples, fold.train & half)
 
 
 @pytest.fixture
-def noisy(flows, rng):
-    names = np.array(["=1+1", "<b>", "a_b"])
-    return flows | {
-        "flow": flows["flow"] + 12 * rng.normal(size=(45, 28, 28, 2)),
-        "label": names[flows["label"]],
-    }
+def noisy(rng):
+    names, rows = np.array(["=1+1", "<b>", "a_b"]), np.arange(45)
+    return {"features": rng.normal(size=(45, 6)), "label": names[rows % 3], "subject": rows // 9}
 
 
 def run(data, out, **overrides):
-    return jfer.evaluate(
-        NETWORK, data, out=out, overrides={"train.epochs": 2, "hidden": 4} | overrides
-    )
-
-
-def test_the_paired_test_equals_scipys(rng):
-    labels, groups = rng.integers(3, size=40), np.arange(40) % 8
-    first, second = (
-        np.where(rng.random(40) < right, labels, rng.integers(3, size=40)) for right in (0.3, 0.7)
-    )
-
-    def uf1(chosen):  # for each subject, its number, plus 8 if it takes the second's predictions
-        return f1_score(labels, np.where(chosen[groups] >= 8, second, first), average="macro")
-
-    expected = permutation_test(
-        (np.arange(8), np.arange(8) + 8), lambda a, b: uf1(b) - uf1(a), permutation_type="samples"
-    )
-    result = paired_difference(labels, first[None], second[None], groups, 3, "uf1")
-    assert (result.value, result.p) == pytest.approx((expected.statistic, expected.pvalue))
-    assert result.interval[0] < result.value < result.interval[1]
-
-
-def test_subjects_and_not_samples_are_the_evidence():
-    labels, groups = np.arange(400) % 2, np.arange(400) // 20
-    one_subject_better = np.where(groups == 0, 1 - labels, labels)
-    assert (
-        paired_difference(labels, one_subject_better[None], labels[None], groups, 2, "accuracy").p
-        == 1
-    )
-    assert (
-        paired_difference(
-            labels, one_subject_better[None], labels[None], np.arange(400), 2, "accuracy"
-        ).p
-        < 1e-3
-    )
+    return jfer.evaluate(Bagged(), data, out=out, overrides=overrides)
 
 
 def test_a_tables_numbers_and_spellings_are_read_as_a_manifests():

@@ -14,7 +14,7 @@ import pytest
 from helpers import QUICK_FISHER, QUICK_FOREST, QUICK_LSTM, QUICK_METHODS, coded_rows, write_rows
 
 import jfer
-from jfer.evaluation.inputs import Inputs, as_samples
+from jfer.evaluation.inputs import ExperimentInputs, as_samples
 from jfer.methods.contract import Workspace, known_columns
 from jfer.methods.presets import presets, split_sweep
 from jfer.parallel import mapping
@@ -111,7 +111,7 @@ def test_each_method_lowers(case, exports, manifest, vgg_file):
     method = jfer.load_config(
         name, keys | ({"cnn.weights": str(vgg_file)} if "lstm" in name else {})
     )
-    inputs = Inputs.read(method, write_rows("clips.csv", coded_rows(manifest)))
+    inputs = ExperimentInputs.read(method, write_rows("clips.csv", coded_rows(manifest)))
     dataset, features, _ = inputs.extract(lambda *_: None)
     samples = as_samples(dataset, features)
     (fold,) = inputs.plan(dataset).folds

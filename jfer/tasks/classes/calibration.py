@@ -12,7 +12,9 @@ _SMALLEST = 1e-4  # a forest's zero means only that no tree voted so
 
 
 class Calibration(NamedTuple):
-    logarithm: bool  # whether the scores are probabilities already
+    """A softmax of `factor` times the scores, or their `logarithm` if they are probabilities."""
+
+    logarithm: bool
     factor: float
 
     def __call__(self, scores: Float[Array, "... C"]) -> Float[Array, "... C"]:
@@ -23,7 +25,9 @@ class Calibration(NamedTuple):
 
 
 def uncalibrated(scores: Float[np.ndarray, "N C"]) -> Calibration:
-    return Calibration(bool((scores >= 0).all() and np.allclose(scores.sum(1), 1, atol=1e-3)), 1.0)
+    """The calibration that keeps probabilities as they are, and takes other scores as logits."""
+    are_probabilities = (scores >= 0).all() and np.allclose(scores.sum(1), 1, atol=1e-3)
+    return Calibration(logarithm=bool(are_probabilities), factor=1.0)
 
 
 def calibrate(scores: Float[np.ndarray, "N C"], labels: Int[np.ndarray, " N"]) -> Calibration:
@@ -32,7 +36,8 @@ def calibrate(scores: Float[np.ndarray, "N C"], labels: Int[np.ndarray, " N"]) -
     Each label is doubted by 1 / (N + 1), as in Platt's scaling, so that a few right answers do not
     make the model certain.
     """
-    plain, (count, classes) = uncalibrated(scores), scores.shape
+    plain = uncalibrated(scores)
+    count, classes = scores.shape
     targets = (count * np.eye(classes)[labels] + 1 / classes) / (count + 1)
 
     def loss(log_factor: float) -> float:
