@@ -1,16 +1,19 @@
 """Writing files so that a kill never leaves half of one, and naming things by content."""
 
 import contextlib
+import functools
 import hashlib
 import io
 import json
 import uuid
 import zipfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 lazy import numpy as np
+
+_REMEMBERED_FILES = 2
 
 
 def digest(value: Any) -> str:
@@ -53,3 +56,18 @@ def load_arrays(path: Path) -> dict[str, np.ndarray] | None:
             return dict(stored)
     except FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile:
         return None
+
+
+def once_per_file[Result](read: Callable[[Path], Result]) -> Callable[[Path], Result]:
+    """Remember what `read` gave for the last few files, for as long as they are unchanged."""
+
+    @functools.lru_cache(maxsize=_REMEMBERED_FILES)
+    def read_version(path: Path, version: tuple[int, ...]) -> Result:
+        return read(path)
+
+    def read_once(path: Path) -> Result:
+        status = path.stat()
+        version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+        return read_version(path.absolute(), version)
+
+    return read_once

@@ -20,7 +20,18 @@ SMALLEST_SIDE = 28  # of the flow that the networks take
 
 
 class ApexFlow(Extractor):
-    """TV-L1 flow from onset to apex, resized to a square, in pixels of the aligned face."""
+    """TV-L1 flow from onset to apex, resized to a square, in pixels of the aligned face.
+
+    Calling it on the two faces, (2, H, W), gives (size, size, 2): the motion to the right, and
+    downwards. It also takes a dataset of ready flow.
+
+    Args:
+        size: the side of the square.
+
+    Example:
+        >>> jax.eval_shape(ApexFlow(size=28), np.zeros((2, 32, 32), np.uint8)).shape
+        (28, 28, 2)
+    """
 
     yields: ClassVar[Stage] = "flow"
     size: int

@@ -44,7 +44,7 @@ class Extracted(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class FeatureCache:
-    """A cache that is full or read-only only costs time."""
+    """The entries of one extractor's settings. If the disk is full or read-only, none is kept."""
 
     folder: Path
 
@@ -53,9 +53,11 @@ class FeatureCache:
         return cls(root / "features" / digest([_REVISION, settings])[:24])
 
     def load(self, sample: str) -> Extracted | None:
-        stored = None
+        """The entry of the sample with that digest, or None if it is missing or damaged."""
+        file, stored = self.folder / f"{sample}.npz", None
         with contextlib.suppress(OSError):
-            if stored := load_arrays(file := self.folder / f"{sample}.npz"):
+            stored = load_arrays(file)
+            if stored:
                 os.utime(file)  # as recently used
         if not stored or stored.keys() != set(Extracted._fields):
             return None
@@ -68,13 +70,16 @@ class FeatureCache:
             save_arrays(self.folder / f"{sample}.npz", arrays)
 
 
-class Stored(NamedTuple):
+class CachedFile(NamedTuple):
+    """A file of the cache. They sort by the time of their last use."""
+
     used: float
     size: int
     path: Path
 
 
 def limit_bytes() -> float:
+    """The size that the cache is trimmed to: `JFER_CACHE_GB`, or the default."""
     given = os.environ.get("JFER_CACHE_GB") or _DEFAULT_GIGABYTES
     with contextlib.suppress(ValueError):
         if float(given) >= 0:
@@ -82,12 +87,12 @@ def limit_bytes() -> float:
     raise JferError(f"JFER_CACHE_GB must be a number of gigabytes, not '{given}'.")
 
 
-def stored_files(root: Path, part: str) -> Iterator[Stored]:
+def stored_files(root: Path, part: str) -> Iterator[CachedFile]:
     """Only files named as jfer and JAX name theirs, in case the folder is also used otherwise."""
     for path in (root / part).glob(PARTS[part]):
         with contextlib.suppress(FileNotFoundError):
             status = path.stat()
-            yield Stored(max(status.st_atime, status.st_mtime), status.st_size, path)
+            yield CachedFile(max(status.st_atime, status.st_mtime), status.st_size, path)
 
 
 def trim(root: Path, limit: float, keep: Path | None = None) -> None:

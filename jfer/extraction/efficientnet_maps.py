@@ -1,5 +1,7 @@
 """EfficientNet's frozen stages, run once on each augmented view of a face."""
 
+import functools
+import itertools
 import math
 from typing import Any, Self
 
@@ -16,7 +18,7 @@ from jfer.extraction.still_faces import Still
 from jfer.features.crops import face_crops
 from jfer.models.efficientnet import STAGES, EfficientNet, Variant, stage
 from jfer.models.efficientnet.weights import efficientnet_state
-from jfer.store.weights import load_weights
+from jfer.store.weights import pretrained, read_only
 from jfer.training.loop import bind
 from jfer.types import Array, Tree
 
@@ -40,21 +42,32 @@ class Stages(Settings):
         return EfficientNet(self.variant, first=self.first, last=self.last, rngs=rngs)
 
     def holding(self, weights: Tree) -> EfficientNet:
+        """The network with those weights."""
         return bind(self, weights)
 
-    def _drawn(self) -> Tree:
-        return nnx.to_pure_dict(nnx.state(self.build(nnx.Rngs(0))))
-
     def load(self, weights: str) -> Tree:
+        """These stages' arrays, from `imagenet`, `random`, a file or a name on the model hub."""
         if self.first > self.last:
             return {}
         if weights == "random":
-            return jax.device_get(jax.jit(self._drawn)())
-        arrays = load_weights(_HUB_NAMES[self.variant] if weights == "imagenet" else weights)
-        return efficientnet_state(arrays, self.variant, first=self.first, last=self.last)
+            return _random_weights(self)
+        source = _HUB_NAMES[self.variant] if weights == "imagenet" else weights
+        return pretrained(
+            source, efficientnet_state, variant=self.variant, first=self.first, last=self.last
+        )
+
+
+@functools.lru_cache(maxsize=4)
+def _random_weights(stages: Stages) -> Tree:
+    def draw() -> Tree:
+        return nnx.to_pure_dict(nnx.state(stages.build(nnx.Rngs(0))))
+
+    return read_only(jax.device_get(jax.jit(draw)()))
 
 
 class BackboneSettings(Settings):
+    """Which EfficientNet, how much of it is used and frozen, and what it is shown."""
+
     variant: Variant = "b3"
     weights: str = "imagenet"
     colour: bool = True
@@ -72,14 +85,17 @@ class BackboneSettings(Settings):
 
     @property
     def early(self) -> Stages:
+        """The frozen stages."""
         return Stages(variant=self.variant, first=1, last=self.frozen)
 
     @property
     def late(self) -> Stages:
+        """The stages that are trained."""
         return Stages(variant=self.variant, first=self.frozen + 1, last=self.last)
 
     @property
     def instance_size(self) -> int:
+        """The number of features of one crop."""
         return self.grid**2 * stage(self.variant, self.last).channels
 
     def images(self, face: Real[Array, "H W ..."], crops: int) -> Float[jax.Array, "n S S c"]:
@@ -90,30 +106,33 @@ class BackboneSettings(Settings):
     def instances(self, maps: Float[Array, "n h w C"], crops: int) -> Float[jax.Array, "crops D"]:
         """The last stage's maps of one face's `images`, averaged to a grid for each crop."""
         count = crops if self.shared else 1
-        return jax.vmap(lambda one: face_crops(one, self.grid, count=count))(maps).reshape(
-            crops, -1
-        )
+        grids = jax.vmap(lambda one: face_crops(one, self.grid, count=count))(maps)
+        return grids.reshape(crops, -1)
 
 
 class AugmentSettings(Settings):
+    """Mirroring and rotation: drawn at each step, or as fixed views where stages are frozen."""
+
     rotation: float = Field(10, ge=0, le=180)
     mirror: bool = True
     views: int = Field(4, ge=1, le=64)
 
-    def _turned(self, face: jax.Array, degrees: Any) -> jax.Array:
+    def _rotated(self, face: jax.Array, degrees: Any) -> jax.Array:
         return dm_pix.rotate(face.astype(jnp.float32), degrees * math.pi / 180, mode="nearest")
 
     def drawn(self, key: jax.Array, face: Real[jax.Array, "H W c"]) -> Float[jax.Array, "H W c"]:
+        """The face, mirrored and rotated at random."""
         mirror_key, turn_key = jax.random.split(key)
-        face = dm_pix.random_flip_left_right(mirror_key, face, probability=0.5 * self.mirror)
-        return self._turned(face, self.rotation * jax.random.uniform(turn_key, minval=-1))
+        probability = 0.5 if self.mirror else 0.0
+        face = dm_pix.random_flip_left_right(mirror_key, face, probability=probability)
+        return self._rotated(face, self.rotation * jax.random.uniform(turn_key, minval=-1))
 
     def fixed(self, face: Real[jax.Array, "H W c"]) -> Float[jax.Array, "views H W c"]:
-        """The face, its mirror image, and then those by turns at evenly spread angles."""
-        upright = [face, dm_pix.flip_left_right(face)][: 1 + self.mirror]
+        """The face, its mirror image, and then each in turn at evenly spread angles."""
+        upright = [face, dm_pix.flip_left_right(face)] if self.mirror else [face]
         angles = np.linspace(1, -1, max(0, self.views - len(upright))) * self.rotation
-        turned = [self._turned(upright[i % len(upright)], a) for i, a in enumerate(angles.tolist())]
-        return jnp.stack([*upright, *turned][: self.views], dtype=jnp.float32)
+        rotated = list(map(self._rotated, itertools.cycle(upright), angles.tolist()))
+        return jnp.stack([*upright, *rotated][: self.views], dtype=jnp.float32)
 
 
 class FrozenMaps(Still):

@@ -16,31 +16,85 @@ from jfer.types import Array, Tree
 
 
 class Extractor(Settings, abc.ABC):
-    """Step one. It sees one sample and no label, so its results are cached under its fields."""
+    """The first step of a method: from one sample's aligned faces to its features.
 
-    yields: ClassVar[Stage] = "features"  # the stage at which its results can enter again
-    colour: ClassVar[bool] = False  # whether faces are RGB, with a last axis of three
-    per_frame: ClassVar[bool] = False  # if so it treats each face alone, and gives `Sequences`
-    group_size: ClassVar[int] = 0  # as `map_samples` takes it
+    It sees one sample and no label, so its results are cached under its class's name, its fields
+    and its `constants`. A subclass defines `pick` and `__call__`, and its fields are its settings.
+
+    Attributes:
+        yields: the stage at which its results can enter a run again.
+        colour: whether faces are RGB, with a last axis of three, and not grey.
+        per_frame: whether it treats each face alone, so that clips may differ in length.
+        group_size: how many samples a device computes at once, as `map_samples` takes it.
+
+    Example:
+        >>> class Difference(Extractor):
+        ...     def pick(self, span):
+        ...         return span.onset, span.apex
+        ...
+        ...     def __call__(self, faces):
+        ...         return (1.0 * faces[1] - faces[0]).ravel()
+        >>> Difference()(np.array([[[1, 2]], [[4, 4]]])).tolist()
+        [3.0, 2.0]
+    """
+
+    yields: ClassVar[Stage] = "features"
+    colour: ClassVar[bool] = False
+    per_frame: ClassVar[bool] = False
+    group_size: ClassVar[int] = 0
 
     @abc.abstractmethod
     def pick(self, span: Span) -> Sequence[int]:
-        """The positions of the frames that it needs."""
+        """Choose the frames to decode.
+
+        Args:
+            span: the sample's `onset`, `apex` and `offset`, which are all 0 for a picture.
+
+        Returns:
+            The positions of the frames that it needs.
+        """
 
     def gather(self, faces: UInt8[Any, "picked H W"]) -> Real[Any, "T H W"]:
-        """Bring those faces, a NumPy or JAX array, to one shape where clips differ in number."""
+        """Bring the picked faces to one shape, where clips differ in their number.
+
+        Args:
+            faces: a NumPy or JAX array.
+
+        Returns:
+            What `__call__` gets. By default, the faces as they are.
+        """
         return faces
 
     def constants(self) -> tuple[Tree, ...]:
-        """Frozen weights, read once. They are hashed into the cache and saved with a model."""
+        """Read frozen weights, which are hashed into the cache's key and saved with a model.
+
+        Returns:
+            Trees of arrays, which `__call__` gets after the faces. By default there are none.
+        """
         return ()
 
     @abc.abstractmethod
     def __call__(self, faces: Real[Array, "T H W"], *args: Any, **kwargs: Any) -> jax.Array:
-        """The features of the gathered faces, given the `constants`, as a pure function."""
+        """Compute one sample's features, as a pure function that JAX can compile.
+
+        Args:
+            faces: the gathered faces, with values from 0 to 255.
+            *args: the `constants`.
+
+        Returns:
+            An array whose shape is the same for every sample, unless `per_frame` is set.
+        """
 
     def from_arrays(self, stage: Stage, arrays: np.ndarray) -> np.ndarray:
-        """The features of a dataset that enters past the pixels."""
+        """Take a dataset that enters past the pixels. By default, only ready features are taken.
+
+        Args:
+            stage: `"flow"` or `"features"`.
+            arrays: a row for each sample.
+
+        Returns:
+            Each sample's features.
+        """
         if stage != "features":
             raise JferError(f"This method cannot start from '{stage}'. Give it frames or files.")
         return arrays.astype(np.float32, copy=False)

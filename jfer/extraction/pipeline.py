@@ -21,12 +21,11 @@ from jfer.extraction.extractor import Extractor
 from jfer.extraction.stacks import Sequences
 from jfer.faces import detectors
 from jfer.faces.reading import Faces, read_faces
-from jfer.media.content import content_digest
 from jfer.parallel.chunks import in_chunks
 from jfer.parallel.mapping import in_groups, map_samples
 from jfer.runtime import cache_folder
 from jfer.runtime.user_code import code_digest
-from jfer.storage import digest
+from jfer.store import weights
 from jfer.types import Progress, Tree, no_progress
 
 _FRAMES_AT_ONCE = 16
@@ -64,17 +63,28 @@ class _Decoded(NamedTuple):
 
 
 class Extraction(NamedTuple):
+    """A dataset's usable samples, and their features."""
+
     dataset: Dataset  # with its `identities`, and with the unusable samples excluded
     features: Any  # an array, or `Sequences` if the extractor works per frame
     cropped: int = 0  # how many of the samples were taken as faces that are cropped already
 
 
-def _with_enough_frames(chunks: Iterator[dict[int, Any]]) -> Iterator[dict[int, Any]]:
-    """Join chunks of short clips, given as their faces, their features or an error."""
-    joined, frames = dict[int, Any](), 0
+type _Loaded = Extracted | _Decoded | UnusableSampleError
+
+
+def _frame_count(sample: _Loaded) -> int:
+    if isinstance(sample, UnusableSampleError):
+        return 1
+    return len(sample.pixels if isinstance(sample, _Decoded) else sample.features)
+
+
+def _with_enough_frames(chunks: Iterator[dict[int, _Loaded]]) -> Iterator[dict[int, _Loaded]]:
+    """Join chunks of short clips until they have enough frames to keep the devices busy."""
+    joined, frames = dict[int, _Loaded](), 0
     for chunk in chunks:
         joined |= chunk
-        frames += sum(len(got[0]) if isinstance(got, tuple) else 1 for got in chunk.values())
+        frames += sum(map(_frame_count, chunk.values()))
         if frames >= _FRAMES_PER_DEVICE * jax.local_device_count():
             yield joined
             joined, frames = {}, 0
@@ -91,23 +101,24 @@ class Pipeline:
 
     @classmethod
     def of(cls, method: Extracting, dataset: Dataset) -> Pipeline:
+        """The method's pipeline. No weights are read for data that is past the pixels."""
         return cls.holding(method, method.extractor().constants() if dataset.has_pixels else ())
 
     @classmethod
     def holding(cls, method: Extracting, constants: tuple[Tree, ...]) -> Pipeline:
+        """The method's pipeline with weights that are at hand, such as a saved model's."""
         return cls(method.extractor(), detectors.prepare(method.face), constants)
 
     @functools.cached_property
     def weights_digest(self) -> str:
-        leaves = [content_digest(np.asarray(leaf)) for leaf in jax.tree.leaves(self.constants)]
-        return digest(leaves) if leaves else ""
+        """A hash of the `constants`, or empty text if there are none."""
+        return weights.weights_digest(self.constants)
 
     def cache_settings(self, alter: Alteration | None = None) -> list[Any]:
         """All that decides the features of a sample."""
         extractor, face = self.extractor, detectors.identity(self.face)
-        extras = filter(
-            None, [self.weights_digest, code_digest(extractor), alter and alter.model_dump()]
-        )
+        altered = alter.model_dump() if alter else None
+        extras = [one for one in (self.weights_digest, code_digest(extractor), altered) if one]
         return [type(extractor).__qualname__, extractor.model_dump(), face, *extras]
 
     def read(self, dataset: Dataset, row: int) -> Faces:
@@ -145,45 +156,53 @@ class Pipeline:
 
         With `digests` they are cached, and unless they are altered they have their identities.
         """
-        store = (
-            FeatureCache.for_settings(cache_folder(), self.cache_settings(alter))
-            if digests
-            else None
-        )
+        store, names = None, []
+        if digests:
+            store = FeatureCache.for_settings(cache_folder(), self.cache_settings(alter))
+            names = [digests[name] for name in dataset.ids]
         limit, has_grown = cache.limit_bytes(), False
-        names = [digests[name] for name in dataset.ids] if digests else []
+        extractor = self.extractor
 
-        def load_or_decode(row: int) -> Any:
-            if store and (cached := store.load(names[row])):
-                return cached
+        def decode(row: int) -> _Decoded:
+            if store and not alter:
+                faces, hashes = read_identified(
+                    dataset, row, extractor.pick, self.face, extractor.colour
+                )
+            else:
+                faces, hashes = self.read(dataset, row), np.zeros(0, np.uint64)
+            pixels = alter(faces.pixels, names[row]) if alter else faces.pixels
+            return _Decoded(extractor.gather(pixels), faces.notes, hashes, faces.cropped)
+
+        def load_or_decode(row: int) -> _Loaded:
+            cached = store.load(names[row]) if store else None
             try:
-                if store and not alter:
-                    extractor = self.extractor
-                    faces, hashes = read_identified(
-                        dataset, row, extractor.pick, self.face, extractor.colour
-                    )
-                else:
-                    faces, hashes = self.read(dataset, row), np.zeros(0, np.uint64)
-                pixels = alter(faces.pixels, names[row]) if alter else faces.pixels
-                return _Decoded(self.extractor.gather(pixels), faces.notes, hashes, faces.cropped)
+                return cached or decode(row)
             except UnusableSampleError as error:
                 return error.with_traceback(None)  # whose frames would keep pixels alive
 
-        if self.extractor.per_frame:
+        if extractor.per_frame:
             chunks = _with_enough_frames(in_chunks(load_or_decode, len(dataset), _CLIPS_PER_CORE))
         else:
             chunks = in_chunks(load_or_decode, len(dataset))
         for chunk in chunks:
-            if decoded := {row: got for row, got in chunk.items() if isinstance(got, _Decoded)}:
-                computed = self.compute([got.pixels for got in decoded.values()])
-                for (row, faces), features in zip(decoded.items(), computed, strict=True):
-                    chunk[row] = Extracted(features, faces.notes, faces.identity, faces.cropped)
-                    if store:
-                        store.save(names[row], chunk[row])
+            computed = self._extract_decoded(chunk)
+            if store and computed:
                 has_grown = True
-            yield from chunk.values()
+                for row, extracted in computed.items():
+                    store.save(names[row], extracted)
+            for row, loaded in chunk.items():
+                yield computed[row] if isinstance(loaded, _Decoded) else loaded
         if store and has_grown:
             cache.trim(cache_folder(), limit, keep=store.folder)
+
+    def _extract_decoded(self, chunk: Mapping[int, _Loaded]) -> dict[int, Extracted]:
+        """The features of those of a chunk's rows that are still faces."""
+        decoded = {row: one for row, one in chunk.items() if isinstance(one, _Decoded)}
+        computed = self.compute([one.pixels for one in decoded.values()]) if decoded else []
+        return {
+            row: Extracted(features, one.notes, one.identity, one.cropped)
+            for (row, one), features in zip(decoded.items(), computed, strict=True)
+        }
 
 
 def extract_features(
@@ -206,17 +225,17 @@ def extract_features(
 
     def usable() -> Iterator[np.ndarray]:
         progress("Extracting features", 0, len(dataset))
-        for row, got in enumerate(results):
+        for row, result in enumerate(results):
             progress("Extracting features", row + 1, len(dataset))
-            if isinstance(got, UnusableSampleError):
-                reasons[row] = str(got)
+            if isinstance(result, UnusableSampleError):
+                reasons[row] = str(result)
                 continue
-            notes.extend(f"{dataset.ids[row]}: {note}." for note in got.notes)
-            lengths.append(len(got.features))
-            cropped.append(got.cropped)
+            notes.extend(f"{dataset.ids[row]}: {note}." for note in result.notes)
+            lengths.append(len(result.features))
+            cropped.append(result.cropped)
             # The file's own hash serves for a sample that is blank, and for models of jfer 0.2.1.
-            identities.append(np.append(got.identity, fingerprint(digests[dataset.ids[row]])))
-            yield got.features if extractor.per_frame else got.features[None]
+            identities.append(np.append(result.identity, fingerprint(digests[dataset.ids[row]])))
+            yield result.features if extractor.per_frame else result.features[None]
         if not lengths:
             raise JferError(
                 f"{method.method}: None of the {len(dataset)} samples can be used. The first, "

@@ -22,6 +22,8 @@ type Box = tuple[_Share, _Share, _Share, _Share]
 
 
 class GaborSettings(Settings):
+    """The bank of filters, the cells that pool it, and the frames that it is run on."""
+
     scales: int = Field(5, ge=1, le=8)
     directions: int = Field(8, ge=1, le=32)
     wavelength: float = Field(4, ge=2, le=64)
@@ -49,6 +51,7 @@ class RegionGabor(GaborSettings, Extractor):
         return [self.scales * self.directions * area // self.cell**2 for area in areas]
 
     def split(self, features: Float[Array, "*N D"]) -> list[Float[Array, "*N intensities d"]]:
+        """Each region's features."""
         levels = features.reshape(*features.shape[:-1], self.intensities, -1)
         ends = np.cumsum(self.sizes)
         return [levels[..., end - size : end] for size, end in zip(self.sizes, ends, strict=True)]
@@ -59,7 +62,7 @@ class RegionGabor(GaborSettings, Extractor):
             raise UnusableSampleError(
                 "it is a single frame, and gabor.relative needs a neutral one"
             )
-        if 1 < levels > rise:
+        if levels > 1 and rise < levels:
             raise UnusableSampleError(
                 f"gabor.intensities={levels} needs {levels + 1} frames from onset to apex, "
                 f"and it has {rise + 1}"

@@ -23,6 +23,7 @@ class Sequences:
 
     @classmethod
     def of(cls, frames: np.ndarray, lengths: Int[np.ndarray, " N"]) -> Sequences:
+        """Clips that follow one another in `frames`."""
         return cls(frames, np.cumsum(lengths) - lengths, lengths)
 
     def __len__(self) -> int:
@@ -32,7 +33,8 @@ class Sequences:
         return Sequences(self.frames, self.starts[rows], self.lengths[rows])
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        return (self.frames[a : a + n] for a, n in zip(self.starts, self.lengths, strict=True))
+        for start, length in zip(self.starts, self.lengths, strict=True):
+            yield self.frames[start : start + length]
 
 
 type Features = np.ndarray | Sequences
@@ -43,7 +45,8 @@ def concatenate(parts: Iterator[np.ndarray]) -> np.ndarray:
     held, room = [], _SHARE_OF_MEMORY * host_memory()
     for part in parts:
         held.append(part)
-        if (room := room - part.nbytes) < 0:
+        room -= part.nbytes
+        if room < 0:
             break
     else:
         return np.concatenate(held)

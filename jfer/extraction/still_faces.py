@@ -25,6 +25,8 @@ class Still(Extractor):
 
 
 class Pixels(Still):
+    """The aligned face itself, for a network that is trained from its first layer."""
+
     yields: ClassVar[Stage] = "image"
     rgb: bool
 
@@ -36,13 +38,17 @@ class Pixels(Still):
         return jnp.asarray(faces[0])
 
 
-class Descriptor(Still):
+class StillDescriptor(Still):
+    """HOG, dense SIFT or Gabor magnitudes of the whole face."""
+
+    __qualname__ = "Descriptor"  # in the cache's key, by which stored runs find their features
+
     kind: Literal["hog", "sift", "gabor"]
 
     def __call__(self, faces: UInt8[Array, "1 H W"]) -> Float[jax.Array, " D"]:
         face, cell = faces[0], faces.shape[1] // _CELLS
         if self.kind == "hog":
             return hog(face, cell=cell)
-        return (
-            dense_sift(face) if self.kind == "sift" else gabor_magnitudes(face, stride=cell).ravel()
-        )
+        if self.kind == "sift":
+            return dense_sift(face)
+        return gabor_magnitudes(face, stride=cell).ravel()

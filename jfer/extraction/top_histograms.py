@@ -18,7 +18,25 @@ from jfer.types import Array
 
 
 class Descriptor(Extractor):
-    """The clip from onset to offset, brought to a fixed length, as block histograms."""
+    """The clip from onset to offset, brought to a fixed length, as block histograms.
+
+    Calling it on a gathered clip, (frames, H, W), gives one vector, laid out as `layout` says.
+
+    Args:
+        kind: `lbp_top`, `hog_top` or `higo_top`.
+        frames: the length to which each clip is interpolated.
+        blocks: how many there are along the rows, the columns and time.
+        points: for LBP, the number of neighbours.
+        radii: for LBP, their distance along the rows, the columns and time.
+        bins: for HOG and HIGO, the number of directions.
+        magnify: the factor of `magnify_motion`, or 0 for none.
+
+    Example:
+        >>> import numpy as np
+        >>> descriptor = Descriptor(kind="hog", blocks=(2, 2, 1))
+        >>> descriptor.layout, jax.eval_shape(descriptor, np.zeros((10, 16, 16), np.uint8)).shape
+        ((2, 2, 1, 3, 8), (96,))
+    """
 
     kind: Literal["lbp", "hog", "higo"] = "lbp"
     frames: int = Field(10, ge=3, le=1000)

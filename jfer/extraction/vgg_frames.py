@@ -15,12 +15,19 @@ from jfer.extraction.extractor import Extractor
 from jfer.media.spans import Span
 from jfer.models.vgg import VggConvolutions
 from jfer.models.vgg.weights import Preprocessing, convolution_params, preprocess
-from jfer.store.weights import load_weights
+from jfer.store.weights import Shape, pretrained
 from jfer.training.steps import bind
 from jfer.types import Array, Tree
 
 
+def _is_small(shape: Shape) -> bool:
+    """Biases and 3×3 kernels. The dense layers, nine tenths of the file, need not be read."""
+    return len(shape) == 1 or shape[2:] == (3, 3)
+
+
 class VggFrames(Extractor):
+    """The maps after `blocks` of VGG-16, for every `stride`-th frame and maybe its mirror image."""
+
     colour: ClassVar[bool] = True
     per_frame: ClassVar[bool] = True
     group_size: ClassVar[int] = 1
@@ -38,7 +45,8 @@ class VggFrames(Extractor):
         raise JferError(f"This method cannot start from '{stage}'. Give it frames or files.")
 
     def constants(self) -> tuple[Tree]:
-        return (convolution_params(load_weights(self.weights), self.blocks),)
+        params = pretrained(self.weights, convolution_params, wanted=_is_small, blocks=self.blocks)
+        return (params,)
 
     def build(self, rngs: nnx.Rngs) -> VggConvolutions:
         return VggConvolutions(self.blocks, rngs=rngs)
@@ -47,7 +55,8 @@ class VggFrames(Extractor):
         self, faces: Real[Array, "T H W 3"], params: Tree
     ) -> Float[jax.Array, "T views D"]:
         images = preprocess(faces, self.preprocessing)
-        views = jnp.stack([images, images[:, :, ::-1]][: 1 + self.mirror], axis=1)
+        mirrored = [images[:, :, ::-1]] if self.mirror else []
+        views = jnp.stack([images, *mirrored], axis=1)
         maps = bind(self, params)(views.reshape(-1, *images.shape[1:]))
         # Half precision halves the cache.
         largest = jnp.finfo(jnp.float16).max

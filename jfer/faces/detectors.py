@@ -11,6 +11,7 @@ from jfer.faces import haar, yunet
 from jfer.faces.alignment import Eyes
 from jfer.media.content import content_digest
 from jfer.media.opening import Frame
+from jfer.storage import once_per_file
 
 type Detector = Callable[[Frame], list[Eyes]]
 """Gives the eyes of each face in a frame, from the largest face to the smallest."""
@@ -32,7 +33,12 @@ def detector(face: FaceSettings) -> Detector:
     return haar.find_faces
 
 
+@once_per_file
+def _model_digest(file: Path) -> str:
+    return content_digest(file)
+
+
 def identity(face: FaceSettings) -> dict[str, Any]:
     """All in prepared settings that decides the faces: a model's weights, and not its path."""
-    weights = face.yunet_file and content_digest(Path(face.yunet_file))
+    weights = face.yunet_file and _model_digest(Path(face.yunet_file))
     return face.model_dump() | {"yunet_file": weights}

@@ -20,13 +20,15 @@ def load_method(file: Path) -> type[Method]:
         for one in vars(module).values()
         if inspect.isclass(one) and issubclass(one, Method) and one.__module__ == module.__name__
     ]
-    if len(leaves := [one for one in classes if not one.__subclasses__()]) != 1:
+    leaves = [one for one in classes if not one.__subclasses__()]
+    if len(leaves) != 1:
         names = " and ".join(one.__name__ for one in leaves) or "none"
         raise JferError(f"{file} must define one subclass of jfer.Method, and it has {names}.")
     (method,) = leaves
-    if missing := sorted(method.__abstractmethods__):
+    missing = sorted(method.__abstractmethods__)
+    if missing:
         raise JferError(f"{method.__name__} in {file} must define {' and '.join(missing)}.")
-    fields = method.model_fields
-    if bare := [name for name in fields.keys() - {"method"} if fields[name].is_required()]:
-        raise JferError(f"{method.__name__}.{bare[0]} in {file} needs a default value.")
+    for name, field in method.model_fields.items():
+        if name != "method" and field.is_required():
+            raise JferError(f"{method.__name__}.{name} in {file} needs a default value.")
     return method

@@ -17,7 +17,7 @@ from jfer.datasets.identity import FrameIndex
 from jfer.datasets.loading import load_dataset
 from jfer.errors import JferError
 from jfer.extraction.pipeline import Extraction, extract_features
-from jfer.extraction.still_faces import Descriptor, Still
+from jfer.extraction.still_faces import Still, StillDescriptor
 from jfer.features.crops import paint_crops
 from jfer.heads.forest_conditional import marginalise, probabilities_by_group
 from jfer.heads.rbf import RbfSvm, rbf_bytes, rbf_svm_scores
@@ -62,7 +62,7 @@ class AttributeForest(Recipe):
     def extractor(self) -> Still:
         kind = self.features.kind
         if kind == "hog" or kind == "sift" or kind == "gabor":
-            return Descriptor(kind=kind)
+            return StillDescriptor(kind=kind)
         return self.network().extractor()
 
     def _entered(self, dataset: Dataset) -> Dataset:
