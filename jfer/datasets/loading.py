@@ -82,4 +82,5 @@ def load_dataset(
         dataset = train_and_test(parts, tests, settings.same_people)
     else:
         dataset = join(parts, settings.same_people) if settings.join else parts[0]
-    return edit_classes(dataset, settings)
+    # Always a new value, since what a command reads beside its data is kept as long as that lives.
+    return copy.copy(edit_classes(dataset, settings))

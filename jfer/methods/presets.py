@@ -42,10 +42,12 @@ def presets() -> dict[str, Path]:
 
 
 def is_built_in(method: str) -> bool:
+    """Whether that value of the key `method` is one of jfer's own, and not a user's file."""
     return method in _METHODS
 
 
 def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:
+    """Dotted keys as nested tables."""
     root: dict[str, Any] = {}
     for key, value in flat.items():
         *tables, name = key.split(".")
@@ -59,12 +61,14 @@ def _nest(flat: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _suggest(word: str, known: list[str], kind: str) -> str:
+    """A sentence with the nearest of the `known` names, or with all of them."""
     by_last_part = [name for name in known if name.split(".")[-1] == word.split(".")[-1]]
     close = difflib.get_close_matches(word, known, 1, cutoff=0.7) or by_last_part
     return f"Did you mean '{close[0]}'?" if close else f"The {kind} are: {', '.join(known)}."
 
 
 def _read(config: str | os.PathLike[str]) -> dict[str, Any]:
+    """The table of a preset, of a TOML file, or of a Python file that defines a method."""
     path = presets().get(str(config), Path(config))
     if not path.is_file():
         hint = _suggest(str(config), list(presets()), "presets")
@@ -77,7 +81,8 @@ def _read(config: str | os.PathLike[str]) -> dict[str, Any]:
         table = tomllib.loads(path.read_text(encoding="utf-8-sig"))
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise JferError(f"{path} is not valid TOML: {error}.") from error
-    if (method := str(table.get("method"))).endswith(".py"):
+    method = str(table.get("method"))
+    if method.endswith(".py"):
         table["method"] = str(path.parent / Path(method).expanduser())
     return table
 
@@ -93,7 +98,8 @@ def split_sweep(config: ConfigLike) -> tuple[ConfigLike, dict[str, Any]]:
     table = dict(_table(config))
     if "sweep" not in table:
         return config, {}
-    if not isinstance(grid := table.pop("sweep"), Mapping):
+    grid = table.pop("sweep")
+    if not isinstance(grid, Mapping):
         raise JferError("The config key 'sweep' must be a table of keys and their lists of values.")
     return table, flatten(grid)
 
@@ -102,7 +108,7 @@ def _key_at(location: Sequence[str | int], table: Any) -> str:
     """The dotted key of pydantic's `location`, in which an entry of `Pairs` is a number."""
     names = []
     for step, after in itertools.zip_longest(location, location[1:]):
-        if isinstance(step, int) and isinstance(table, dict) and after == 1:
+        if isinstance(step, int) and isinstance(table, dict) and after == 1:  # a pair's value
             step = sorted(table)[step]
         if isinstance(step, str):
             names.append(step)
@@ -113,6 +119,7 @@ def _key_at(location: Sequence[str | int], table: Any) -> str:
 def _explain(
     error: pydantic.ValidationError, method: type[Method], given: Mapping[str, Any]
 ) -> str:
+    """The first of pydantic's problems, in terms of the key that the user wrote."""
     problem = error.errors()[0]
     key = _key_at(problem["loc"], _nest(given))
     if not key:
@@ -146,12 +153,23 @@ def load_config(
     *,
     own: type[Method] | None = None,
 ) -> Method:
-    """Resolve a config. `overrides` has dotted keys, such as `{"train.epochs": 50}`.
+    """Resolve a config, and check every key in it.
 
-    `own` is the class to use, whatever the key `method` says.
+    Args:
+        config: a preset's name, the path of a TOML file or of a Python file with a method, a
+            mapping with such a file's keys, or a `Method`. A Python file is run.
+        overrides: values to use instead, under dotted keys such as `train.epochs`.
+        own: the class to use, whatever the key `method` says.
 
-    >>> load_config("flow-autoencoder", {"train.epochs": 50}).train.epochs
-    50
+    Returns:
+        The method, which is a frozen config with every default filled in.
+
+    Raises:
+        JferError: if a key does not exist or cannot have its value.
+
+    Example:
+        >>> load_config("flow-autoencoder", {"train.epochs": 50}).train.epochs
+        50
     """
     table = _table(config)
     if "sweep" in table:

@@ -34,6 +34,7 @@ class SavedModel:
 
 
 def write_model(folder: Path, model: SavedModel, readme: str) -> None:
+    """Save a model, with `readme` as the text of its README.md."""
     model_folder.write_folder(
         folder,
         card=model.card,

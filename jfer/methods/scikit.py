@@ -37,13 +37,40 @@ def _pointing_to(module: str, stored: bytes) -> bytes:
 
 
 class ScikitMethod(Method):
-    """Give it an `extractor` and an `estimator`. The fitted one is kept in skops's format."""
+    """A method whose classifier is any scikit-learn estimator or pipeline.
 
-    trusted: ClassVar[tuple[str, ...]] = ()  # types to load, beyond those that skops trusts
+    A subclass defines `extractor` and `estimator`. Each fold fits a new estimator on its training
+    rows, and keeps it in skops's format, so that nothing is pickled. Its scores are the estimator's
+    `predict_proba`, or else its `decision_function`, or else a one for its prediction.
+
+    Attributes:
+        trusted: the names of types that may be loaded, beyond those that skops trusts.
+
+    Example:
+        >>> import jfer
+        >>> from sklearn.neighbors import NearestCentroid
+        >>> class Centroids(ScikitMethod):
+        ...     def extractor(self):
+        ...         return jfer.Descriptor(kind="hog")
+        ...
+        ...     def estimator(self, seed):
+        ...         return NearestCentroid()
+        >>> Centroids(method="centroids").estimator(seed=0)
+        NearestCentroid()
+    """
+
+    trusted: ClassVar[tuple[str, ...]] = ()
 
     @abc.abstractmethod
     def estimator(self, seed: int) -> Any:
-        """A new classifier or pipeline, which gets each sample's features as one flat row."""
+        """Make an estimator that is not yet fitted.
+
+        Args:
+            seed: for everything random in it.
+
+        Returns:
+            A classifier or pipeline, which gets each sample's features as one flat row.
+        """
 
     def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[Tree]:
         def fit_fold(fold: Fold) -> Tree:
@@ -56,8 +83,10 @@ class ScikitMethod(Method):
         return map_heads(fit_fold, folds, workers=workers_for(4 * samples.features.nbytes))
 
     def _load(self, stored: bytes) -> Any:
+        """The estimator in those bytes, unless it holds a type that nobody has trusted."""
         types = skops.io.get_untrusted_types(data=stored)
-        if unknown := sorted({*map(_as_written, types)} - {*self.trusted}):
+        unknown = sorted(set(map(_as_written, types)).difference(self.trusted))
+        if unknown:
             raise JferError(
                 f"The estimator holds types that skops does not trust. If you do, add "
                 f"`trusted = {tuple(unknown)}` to {type(self).__name__}."

@@ -76,6 +76,7 @@ def write_folder(
 
 
 def damaged(folder: Path, name: str) -> JferError:
+    """The error for a model whose file `name` is not as it was written."""
     return JferError(
         f"The model in {folder} is damaged: {name} is missing, cut short or changed. "
         "Copy the whole folder again, or train it anew."
@@ -83,7 +84,9 @@ def damaged(folder: Path, name: str) -> JferError:
 
 
 def read_record(folder: Path) -> dict[str, Any]:
-    if not (file := folder / RECORD).is_file():
+    """The content of model.json, once its version, its digest and its card are checked."""
+    file = folder / RECORD
+    if not file.is_file():
         hint = (
             "It is a run, and `jfer train` makes a model"
             if (folder / "run.json").exists()
@@ -105,7 +108,9 @@ def read_record(folder: Path) -> dict[str, Any]:
 
 
 def _checked(folder: Path, name: str, record: Mapping[str, Any]) -> Path:
-    if (file := folder / name).is_file():
+    """The path of one of the model's files, whose checksum must be the record's."""
+    file = folder / name
+    if file.is_file():
         with file.open("rb") as stream:
             if hashlib.file_digest(stream, "sha256").hexdigest() == record["files"][name]:
                 return file

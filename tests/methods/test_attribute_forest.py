@@ -249,3 +249,21 @@ def test_descriptors_tell_the_directions_of_stripes_apart(kind, rng):
         "split": np.repeat(["train", "test"], 20),
     }
     assert run(data, features__kind=kind, face__size=32).metrics["accuracy"] == 1
+
+
+def test_a_command_reads_and_hashes_the_attribute_data_once(monkeypatch):
+    from jfer.methods.attribute_forest import photos
+
+    read, hashed, load, digests = [], [], photos.load_dataset, photos.sample_digests
+    monkeypatch.setattr(photos, "load_dataset", lambda path: read.append(path) or load(path))
+    monkeypatch.setattr(photos, "sample_digests", lambda d: hashed.append(len(d)) or digests(d))
+    np.savez("photos.npz", **people(100, seed=1))
+    data = jfer.load_dataset(without(people(200), "gender", "age"))
+    keys = {"forest.trees": 2, "forest.min_group": 20, "attributes.data": "photos.npz"}
+    config = {"method": "attribute-forest", "sweep": {"attributes.condition": ["gender", "age"]}}
+    jfer.sweep(config, data, overrides=keys)
+    assert (read, hashed) == (["photos.npz"], [100, 200])
+
+    np.savez("photos.npz", **people(200))  # which the next command must notice
+    with pytest.raises(JferError, match="shares 200 samples"):
+        jfer.evaluate("attribute-forest", data, overrides=keys)

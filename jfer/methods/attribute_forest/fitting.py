@@ -58,13 +58,16 @@ class _Fit:
     seed: int
 
     def _possible(self, rows: Rows) -> Possible:
-        """Of those rows, and then of the photos."""
-        columns = [(known_columns(self.samples.columns, rows), len(rows))]
-        columns += [(self.photos.dataset.columns, len(self.photos.dataset))] if self.photos else []
-        return np.concatenate([self.recipe.attributes.possible(*some) for some in columns])
+        """The cells that each of those rows may be in, and then each of the photos."""
+        possible = self.recipe.attributes.possible
+        of_rows = possible(known_columns(self.samples.columns, rows), len(rows))
+        if not self.photos:
+            return of_rows
+        photos = self.photos.dataset
+        return np.concatenate([of_rows, possible(photos.columns, len(photos))])
 
     def _describe(self, fn: Callable[..., Tree], rows: Rows, weights: Tree) -> Tree:
-        """`fn` of those rows, and then of the photos."""
+        """`fn(features, weights)` of those rows, and then of the photos."""
         sources = [(self.samples.features, rows)]
         if self.photos:
             sources.append((self.photos.features, np.arange(len(self.photos.features))))
@@ -76,6 +79,7 @@ class _Fit:
         return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
     def _attribute_forest(self, vectors: Vectors, known: Rows, members: Members) -> Forest:
+        """A forest from faces to their groups, grown on those whose group is `known`."""
         placed = known >= 0
         return pad_forest(
             fit_forest(vectors[placed], known[placed], len(members), self.recipe.forest, self.seed)
@@ -103,14 +107,17 @@ class _Fit:
         kept = balanced_sample(ids, group_of[: len(rows)], labels, recipe.balance.faces, self.seed)
         return np.isin(np.arange(len(mask)), rows[kept])
 
-    def _check(self, vectors: Vectors, possible: Possible, members: Members) -> np.ndarray:
+    def _held_back_tally(
+        self, vectors: Vectors, possible: Possible, members: Members
+    ) -> np.ndarray:
         """The tally when each part of the photos is estimated by a forest of the other parts."""
         attributes, known = self.recipe.attributes, only_group(possible, members)
         shares, judged = np.zeros((len(vectors), len(members))), np.zeros(len(vectors), bool)
         if self.photos:
             parts = subject_parts(self.photos.dataset.groups, _CHECKED_PARTS, self.seed)
             for held_back in np.unique(parts)[:, None] == parts:
-                if ((others := np.where(held_back, -1, known)) >= 0).any():
+                others = np.where(held_back, -1, known)
+                if (others >= 0).any():
                     forest = self._attribute_forest(vectors, others, members)
                     shares[held_back] = self._shares(vectors[held_back], forest)
                     judged |= held_back
@@ -123,7 +130,7 @@ class _Fit:
         if members is None or not recipe.conditions:
             return None, np.zeros(count, int)
         forest = self._attribute_forest(vectors, only_group(possible, members), members)
-        checked = self._check(vectors[count:], possible[count:], members)
+        checked = self._held_back_tally(vectors[count:], possible[count:], members)
         group_of = likeliest_group(self._shares(vectors[:count], forest), possible[:count], members)
         return Estimator(forest, members, checked), group_of
 

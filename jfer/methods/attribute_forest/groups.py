@@ -29,14 +29,24 @@ type Members = Bool[np.ndarray, "groups cells"]
 
 
 class Estimator(NamedTuple):
+    """What estimates a face's group, with the cells that make up each group."""
+
     forest: Forest  # gives p(group | face)
     members: Bool[Array, "groups cells"]
     checked: Float[Array, "3 3"]  # `tally` on the attribute data's held-back photos
 
 
 def unread_genders(columns: Mapping[str, np.ndarray]) -> list[str]:
+    """The values of the `gender` column that are no known spelling of female or male."""
     written = set(columns["gender"].tolist()) if "gender" in columns else set()
     return sorted(cell for cell in written if cell and cell.casefold() not in _SPELLINGS)
+
+
+def _genders(text: str) -> Bool[np.ndarray, " genders"]:
+    """The `GENDERS` that a value of the column may stand for. Both, if it is no known spelling."""
+    if text.casefold() not in _SPELLINGS:
+        return np.ones(len(GENDERS), bool)
+    return np.arange(len(GENDERS)) == _SPELLINGS[text.casefold()]
 
 
 def only_group(possible: Possible, members: Members) -> Int[np.ndarray, " N"]:
@@ -48,10 +58,13 @@ def only_group(possible: Possible, members: Members) -> Int[np.ndarray, " N"]:
 def likeliest_group(
     shares: Float[np.ndarray, "N groups"], possible: Possible, members: Members
 ) -> Int[np.ndarray, " N"]:
+    """Each face's group with the largest share, among those that it may be in."""
     return np.argmax(restrict_shares(shares, possible @ members.T), axis=1)
 
 
 class AttributeSettings(Settings):
+    """Which attributes make the groups, and where they are learned from."""
+
     condition: Literal["none", "gender", "age", "both"] = "both"
     age_bands: tuple[PositiveInt, ...] = Field((20, 40, 70), min_length=1, max_length=15)
     data: str = ""
@@ -73,36 +86,35 @@ class AttributeSettings(Settings):
         return {"gender": list(GENDERS), "age": bands, "both": both}[attribute]
 
     def members(self, attribute: str) -> Members:
+        """The cells that have each value of `gender`, of `age`, or of `both`."""
         cells = np.arange(len(self.names("both")))
         gender, age = np.divmod(cells, len(self.age_bands) + 1)
         group = {"gender": gender, "age": age, "both": cells}[attribute]
         return np.arange(group.max() + 1)[:, None] == group
 
-    def _ages(self, cell: str) -> Bool[np.ndarray, " bands"]:
-        low, _, high = (cell or "0+").replace("+", "-inf").partition("-")
-        ends = sorted(map(float, (low, high or low)))
+    def _bands(self, age: str) -> Bool[np.ndarray, " bands"]:
+        """The bands that an age such as `25`, `20-39` or `70+` may be in. All, if it is blank."""
+        low, _, high = (age or "0+").replace("+", "-inf").partition("-")
+        ends = sorted([float(low), float(high or low)])
         first, last = np.searchsorted(self.age_bands, ends, side="right")
-        return np.isin(np.arange(len(self.age_bands) + 1), range(first, last + 1))
+        bands = np.arange(len(self.age_bands) + 1)
+        return (first <= bands) & (bands <= last)
 
     def possible(self, columns: Mapping[str, np.ndarray], count: int) -> Possible:
         """The cells that agree with the `gender` and `age` of each of `count` rows."""
-
-        def genders(cell: str) -> list[bool]:
-            return [
-                _SPELLINGS.get(cell.casefold(), index) == index for index in range(len(GENDERS))
-            ]
-
         possible = np.ones((count, len(self.names("both"))), bool)
-        for name, read in (("gender", genders), ("age", self._ages)):
+        for name, read in (("gender", _genders), ("age", self._bands)):
             if name in columns and count:
                 written, row_of = np.unique(columns[name], return_inverse=True)
-                possible &= (np.array(list(map(read, written.tolist()))) @ self.members(name))[
-                    row_of
-                ]
+                values = np.array([read(text) for text in written.tolist()])
+                possible &= (values @ self.members(name))[row_of]
         return possible
 
     def grouping(self, possible: Possible, least: int) -> Members | None:
-        """The finest groups asked for in which `least` faces are known to be, in two or more."""
+        """The finest grouping that `condition` allows and the faces support, if there is one.
+
+        At least `least` faces must have a known group, and not all the same one.
+        """
         choices = {"none": (), "both": ("both", "gender", "age")}
         for members in map(self.members, choices.get(self.condition, (self.condition,))):
             known = only_group(possible, members)
@@ -152,8 +164,10 @@ def balanced_sample(
     """`count` rows, for which groups take turns, as do the classes in each, until they run out."""
     shuffled = np.argsort([digest([seed, name]) for name in ids.tolist()])
 
-    def by(turns: np.ndarray) -> np.ndarray:
+    def in_order_of(turns: np.ndarray) -> np.ndarray:
         return shuffled[np.argsort(turns[shuffled], kind="stable")]
 
-    in_class = _turns(group_of * (labels.max() + 1) + labels, shuffled)
-    return np.isin(np.arange(len(ids)), by(_turns(group_of, by(in_class)))[:count])
+    group_and_class = group_of * (labels.max() + 1) + labels
+    classes_in_turn = in_order_of(_turns(group_and_class, shuffled))
+    groups_in_turn = in_order_of(_turns(group_of, classes_in_turn))
+    return np.isin(np.arange(len(ids)), groups_in_turn[:count])

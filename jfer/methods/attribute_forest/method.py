@@ -12,11 +12,6 @@ import numpy as np
 from jaxtyping import Float
 
 from jfer.datasets.dataset import Dataset
-from jfer.datasets.digests import sample_digests
-from jfer.datasets.identity import FrameIndex
-from jfer.datasets.loading import load_dataset
-from jfer.errors import JferError
-from jfer.extraction.pipeline import Extraction, extract_features
 from jfer.extraction.still_faces import Still, StillDescriptor
 from jfer.features.crops import paint_crops
 from jfer.heads.forest_conditional import marginalise, probabilities_by_group
@@ -25,6 +20,7 @@ from jfer.methods.attribute_forest import panels as report
 from jfer.methods.attribute_forest.fitting import fit_folds
 from jfer.methods.attribute_forest.geometry import with_geometry
 from jfer.methods.attribute_forest.groups import Members, unread_genders
+from jfer.methods.attribute_forest.photos import photo_features, prepare_photos, refuse_copies
 from jfer.methods.attribute_forest.recipe import Recipe, State
 from jfer.methods.classifier import training_curves, training_details
 from jfer.methods.contract import Fold, Samples, Workspace, known_columns
@@ -32,21 +28,13 @@ from jfer.parallel.mapping import map_samples
 from jfer.parallel.threads import workers_for
 from jfer.reports.panels import Panel
 from jfer.storage import digest
-from jfer.types import Array, Columns, Details, Progress, no_progress
+from jfer.types import Array, Columns, Details
 
 _MAP_SIDE = 50
 _NO_ATTRIBUTES = (
     "No sample has a gender or an age, so the method is one forest for everyone. "
     "attributes.data names a dataset to learn them from."
 )
-
-
-def _refuse_shared_faces(shared: int) -> None:
-    if shared:
-        raise JferError(
-            f"attributes.data shares {shared} samples with the data, so it could show test faces "
-            "to the fit. Drop the key: the data's own attributes are always used."
-        )
 
 
 class Opinion(NamedTuple):
@@ -59,71 +47,43 @@ class Opinion(NamedTuple):
 
 
 class AttributeForest(Recipe):
+    """The method `attribute-forest`. docs/attribute-forest.md has its keys."""
+
     def extractor(self) -> Still:
         kind = self.features.kind
         if kind == "hog" or kind == "sift" or kind == "gabor":
             return StillDescriptor(kind=kind)
         return self.network().extractor()
 
-    def _entered(self, dataset: Dataset) -> Dataset:
-        return with_geometry(dataset) if self.features.kind == "geometry" else dataset
-
-    def _attribute_data(self) -> Dataset:
-        photos = self._entered(load_dataset(self.attributes.data))
-        if self.attributes.possible(photos.columns, len(photos)).all():
-            raise JferError(
-                f"attributes.data needs a 'gender' column (female or male) or an 'age' column, "
-                f"and {photos.name} has neither."
-            )
-        return photos
-
     def prepare(self, dataset: Dataset) -> Dataset:
-        dataset = self._entered(dataset)
-        if unread := unread_genders(dataset.columns):
-            dataset = dataset.noting(
+        prepared = with_geometry(dataset) if self.features.kind == "geometry" else dataset
+        unread = unread_genders(prepared.columns)
+        if unread:
+            prepared = prepared.noting(
                 f"Genders other than female and male, such as '{unread[0]}', count as unknown."
             )
-        if not self.conditions or (dataset.labels == "").all():
-            return dataset
+        if not self.conditions or (prepared.labels == "").all():
+            return prepared
         if not self.attributes.data:
-            is_blank = self.attributes.possible(dataset.columns, len(dataset)).all()
-            return dataset.noting(_NO_ATTRIBUTES) if is_blank else dataset
+            is_blank = self.attributes.possible(prepared.columns, len(prepared)).all()
+            return prepared.noting(_NO_ATTRIBUTES) if is_blank else prepared
 
-        photos = self._attribute_data()
-        forms = [one.has_pixels or one.inputs.shape[1:] for one in (dataset, photos)]
-        if forms[0] != forms[1]:
-            raise JferError(
-                f"{dataset.name} and attributes.data must both hold pictures, or both hold "
-                "features of one length."
-            )
-        theirs = list(sample_digests(photos).values())
-        _refuse_shared_faces(len(set(theirs) & set(sample_digests(dataset).values())))
-        content = [theirs, self.attributes.possible(photos.columns, len(photos)).tolist()]
+        photos = prepare_photos(self, dataset, prepared)
+        attributes = self.attributes.possible(photos.dataset.columns, len(photos.dataset))
+        content = digest([list(photos.digests.values()), attributes.tolist()])[:8]
         # As a column it is part of the run's identity, so no run resumes on other photos.
-        return dataset.with_columns(**{"attributes.data": [digest(content)[:8]] * len(dataset)})
-
-    def _photos(self, progress: Progress = no_progress) -> Extraction | None:
-        if not (self.conditions and self.attributes.data):
-            return None
-        photos = self._attribute_data()
-        return extract_features(
-            self,
-            photos,
-            sample_digests(photos),
-            lambda _, *done: progress("Attribute photos", *done),
-        )
+        return prepared.with_columns(**{"attributes.data": [content] * len(prepared)})
 
     def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[State]:
         if self.classifier.kind == "svm":  # to refuse before any long work
             workers_for(rbf_bytes(min(len(samples.ids), self.balance.faces), self.fusion.size))
-        photos = self._photos(workspace.progress)
-        if photos:  # only now that they are decoded do copies in other files show
-            theirs = FrameIndex.of(photos.dataset.identities, photos.dataset.groups).hashes
-            ours = FrameIndex.of(samples.identities, samples.groups)
-            _refuse_shared_faces(int(ours.showing(theirs).sum()))
+        photos = photo_features(self, workspace.progress)
+        if photos:
+            refuse_copies(photos.dataset, samples)
         return fit_folds(self, samples, photos, folds, workspace)
 
     def opinion(self, features: Array, state: State) -> Opinion:
+        """One face's scores in each group, and how likely it is to be in each."""
         embedding = self.embed(features, state.network)
         if isinstance(state.head, RbfSvm):
             plain = rbf_svm_scores(state.head, embedding.fused)
@@ -139,11 +99,13 @@ class AttributeForest(Recipe):
         return jnp.asarray(marginalise(opinion.by_group, opinion.shares, True))
 
     def _opinions(self, state: State, features: np.ndarray) -> tuple[Opinion, Members]:
+        """Many faces' opinions, and the groups that they speak of."""
         everyone = np.ones((1, len(self.attributes.names("both"))), bool)
         members = np.asarray(state.attributes.members) if state.attributes else everyone
         return map_samples(self.opinion, features, shared=(state,)), members
 
     def _scores(self, opinions: Opinion, members: Members, known: Columns) -> np.ndarray:
+        """The groups' scores, mixed over those groups that agree with what is known of a face."""
         known = known if self.attributes.use_known else {}
         possible = self.attributes.possible(known, len(opinions.shares)) @ members.T
         return np.asarray(marginalise(opinions.by_group, opinions.shares, possible))
@@ -195,18 +157,18 @@ class AttributeForest(Recipe):
             tested.append(
                 report.Tested(
                     rows=np.flatnonzero(fold.test),
-                    predicted=self._scores(opinions, members, known).argmax(1),
-                    plain=np.argmax(opinions.plain, axis=1),
+                    predicted=samples.task.decode(self._scores(opinions, members, known)),
+                    plain=samples.task.decode(np.asarray(opinions.plain)),
                     weights=np.asarray(opinions.weights),
                     estimates=self.attributes.estimates(np.asarray(opinions.shares), members),
                 )
             )
         pooled = jax.tree.map(lambda *parts: np.concatenate(parts), *tested)
-        photos = self._photos()
+        photos = photo_features(self)
         return [
             *(training_curves(details) if "losses" in details[0] else ()),
-            *report.crops(self.network(), samples, pooled),
-            *report.attributes(self.attributes, samples, pooled, details),
-            *report.groups(self.attributes, samples, pooled),
-            *report.left_out(photos.dataset if photos else None),
+            *report.crop_gallery(self.network(), samples, pooled),
+            *report.attribute_table(self.attributes, samples, pooled, details),
+            *report.group_table(self.attributes, samples, pooled),
+            *report.left_out_table(photos.dataset if photos else None),
         ]

@@ -14,7 +14,7 @@ from jfer.methods.attribute_forest.groups import ATTRIBUTES, AttributeSettings, 
 from jfer.methods.attribute_forest.network import Network
 from jfer.methods.contract import Samples, known_columns
 from jfer.reports.panels import Gallery, Table
-from jfer.tasks.scores import confusion_matrix, overall_scores
+from jfer.tasks.classes import Classes
 from jfer.types import Details
 
 _GALLERY_COLUMNS, _GALLERY_SIDE = 8, 96
@@ -36,8 +36,10 @@ def _columns(header: Sequence[str], rows: Sequence[Sequence[Any]]) -> dict[str, 
     return dict(zip(header, zip(*rows, strict=True), strict=True))
 
 
-def crops(network: Network, samples: Samples, tested: Tested) -> Iterator[Gallery]:
-    if not (count := tested.weights.shape[1]):
+def crop_gallery(network: Network, samples: Samples, tested: Tested) -> Iterator[Gallery]:
+    """The crops of a few test faces, with their attention weights."""
+    count = tested.weights.shape[1]
+    if not count:
         return
     labels = samples.labels[tested.rows]
     present = np.unique(labels)
@@ -70,10 +72,12 @@ def crops(network: Network, samples: Samples, tested: Tested) -> Iterator[Galler
     )
 
 
-def attributes(
+def attribute_table(
     settings: AttributeSettings, samples: Samples, tested: Tested, details: Sequence[Details]
 ) -> Iterator[Table]:
-    if not (checked := [fold["checked"] for fold in details if "checked" in fold]):
+    """How often gender and age are estimated correctly."""
+    checked = [fold["checked"] for fold in details if "checked" in fold]
+    if not checked:
         return
     possible = settings.possible(known_columns(samples.columns, tested.rows), len(tested.rows))
     tallies = {
@@ -87,58 +91,56 @@ def attributes(
         if count
     ]
     if rows:
+        title = Classes.plain.title  # attributes are classes, whatever the task is
         yield Table(
-            title="Attribute accuracy",
+            title=f"Attribute {title.lower()}",
             caption="Estimated from the face alone. Photos of attributes.data are held back a "
             "fifth at a time, by subject, from a forest of the other photos.",
-            columns=_columns(("Faces", "Attribute", "Count", "Accuracy", "Commonest value"), rows),
+            columns=_columns(("Faces", "Attribute", "Count", title, "Commonest value"), rows),
         )
 
 
-def groups(settings: AttributeSettings, samples: Samples, tested: Tested) -> Iterator[Table]:
+def group_table(settings: AttributeSettings, samples: Samples, tested: Tested) -> Iterator[Table]:
+    """The scores of each gender and age band, beside those of one forest for everyone."""
     possible = settings.possible(known_columns(samples.columns, tested.rows), len(tested.rows))
-    labels, classes = samples.labels[tested.rows], len(samples.classes)
-
-    def row(name: str, chosen: np.ndarray, known: np.ndarray) -> tuple[Any, ...]:
-        ours, plain = (
-            overall_scores(confusion_matrix(labels[chosen], answers[chosen], classes))
-            for answers in (tested.predicted, tested.plain)
-        )
-        scores = map(float, (ours["accuracy"], ours["uar"], plain["accuracy"], plain["uar"]))
-        return name, chosen.sum(), np.sum(chosen & ~known), *scores
-
-    rows, all_known = [], np.ones(len(labels), bool)
+    labels = samples.labels[tested.rows]
+    faces_of, estimated_in = {}, {}
+    is_any_estimated = np.zeros(len(labels), bool)
     for attribute in ("gender", "age"):
         given = only_group(possible, settings.members(attribute))
         values = np.where(given >= 0, given, tested.estimates[attribute])
-        all_known &= (given >= 0) | (values < 0)
-        rows += [
-            row(name, values == index, given >= 0)
-            for index, name in enumerate(settings.names(attribute))
-            if index in values
-        ]
-    if not rows:
+        is_estimated = (given < 0) & (values >= 0)
+        is_any_estimated |= is_estimated
+        for index, name in enumerate(settings.names(attribute)):
+            if index in values:
+                faces_of[name] = values == index
+                estimated_in[name] = np.sum(faces_of[name] & is_estimated)
+    if not faces_of:
         return
-    header = (
-        "Group",
-        "Faces",
-        "Group estimated",
-        "Accuracy",
-        "UAR",
-        "Pooled accuracy",
-        "Pooled UAR",
-    )
-    columns = _columns(header, [*rows, row("All", np.ones(len(labels), bool), all_known)])
+    faces_of["All"], estimated_in["All"] = np.ones(len(labels), bool), is_any_estimated.sum()
+
+    def scores(predicted: np.ndarray) -> dict[str, np.ndarray]:
+        pairs = [(labels[faces], predicted[faces]) for faces in faces_of.values()]
+        return samples.task.score_table(pairs)
+
+    columns: dict[str, Any] = {
+        "Group": list(faces_of),
+        "Faces": [faces.sum() for faces in faces_of.values()],
+    }
     caption = "Test faces by their given attributes, or else by their estimated ones."
     if (tested.estimates["gender"] >= 0).any() or (tested.estimates["age"] >= 0).any():
         caption += " The pooled scores are those of one forest for everyone, on the same features."
+        pooled = {f"{title}, pooled": values for title, values in scores(tested.plain).items()}
+        columns["Group estimated"] = list(estimated_in.values())
+        columns |= scores(tested.predicted) | pooled
     else:
         caption += " There is one classifier for everyone."
-        columns = {name: columns[name] for name in ("Group", "Faces", "Accuracy", "UAR")}
+        columns |= scores(tested.predicted)
     yield Table(title="Scores by gender and age band", caption=caption, columns=columns)
 
 
-def left_out(photos: Dataset | None) -> Iterator[Table]:
+def left_out_table(photos: Dataset | None) -> Iterator[Table]:
+    """The photos of `attributes.data` that could not be used, by reason."""
     if photos is None or not photos.excluded:
         return
     by_reason = collections.defaultdict(list)

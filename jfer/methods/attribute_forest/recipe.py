@@ -25,20 +25,28 @@ from jfer.types import Array
 
 
 class FeatureSettings(Settings):
+    """What the classifier sees: the network's features, or one of the ablations'."""
+
     kind: Literal["attention", "instances", "face", "hog", "sift", "gabor", "geometry"] = (
         "attention"
     )
 
 
 class ClassifierSettings(Settings):
+    """The head: a forest for each group, one forest, or an RBF SVM."""
+
     kind: Literal["conditional", "forest", "svm"] = "conditional"
 
 
 class BalanceSettings(Settings):
+    """The most training faces to use, drawn evenly from the groups and classes."""
+
     faces: int = Field(96_000, ge=16)
 
 
 class FineTuning(TrainSettings):
+    """How the network is trained."""
+
     epochs: int = Field(17, ge=1, le=100_000)
     schedule: Literal["constant", "cosine"] = "cosine"
     precision: Literal["float32", "bfloat16", "auto"] = "auto"
@@ -55,6 +63,8 @@ class State(NamedTuple):
 
 
 class Recipe(Method):
+    """The config, which the fit's helpers can import without the method itself."""
+
     features: FeatureSettings = FeatureSettings()
     backbone: BackboneSettings = BackboneSettings()
     fusion: FusionSettings = FusionSettings()
@@ -68,6 +78,7 @@ class Recipe(Method):
 
     @property
     def conditions(self) -> bool:
+        """Whether groups of people get forests of their own."""
         return self.classifier.kind == "conditional" and self.attributes.condition != "none"
 
     def network(self, classes: int = 0) -> Network:
@@ -88,4 +99,5 @@ class Recipe(Method):
         return self.network(classes).embed(features, trained.params)
 
     def shares(self, features: Array, forest: Forest) -> Float[jax.Array, " groups"]:
+        """The probability of each group, from the attribute forest."""
         return forest_probabilities(forest, features, self.forest.depth)
