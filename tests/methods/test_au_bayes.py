@@ -6,10 +6,14 @@ import pytest
 from evaluation.test_leaks import TESTED, first_fold, labels_leak, pixels_leak, same
 from features.test_gabor import by_opencv
 from helpers import command
+from sklearn.metrics import f1_score
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.naive_bayes import BernoulliNB
 
 import jfer
 from jfer.errors import UnusableSampleError
 from jfer.media.spans import Span
+from jfer.methods.contract import Samples
 
 QUICK = {"face.size": 64, "gabor.scales": 2, "gabor.directions": 4, "gabor.relative": True}
 CODED = {
@@ -37,6 +41,7 @@ def test_a_run_finds_units_and_expressions_and_says_why(coded):
     data = coded | {"label": label, "aus": aus}
     result = jfer.evaluate("au-bayes", data, overrides=QUICK | {"gabor.intensities": 2})
     assert result.metrics["accuracy"] > 0.8
+    assert min(fold["inner_uf1"] for fold in result.metrics["per_fold"].values()) > 0.5
     (left_out,) = result.metrics["excluded"]
     assert left_out["id"] == coded["id"][0]
     assert "fear" in left_out["reason"]
@@ -153,3 +158,17 @@ def test_leaks_would_be_caught(method, coded, monkeypatch):
 
     monkeypatch.setattr(type(method), "fit", leaky)
     assert labels_leak(method, coded)
+
+
+def test_the_inner_score_is_that_of_naive_bayes_on_held_out_parts(rng):
+    method = jfer.load_config("au-bayes", {"bayes.fusion": "joint"})
+    labels, parts = np.arange(45) % 3, np.arange(45) // 15 * 2
+    units = rng.random((45, 11)) < 0.3 + 0.4 * (np.arange(11) % 3 == labels[:, None])
+    ids = np.arange(50).astype(str)
+    samples = Samples(None, None, ("anger", "happiness", "surprise"), ids, ids)
+    score = method._inner_score(samples, np.split(units, [4], axis=1), labels, parts)
+    predicted = cross_val_predict(BernoulliNB(), units, labels, cv=PredefinedSplit(parts))
+    assert score == pytest.approx(f1_score(labels, predicted, average="macro"))
+    assert score < f1_score(
+        labels, BernoulliNB().fit(units, labels).predict(units), average="macro"
+    )

@@ -252,15 +252,15 @@ class AuBayes(Method):
 
     def details(self, state: AuBayesState, test_features: np.ndarray) -> Details:
         found, posteriors = map_samples(self._explain, test_features, shared=(state,))
-        chosen = {}
+        chosen: dict[str, Array] = {}
         for (name, _), head in zip(self.regions, state.templates, strict=True):
             chosen[f"{name} k"] = head.k
             chosen[f"{name} threshold"] = head.threshold
             chosen[f"{name} inner_{UNIT_METRIC.key}"] = head.inner_score
+        chosen["features"] = np.asarray(sum(self.extractor().sizes))
         if state.inner_score is not None:
             chosen["inner_uf1"] = state.inner_score
         return chosen | {
-            "features": np.asarray(sum(self.extractor().sizes)),
             "found": found[:, -1],
             "posteriors": posteriors[:, -1],
             "weights": state.bayes.weights,
