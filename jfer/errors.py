@@ -2,7 +2,18 @@
 
 
 class JferError(Exception):
-    """A mistake in the user's input. The message names the cause and the remedy."""
+    """A mistake in the user's input. The message names the cause and the remedy.
+
+    The command line prints the message alone, and ends with status 2.
+
+    Examples:
+        >>> import jfer
+        >>> try:
+        ...     jfer.load_dataset({"label": ["happy"]})
+        ... except jfer.JferError as error:
+        ...     print(error)
+        arrays must hold 'label' and exactly one of features, flow, image, frames. It holds: label.
+    """
 
 
 class UnusableSampleError(JferError):

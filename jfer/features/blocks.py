@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, Real
 
+from jfer.features.checks import check_array
 from jfer.types import Array
 
 type Blocks = tuple[int, int, int]
@@ -34,6 +34,7 @@ type Vote = Callable[[Neighbours, Plane], tuple[Int[jax.Array, " voxels"], jax.A
 
 
 def check_fit(shape: Sequence[int], margins: Sequence[int], blocks: Blocks) -> None:
+    """Raise a ValueError unless each block of a clip of this shape holds at least one voxel."""
     rows, columns, time = blocks
     names = ("frames", "rows", "columns")
     for name, size, margin, count in zip(names, shape, margins, (time, rows, columns), strict=True):
@@ -43,9 +44,9 @@ def check_fit(shape: Sequence[int], margins: Sequence[int], blocks: Blocks) -> N
             )
 
 
-def _edges(size: int, count: int) -> Int[np.ndarray, " count+1"]:
+def _edges(size: int, count: int) -> Int[np.ndarray, " {count}+1"]:
     """Index i lies in block `i × count // size`, so blocks differ in size by at most one."""
-    return -(-np.arange(count + 1) * size // count)
+    return np.ceil(np.arange(count + 1) * size / count).astype(int)
 
 
 class _Counter(NamedTuple):
@@ -78,7 +79,7 @@ def _masking(column_of: Int[np.ndarray, " W"], columns: int, bins: int) -> _Coun
     def add(total: jax.Array, chosen: jax.Array, weight: jax.Array) -> jax.Array:
         rows = [slice(start, start + width) for start in range(0, len(chosen), width)]
         votes = [
-            jnp.where(chosen[row] == wanted, weight[row] if weight.ndim else weight, 0)
+            jnp.where(chosen[None, row] == wanted, weight[None, row] if weight.ndim else weight, 0)
             for row in rows
         ]
         # In three chains, so that an addition need not wait for the one before.
@@ -93,12 +94,24 @@ def _masking(column_of: Int[np.ndarray, " W"], columns: int, bins: int) -> _Coun
 def block_histograms(
     clip: Real[Array, "T H W"], vote: Vote, bins: int, margins: Sequence[int], blocks: Blocks
 ) -> Float[jax.Array, " D"]:
-    """The votes of the voxels inside `margins`, as flattened (rows, columns, time, plane, bin).
+    """Count the votes of a clip's voxels, in each block and each of the three planes.
 
-    Each histogram sums to one, or to zero if it has no vote. The work goes by tiles of a few whole
-    rows, which stay in the fastest cache. They are flat, so that a shift is a contiguous slice.
+    The work goes by tiles of a few whole rows, which stay in the fastest cache. A tile is flat, so
+    that its neighbours at any shift are one contiguous slice of the flattened clip.
+
+    Args:
+        clip: grey frames.
+        vote: gives each voxel's bin and weight from its neighbours.
+        bins: the length of one histogram.
+        margins: how far `vote` looks along time, rows and columns. Voxels this near a border cast
+            no vote.
+        blocks: how many blocks along rows, columns and time.
+
+    Returns:
+        The histograms, flattened from (rows, columns, time, plane, bin). Each sums to one, or to
+        zero if it has no vote.
     """
-    chex.assert_rank(clip, 3)
+    check_array("clip", clip, "T", "H", "W")
     check_fit(clip.shape, margins, blocks)
     rows, columns, time = blocks
     frames, height, width = (size - 2 * m for size, m in zip(clip.shape, margins, strict=True))
@@ -111,9 +124,11 @@ def block_histograms(
     # A flat row runs on through the side margins, which belong to no column of blocks.
     column_of = np.full(stride, columns, np.int32)
     column_of[:width] = np.arange(width) * columns // width
-    counter = (_masking if bins <= _MOST_MASKED_BINS else _scattering)(column_of, columns, bins)
+    make_counter = _masking if bins <= _MOST_MASKED_BINS else _scattering
+    counter = make_counter(column_of, columns, bins)
 
     def add_tile(top: jax.Array, bottom: jax.Array, tile: jax.Array, totals: list) -> list:
+        """Add one tile of the rows from `top` to `bottom` to each plane's total."""
         frame, y = jax.lax.div(tile, tiles), top + jax.lax.rem(tile, tiles) * tile_rows
         inside = jnp.arange(tile_rows * stride) < (bottom - y) * stride
 
@@ -132,6 +147,7 @@ def block_histograms(
         )
 
     def count(ends: Int[jax.Array, "2 2"]) -> Float[jax.Array, "planes ..."]:
+        """The totals of all blocks that share a range of rows and a range of frames."""
         (top, bottom), (first, last) = ends
         add = functools.partial(add_tile, top, bottom)
         empty = [counter.empty] * len(PLANES)

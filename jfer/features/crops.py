@@ -3,12 +3,12 @@
 They are placed by proportion on an aligned face, whose eyes lie at a third of its height.
 """
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Real
 
+from jfer.features.checks import check_array
 from jfer.types import Array
 
 CROPS = frozendict(
@@ -24,10 +24,11 @@ CROPS = frozendict(
 )
 
 
-def _weights(start: float, stop: float, old: int, new: int) -> Float[np.ndarray, "new old"]:
+def _weights(start: float, stop: float, old: int, new: int) -> Float[np.ndarray, "{new} {old}"]:
     """Each pixel's overlap with a window of at least one pixel: bilinear up, averaging down."""
     step = (stop - start) * old / new
-    centres, reach = start * old + (np.arange(new)[:, None] + 0.5) * step, max(step, 1) / 2
+    centres = start * old + (np.arange(new)[:, None] + 0.5) * step
+    reach = max(step, 1) / 2
     edges = np.arange(old)
     overlap = np.minimum(centres + reach, edges + 1) - np.maximum(centres - reach, edges)
     overlap = overlap.clip(min=0)
@@ -36,13 +37,22 @@ def _weights(start: float, stop: float, old: int, new: int) -> Float[np.ndarray,
 
 def face_crops(
     face: Real[Array, "H W C"], size: int, *, count: int = len(CROPS)
-) -> Float[jax.Array, "count size size C"]:
-    """The first `count` of `CROPS`, each resized to a square. `face` may also be a feature map.
+) -> Float[jax.Array, "count {size} {size} C"]:
+    """Cut the regions of `CROPS` out of a face, and resize each to a square.
 
-    >>> face_crops(jnp.ones((48, 48, 3)), 32).shape
-    (7, 32, 32, 3)
+    Args:
+        face: an aligned face, or a feature map of one.
+        size: the side of each crop.
+        count: how many of `CROPS` to cut, from the first.
+
+    Returns:
+        The crops, in float32.
+
+    Examples:
+        >>> face_crops(jnp.ones((48, 48, 3)), 32).shape
+        (7, 32, 32, 3)
     """
-    chex.assert_rank(face, 3)
+    check_array("face", face, "H", "W", "C")
     boxes = list(CROPS.values())[:count]
     rows = np.stack([_weights(top, bottom, face.shape[0], size) for _, top, _, bottom in boxes])
     columns = np.stack([_weights(left, right, face.shape[1], size) for left, _, right, _ in boxes])
@@ -50,14 +60,22 @@ def face_crops(
     return jnp.einsum("kyh,hwc,kxw->kyxc", rows, values, columns, precision="highest")
 
 
-def paint_crops(values: Float[Array, " crops"], size: int) -> Float[Array, "size size"]:
-    """A map of the face, in which each pixel has the mean value of the crops that cover it.
+def paint_crops(values: Float[Array, " crops"], size: int) -> Float[Array, "{size} {size}"]:
+    """Spread one value per crop over a map of the face.
 
-    >>> paint_crops(np.array([1.0, 0, 0, 0, 7, 0, 0]), 10)[7, [0, 1, 2, 3]].round(2).tolist()
-    [1.0, 0.5, 0.33, 2.0]
+    Args:
+        values: one for each of `CROPS`.
+        size: the side of the map.
+
+    Returns:
+        For each pixel, the mean value of the crops that cover it.
+
+    Examples:
+        >>> paint_crops(np.array([1.0, 0, 0, 0, 7, 0, 0]), 10)[7, [0, 1, 2, 3]].round(2).tolist()
+        [1.0, 0.5, 0.33, 2.0]
     """
     centres = (np.arange(size) + 0.5) / size
     left, top, right, bottom = np.array(list(CROPS.values())).T[..., None, None]
-    rows, columns = centres[:, None], centres
+    rows, columns = centres[:, None], centres[None]
     covers = (top < rows) & (rows < bottom) & (left < columns) & (columns < right)
     return (values[:, None, None] * covers).sum(0) / covers.sum(0)

@@ -2,12 +2,12 @@
 
 import functools
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int, Real
 
+from jfer.features.checks import check_array
 from jfer.types import Array
 
 _MOST_TRACED_CLASSES = 256
@@ -17,13 +17,22 @@ _RESOLUTION = 1e-6  # of a float32 sum of squares
 def masked_fisher_scores(
     features: Real[Array, "N D"], members: Bool[Array, "C N"], masks: Bool[Array, "M N"]
 ) -> Float[jax.Array, "M D"]:
-    """The scores under several masks, from two matrix products. `members` marks each class."""
+    """`fisher_score` under several masks at once, from two matrix products.
+
+    Args:
+        features: one row per sample.
+        members: for each class, the samples that belong to it.
+        masks: for each score wanted, the samples to use.
+
+    Returns:
+        A row of scores for each mask.
+    """
     used = jnp.any(masks, axis=0)
     values = jnp.asarray(features, jnp.float32)
     # Measured from a row in use, a constant feature is exactly zero and a large offset is gone.
-    values = jnp.where(used[:, None], values - values[jnp.argmax(used)], 0)
+    values = jnp.where(used[:, None], values - values[jnp.argmax(used)][None], 0)
 
-    weights = jnp.asarray(masks[:, None] & members, jnp.float32)
+    weights = jnp.asarray(masks[:, None] & members[None], jnp.float32)
     counts = weights.sum(-1, keepdims=True)
     sums = jnp.matmul(weights, values, precision="highest")
     squares = jnp.matmul(weights.sum(1), values * values, precision="highest")
@@ -38,7 +47,7 @@ def masked_fisher_scores(
 @functools.partial(jax.jit, static_argnums=3)
 def _fisher_score(features: Array, labels: Array, mask: Array, classes: int) -> jax.Array:
     index = jnp.unique(labels, return_inverse=True, size=len(labels))[1]
-    members = index == jnp.arange(classes)[:, None]
+    members = index[None] == jnp.arange(classes)[:, None]
     scores = masked_fisher_scores(features, members, jnp.asarray(mask, bool)[None])[0]
     return jnp.where(index.max() < classes, scores, jnp.nan)
 
@@ -48,22 +57,29 @@ def fisher_score(
     labels: Int[Array, " N"],
     mask: Bool[Array, " N"] | None = None,
 ) -> Float[jax.Array, " D"]:
-    """Between-class over within-class scatter: `Σ n_c (μ_c − μ)² / Σ_c Σ_i (x_i − μ_c)²`.
+    """Score how well each feature, on its own, separates the classes.
 
-    A constant feature scores zero. One that is constant within each class scores about a million.
+    The score is between-class over within-class scatter, `Σ n_c (μ_c − μ)² / Σ_c Σ_i (x_i − μ_c)²`,
+    where class c has n_c samples with mean μ_c, and μ is the mean of all.
 
     Args:
         features: one row per sample.
         labels: integers. Under `jit`, more than 256 distinct ones give NaN.
         mask: the samples to use; by default all. The others may hold anything.
 
-    >>> features = jnp.array([[0, 5, 0], [2, 5, 2], [4, 5, 0], [6, 5, 2]])
-    >>> fisher_score(features, jnp.array([0, 0, 1, 1])).tolist()
-    [4.0, 0.0, 0.0]
+    Returns:
+        One score per feature. A constant feature scores zero, and one that is constant within each
+        class scores about a million.
+
+    Examples:
+        >>> features = jnp.array([[0, 5, 0], [2, 5, 2], [4, 5, 0], [6, 5, 2]])
+        >>> fisher_score(features, jnp.array([0, 0, 1, 1])).tolist()
+        [4.0, 0.0, 0.0]
     """
+    check_array("features", features, "N", "D")
     mask = np.ones(len(features), bool) if mask is None else mask
-    chex.assert_rank([features, labels, mask], [2, 1, 1])
-    chex.assert_equal_shape_prefix([features, labels, mask], 1)
+    check_array("labels", labels, len(features))
+    check_array("mask", mask, len(features))
     traced = isinstance(labels, jax.core.Tracer)
     classes = min(len(labels), _MOST_TRACED_CLASSES) if traced else len(np.unique(labels))
     return _fisher_score(features, labels, mask, classes)

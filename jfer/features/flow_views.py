@@ -41,8 +41,15 @@ _BANDS = frozendict({"face": (0, 1), "upper half": (0, 0.5), "lower half": (0.5,
 VIEW_NAMES = tuple(f"{band}: {name}" for band in _BANDS for name in _DESCRIPTIONS)
 
 
-def flow_views(flow: Float[Array, "H W 3"]) -> list[Float[jax.Array, "2 D"]]:
-    """For each of `VIEW_NAMES`, the features of the flow and of its mirror image."""
+def flow_views(flow: Float[Array, "H W 3"]) -> list[Float[jax.Array, "2 _D"]]:
+    """Describe a flow in nine ways: its pixels, directions and deformation, in three bands.
+
+    Args:
+        flow: u, v and strain.
+
+    Returns:
+        For each of `VIEW_NAMES`, two rows of features: of the flow, and of its mirror image.
+    """
     views = []
     for top, bottom in _BANDS.values():
         scaled = standardize_flow(flow[round(top * len(flow)) : round(bottom * len(flow))])

@@ -6,12 +6,12 @@ each side of the image, and only the pixels that are asked for are ever computed
 
 import math
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, Real
 
+from jfer.features.checks import check_array
 from jfer.features.roots import safe_sqrt
 from jfer.types import Array
 
@@ -42,7 +42,7 @@ def _filters(
 
 def _bank(
     size: int, start: int, length: int, stride: int, wavelengths: np.ndarray, cosines: np.ndarray
-) -> tuple[Float[np.ndarray, "filters 2*n used"], slice]:
+) -> tuple[Float[np.ndarray, "filters rows used"], slice]:
     """All scales' filters along one axis, and the part of that axis which they read."""
     if start < 0 or length < stride or start + length > size:
         raise ValueError(
@@ -65,18 +65,30 @@ def gabor_magnitudes(
     stride: int = 4,
     window: Window | None = None,
 ) -> Float[jax.Array, "scales directions h w"]:
-    """The magnitude of each filter's response, at the centre of each `stride` × `stride` cell.
+    """Filter an image with a Gabor bank, and give the magnitude of each response.
 
     The filter of scale s and direction d is g(x, y) exp(2πi (x cos θ + y sin θ) / λ), where
     λ = `wavelength` × √2ˢ pixels, θ = πd / `directions`, and g is a Gaussian of deviation 0.56 λ
     that sums to one. These are OpenCV's `getGaborKernel` with gamma 1, and its mirrored border.
-    The cells fill `window`, by default the whole image; filters read the pixels around it too.
 
-    >>> stripes = jnp.tile(jnp.array([100.0, 0, -100, 0]), (32, 8))
-    >>> gabor_magnitudes(stripes)[0, :, 4, 4].round().tolist()
-    [50.0, 19.0, 1.0, 0.0, 0.0, 0.0, 1.0, 19.0]
+    Args:
+        image: grey values.
+        scales: how many wavelengths.
+        directions: how many angles, evenly spread over half a turn.
+        wavelength: the shortest, in pixels; at least 2.
+        stride: the side of a cell. Each cell gives the response at its centre.
+        window: the left, top, width and height of the part that the cells fill; by default the
+            whole image. Filters read the pixels around it too.
+
+    Returns:
+        A map of `height // stride` by `width // stride` cells for each scale and direction.
+
+    Examples:
+        >>> stripes = jnp.tile(jnp.array([100.0, 0, -100, 0]), (32, 8))
+        >>> gabor_magnitudes(stripes)[0, :, 4, 4].round().tolist()
+        [50.0, 19.0, 1.0, 0.0, 0.0, 0.0, 1.0, 19.0]
     """
-    chex.assert_rank(image, 2)
+    check_array("image", image, "H", "W")
     if min(scales, directions, stride) < 1 or wavelength < 2:
         raise ValueError("scales, directions and stride must be at least 1, and wavelength 2")
     left, top, width, height = window or (0, 0, image.shape[1], image.shape[0])
@@ -96,6 +108,7 @@ def gabor_magnitudes(
     )
 
     def magnitude(sign: int) -> jax.Array:
+        """Of the complex product of column and row: 1 for the angles θ, and −1 for π − θ."""
         even = real[:, :, 0] - sign * imaginary[:, :, 1]
         odd = real[:, :, 1] + sign * imaginary[:, :, 0]
         return safe_sqrt(even * even + odd * odd)

@@ -6,7 +6,6 @@ Clips are (T, H, W), with grey values from 0 to 255.
 import functools
 import math
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -40,7 +39,8 @@ def _direction_bins(down: jax.Array, across: jax.Array, bins: int) -> Int[jax.Ar
 
 
 def _describe(clip: Array, blocks: Blocks, bins: int, *, weighted: bool) -> jax.Array:
-    chex.assert_scalar_positive(bins)
+    if bins < 1:
+        raise ValueError(f"bins must be at least 1, not {bins}")
 
     def vote(neighbours: Neighbours, plane: Plane) -> tuple[jax.Array, jax.Array | int]:
         steps = np.eye(3, dtype=int)[list(plane)]
@@ -57,15 +57,24 @@ def _describe(clip: Array, blocks: Blocks, bins: int, *, weighted: bool) -> jax.
 def hog_top(
     clip: Real[Array, "T H W"], blocks: Blocks = (1, 1, 1), *, bins: int = 8
 ) -> Float[jax.Array, " D"]:
-    """Histograms of gradient direction, weighted by magnitude, per block and plane.
+    """Describe a clip by histograms of oriented gradients on three orthogonal planes (HOG-TOP).
 
-    Gradients are differences by [−1 0 1] at the voxels off the border, and `bins` equal bins cover
-    −π to π. Each histogram sums to one, or to zero where its block has no gradient. The result
-    reshapes to (rows, columns, time, plane, bin), with planes XY, XT, YT.
+    In each plane, the gradient (a, b) at a voxel off the border is the difference by [−1 0 1]
+    along the two axes. It adds `√(a² + b²)` to the bin of `atan2(a, b)`.
 
-    >>> ramp = jnp.broadcast_to(jnp.arange(5), (3, 5, 5))
-    >>> hog_top(ramp, bins=2).tolist()
-    [0.0, 1.0, 0.0, 1.0, 0.0, 0.0]
+    Args:
+        clip: grey frames, with values from 0 to 255.
+        blocks: how many blocks along rows, columns and time. They need not divide the clip.
+        bins: how many equal bins cover the directions from −π to π.
+
+    Returns:
+        The histograms, flattened from (rows, columns, time, plane, bin), with planes XY, XT, YT.
+        Each sums to one, or to zero where its block has no gradient.
+
+    Examples:
+        >>> ramp = jnp.broadcast_to(jnp.arange(5), (3, 5, 5))
+        >>> hog_top(ramp, bins=2).tolist()
+        [0.0, 1.0, 0.0, 1.0, 0.0, 0.0]
     """
     return _describe(clip, blocks, bins, weighted=True)
 
@@ -74,5 +83,25 @@ def hog_top(
 def higo_top(
     clip: Real[Array, "T H W"], blocks: Blocks = (1, 1, 1), *, bins: int = 8
 ) -> Float[jax.Array, " D"]:
-    """`hog_top` with one vote for each voxel, whatever its contrast. A zero gradient casts none."""
+    """Describe a clip by histograms of gradient orientation on three planes (HIGO-TOP).
+
+    This is `hog_top` with one vote for each voxel, whatever its contrast, so that lighting matters
+    less. A zero gradient casts no vote.
+
+    Args:
+        clip: grey frames, with values from 0 to 255.
+        blocks: how many blocks along rows, columns and time. They need not divide the clip.
+        bins: how many equal bins cover the directions from −π to π.
+
+    Returns:
+        The histograms, flattened from (rows, columns, time, plane, bin), with planes XY, XT, YT.
+        Each sums to one, or to zero where its block has no gradient.
+
+    Examples:
+        A steep rise counts no more than a gentle fall:
+
+        >>> clip = jnp.broadcast_to(jnp.array([0, 1, 200, 0]), (3, 3, 4))
+        >>> higo_top(clip, bins=2).tolist()
+        [0.5, 0.5, 0.5, 0.5, 0.0, 0.0]
+    """
     return _describe(clip, blocks, bins, weighted=False)

@@ -6,12 +6,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 
+from jfer.features.checks import check_array
 from jfer.types import Array
 
 type AdditiveKernel = Literal["chi-square", "intersection"]
@@ -21,13 +21,31 @@ _TILE_ENTRIES = 2**16
 _TINY = 1e-30
 
 
+def _check_pair(first: Array, second: Array) -> None:
+    check_array("first", first, "N", "D")
+    check_array("second", second, "M", first.shape[1])
+
+
 def rbf_kernel(
     first: Float[Array, "N D"], second: Float[Array, "M D"], gamma: float | Array
 ) -> Float[jax.Array, "N M"]:
-    """`exp(−gamma |x − y|²)` for each pair of rows."""
-    chex.assert_rank([first, second], 2)
+    """Compute the Gaussian kernel, `exp(−gamma |x − y|²)`.
+
+    Args:
+        first: N vectors, one per row.
+        second: M vectors of the same length.
+        gamma: larger values make the kernel narrower.
+
+    Returns:
+        The kernel between each row of `first` and each row of `second`.
+
+    Examples:
+        >>> rbf_kernel(jnp.zeros((1, 2)), jnp.zeros((2, 2)), 0.5).tolist()
+        [[1.0, 1.0]]
+    """
+    _check_pair(first, second)
     products = jnp.matmul(first, second.T, precision="highest")
-    distances = jnp.square(first).sum(1)[:, None] + jnp.square(second).sum(1) - 2 * products
+    distances = jnp.square(first).sum(1)[:, None] + jnp.square(second).sum(1)[None] - 2 * products
     return jnp.exp(-gamma * jnp.maximum(distances, 0))
 
 
@@ -63,7 +81,10 @@ def _sums_of_terms(
     second: Float[Array, "D M"],
     counts: Sequence[int],
 ) -> Float[jax.Array, "counts N M"]:
-    """Up to each count, a few features at a time, so that nothing of size N×M×D exists."""
+    """The kernel's sum over the first `count` features, for each rising count.
+
+    It adds `_STEP` features at a time, so that no array of size N×M×D exists.
+    """
     stretches = list(itertools.pairwise([0, *counts]))
     # Each is filled up with zeros, which add nothing, to whole steps and one more.
     ends = np.cumsum([0, *(math.ceil((stop - start) / _STEP) + 1 for start, stop in stretches)])
@@ -80,7 +101,7 @@ def _sums_of_terms(
             # Features wait one step in the carry. Sliced in the same loop as the sum, they would
             # stop XLA from vectorising it on CPU, which costs a factor of ten.
             total, x, y = carry
-            terms = (_TERMS[kernel](x[i, :, None], y[i]) for i in range(_STEP))
+            terms = (_TERMS[kernel](x[i, :, None], y[i, None]) for i in range(_STEP))
             return total + sum(terms), xs[step], ys[step]
 
         def add_stretch(total: jax.Array, steps: tuple[Any, Any]) -> tuple[jax.Array, jax.Array]:
@@ -104,8 +125,8 @@ def _sums_of_terms(
 def additive_kernel(
     kernel: AdditiveKernel, first: Float[Array, "N D"], second: Float[Array, "M D"]
 ) -> Float[jax.Array, "N M"]:
-    chex.assert_rank([first, second], 2)
-    chex.assert_equal_shape_suffix([first, second], 1)
+    """Compute `chi_square_kernel` or `intersection_kernel`, chosen by name."""
+    _check_pair(first, second)
     return _sums_of_terms(kernel, first.T, second.T, [first.shape[1]])[0]
 
 
@@ -113,7 +134,7 @@ def additive_kernel_row(
     kernel: AdditiveKernel, sample: Float[Array, " D"], others: Float[Array, "M D"]
 ) -> Float[jax.Array, " M"]:
     """One row of `additive_kernel`, in the form that suits a single sample."""
-    return _TERMS[kernel](jnp.asarray(others), jnp.asarray(sample)).sum(1)
+    return _TERMS[kernel](jnp.asarray(others), jnp.asarray(sample)[None]).sum(1)
 
 
 def growing_grams(
@@ -126,10 +147,18 @@ def growing_grams(
 def chi_square_kernel(
     first: Float[Array, "N D"], second: Float[Array, "M D"]
 ) -> Float[jax.Array, "N M"]:
-    """`Σ 2xy / (|x| + |y|)` for each pair of rows, with 0/0 as zero. Histograms are not negative.
+    """Compute the additive chi-square kernel, `Σ 2xy / (|x| + |y|)`, with 0/0 as zero.
 
-    >>> chi_square_kernel(jnp.array([[1.0, 0.0]]), jnp.array([[3.0, 0.0]])).tolist()
-    [[1.5]]
+    Args:
+        first: N histograms, one per row.
+        second: M histograms of the same length.
+
+    Returns:
+        The kernel between each row of `first` and each row of `second`.
+
+    Examples:
+        >>> chi_square_kernel(jnp.array([[1.0, 0.0]]), jnp.array([[3.0, 0.0]])).tolist()
+        [[1.5]]
     """
     return additive_kernel("chi-square", first, second)
 
@@ -137,5 +166,17 @@ def chi_square_kernel(
 def intersection_kernel(
     first: Float[Array, "N D"], second: Float[Array, "M D"]
 ) -> Float[jax.Array, "N M"]:
-    """`Σ min(x, y)` for each pair of rows."""
+    """Compute the histogram intersection kernel, `Σ min(x, y)`.
+
+    Args:
+        first: N histograms, one per row.
+        second: M histograms of the same length.
+
+    Returns:
+        The kernel between each row of `first` and each row of `second`.
+
+    Examples:
+        >>> intersection_kernel(jnp.array([[1.0, 4.0]]), jnp.array([[3.0, 2.0]])).tolist()
+        [[3.0]]
+    """
     return additive_kernel("intersection", first, second)

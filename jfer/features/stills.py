@@ -5,12 +5,12 @@ Images are (H, W), with grey values from 0 to 255.
 
 import math
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Real
 
+from jfer.features.checks import check_array
 from jfer.types import Array
 
 _CLIP = 0.2
@@ -20,7 +20,7 @@ _SIFT_BINS, _SIFT_CELLS = 8, 4
 
 def _gradients(image: Real[Array, "H W"]) -> tuple[jax.Array, jax.Array]:
     """The magnitude and direction of differences by [−1 0 1], which are zero across the border."""
-    chex.assert_rank(image, 2)
+    check_array("image", image, "H", "W")
     grey = jnp.asarray(image, jnp.float32)
     down = jnp.pad(grey[2:] - grey[:-2], ((1, 1), (0, 0)))
     across = jnp.pad(grey[:, 2:] - grey[:, :-2], ((0, 0), (1, 1)))
@@ -37,13 +37,23 @@ def _normalised(histograms: Float[jax.Array, "... bins"]) -> Float[jax.Array, ".
 
 
 def hog(image: Real[Array, "H W"], *, cell: int = 8, bins: int = 9) -> Float[jax.Array, " D"]:
-    """Dalal and Triggs' histograms of unsigned direction, normalised in blocks of 2×2 cells.
+    """Describe an image by histograms of oriented gradients (HOG), after Dalal and Triggs.
 
-    >>> hog(jnp.zeros((48, 48))).shape
-    (900,)
+    Args:
+        image: grey values from 0 to 255.
+        cell: the side of a cell, in pixels. Each cell has one histogram.
+        bins: how many bins cover the unsigned directions.
+
+    Returns:
+        The histograms of each block of 2×2 cells, normalised together and flattened.
+
+    Examples:
+        >>> hog(jnp.zeros((48, 48))).shape
+        (900,)
     """
+    gradients = _gradients(image)
     rows, columns = (side // cell for side in image.shape)
-    magnitude, direction = (part[: rows * cell, : columns * cell] for part in _gradients(image))
+    magnitude, direction = (part[: rows * cell, : columns * cell] for part in gradients)
     chosen = jnp.floor(direction * (bins / math.pi) + 1e-6).astype(jnp.int32) % bins
     votes = magnitude[..., None] * jax.nn.one_hot(chosen, bins)
     cells = votes.reshape(rows, cell, columns, cell, bins).mean((1, 3))
@@ -63,12 +73,18 @@ def _sift_windows(side: int, points: int) -> Float[np.ndarray, "points cells sid
 
 
 def dense_sift(image: Real[Array, "H W"], *, points: int = 4) -> Float[jax.Array, " D"]:
-    """Upright SIFT descriptors (Lowe, 2004) on a square grid, each overlapping the next by half.
+    """Describe an image by upright SIFT descriptors (Lowe, 2004) on a square grid.
 
-    The result reshapes to (points, points, 4, 4, 8).
+    Args:
+        image: grey values from 0 to 255.
+        points: the side of the grid. Each descriptor overlaps the next by half.
 
-    >>> dense_sift(jnp.zeros((48, 48))).shape
-    (2048,)
+    Returns:
+        The descriptors, flattened from (points, points, 4, 4, 8).
+
+    Examples:
+        >>> dense_sift(jnp.zeros((48, 48))).shape
+        (2048,)
     """
     magnitude, direction = _gradients(image)
     position = -direction[..., None] * (_SIFT_BINS / (2 * math.pi))  # anticlockwise, as is usual
@@ -80,12 +96,19 @@ def dense_sift(image: Real[Array, "H W"], *, points: int = 4) -> Float[jax.Array
 
 
 def landmark_geometry(points: Real[Array, "P 2"]) -> Float[jax.Array, " D"]:
-    """The distance between each two landmarks, over the mean one. Turns and scale play no part.
+    """Describe a face's shape by the distances between its landmarks.
 
-    >>> landmark_geometry(jnp.array([[0, 0], [3, 0], [3, 4]])).tolist()
-    [0.75, 1.25, 1.0]
+    Args:
+        points: the x and y of each landmark.
+
+    Returns:
+        The distance of each pair over the mean distance, so that turns and scale play no part.
+
+    Examples:
+        >>> landmark_geometry(jnp.array([[0, 0], [3, 0], [3, 4]])).tolist()
+        [0.75, 1.25, 1.0]
     """
-    chex.assert_shape(points, (None, 2))
+    check_array("points", points, "P", 2)
     first, second = np.triu_indices(len(points), 1)
     places = jnp.asarray(points, jnp.float32)
     distances = jnp.linalg.norm(places[first] - places[second], axis=1)

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Real
 from scipy import fft, ndimage
 
+from jfer.features.checks import check_array
 from jfer.types import Array
 
 
@@ -20,11 +20,11 @@ def _interpolation_matrix(old: int, new: int) -> Float[np.ndarray, "new old"]:
     return fft.idct(basis, axis=1, norm="ortho")
 
 
-def interpolate_natively(clip: Real[Any, "T H W"], frames: int) -> Float[Any, "frames H W"]:
-    """`interpolate_time` by the array's own library. NumPy compiles nothing for a new length."""
+def interpolate_natively(clip: Real[Any, "T H W"], frames: int) -> Float[Any, "{frames} H W"]:
+    """`interpolate_time` in the clip's own library. With NumPy, a new length compiles nothing."""
     weights = _interpolation_matrix(len(clip), frames).astype(np.float32)
     changes = clip.reshape(len(clip), -1).astype(np.float32)
-    first = changes[0].copy()
+    first = changes[:1].copy()
     changes -= first  # through these alone, a still pixel stays exactly as it is
     with jax.default_matmul_precision("highest"):
         return (first + weights @ changes).reshape(frames, *clip.shape[1:])
@@ -33,16 +33,28 @@ def interpolate_natively(clip: Real[Any, "T H W"], frames: int) -> Float[Any, "f
 @jax.jit(static_argnames="frames", inline=True)
 def interpolate_time(
     clip: Real[Array, "T H W"], frames: int = 10
-) -> Float[jax.Array, "frames H W"]:
-    """The temporal interpolation model (TIM) of Zhou, Zhao and Pietikäinen, 2011.
+) -> Float[jax.Array, "{frames} H W"]:
+    """Resample a clip to a fixed length with the temporal interpolation model (TIM).
 
     TIM embeds the frames on the curve of a path graph's eigenvectors. Those are the DCT-II basis,
-    so for a clip of full rank it is this one matrix product. The first and last frames are kept.
+    so for a clip of full rank TIM is one matrix product: the cosine series of each pixel, read at
+    evenly spaced times.
 
-    >>> interpolate_time(jnp.array([[[0]], [[10]]]), 3).ravel().round(3).tolist()
-    [0.0, 5.0, 10.0]
+    Args:
+        clip: grey frames.
+        frames: the length of the result.
+
+    Returns:
+        The new frames, in float32. The first and the last are those of `clip`.
+
+    Examples:
+        >>> interpolate_time(jnp.array([[[0]], [[10]]]), 3).ravel().round(3).tolist()
+        [0.0, 5.0, 10.0]
+
+    References:
+        Zhou, Zhao and Pietikäinen, 2011.
     """
-    chex.assert_rank(clip, 3)
+    check_array("clip", clip, "T", "H", "W")
     return interpolate_natively(jnp.asarray(clip), frames)
 
 
@@ -53,7 +65,7 @@ def magnify_motion(
     band: tuple[float, float] = (0.5, 2.0),
     blur: float = 2.0,
 ) -> Float[jax.Array, "T H W"]:
-    """Linear Eulerian motion magnification (Wu and others, 2012).
+    """Enlarge small movements by linear Eulerian motion magnification.
 
     Adds `factor` times the band-passed change of the blurred clip, so small movements of coarse
     structure grow by about `1 + factor`. The result is not clipped to 0 to 255.
@@ -63,16 +75,26 @@ def magnify_motion(
         factor: alpha in the paper; 0 changes nothing.
         band: the frequencies passed, ends included, in cycles per clip.
         blur: the Gaussian's standard deviation in pixels. Finer detail is not magnified.
+
+    Returns:
+        The magnified frames, in float32.
+
+    Examples:
+        >>> brightening = jnp.array([[[99.0]], [[101.0]]])
+        >>> magnify_motion(brightening, factor=4).ravel().round().tolist()
+        [95.0, 105.0]
+
+    References:
+        Wu and others, 2012.
     """
-    chex.assert_rank(clip, 3)
+    check_array("clip", clip, "T", "H", "W")
     frames, height, width = clip.shape
     cycles = np.arange(frames) / 2
-    passed = fft.dct(np.eye(frames), axis=0, norm="ortho")[
-        (band[0] <= cycles) & (cycles <= band[1])
-    ]
+    in_band = (band[0] <= cycles) & (cycles <= band[1])
+    passed = fft.dct(np.eye(frames), axis=0, norm="ortho")[in_band]
     down, across = (ndimage.gaussian_filter(np.eye(n), (blur, 0)) for n in (height, width))
     grey = jnp.asarray(clip, jnp.float32)
     # The band has few frequencies, so they are blurred in place of the frames.
-    waves = jnp.einsum("kt,thw->khw", passed, grey - grey[0], precision="highest")
+    waves = jnp.einsum("kt,thw->khw", passed, grey - grey[:1], precision="highest")
     blurred = jnp.einsum("yh,xw,khw->kyx", down, across, waves, precision="highest")
     return grey + factor * jnp.einsum("kt,khw->thw", passed, blurred, precision="highest")

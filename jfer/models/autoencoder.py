@@ -1,11 +1,11 @@
-"""The convolutional autoencoder of Wen and others (doi:10.3778/j.issn.1002-8331.1911-0399)."""
+"""The convolutional autoencoder of the method flow-autoencoder."""
 
-import chex
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Float
 
+from jfer.features.checks import check_array
 from jfer.models import phases
 from jfer.types import Array
 
@@ -25,14 +25,24 @@ class _Weights(nnx.Module):
 
 
 class Autoencoder(nnx.Module):
-    """Conv, pool, conv, pool; upsample, conv, upsample, conv, conv.
+    """A convolutional autoencoder of grey images.
 
+    The encoder is conv, pool, conv, pool, and the decoder upsample, conv, upsample, conv, conv.
     Kernels are 3×3 with zero padding. Each convolution is followed by ReLU, and the last by a
-    sigmoid. Images are grey, in [0, 1], with sides that four divides.
+    sigmoid. `phases` explains the form in which they are computed.
 
-    >>> model = Autoencoder(filters=(16, 8), rngs=nnx.Rngs(0))
-    >>> model.encode(jnp.zeros((5, 28, 28))).shape
-    (5, 7, 7, 8)
+    Args:
+        filters: the channels of the outer convolutions, and of the inner ones and the code.
+        rngs: draws the first weights.
+
+    Examples:
+        >>> def encode(images):
+        ...     return Autoencoder(filters=(16, 8), rngs=nnx.Rngs(0)).encode(images)
+        >>> jax.eval_shape(encode, jnp.zeros((5, 28, 28))).shape
+        (5, 7, 7, 8)
+
+    References:
+        Wen and others, 2021, doi:10.3778/j.issn.1002-8331.1911-0399.
     """
 
     def __init__(self, *, filters: tuple[int, int] = (16, 8), rngs: nnx.Rngs) -> None:
@@ -43,21 +53,23 @@ class Autoencoder(nnx.Module):
         self.up2 = _Weights(inner, outer, rngs)
         self.output = _Weights(outer, 1, rngs)
 
-    def encode(self, images: Float[Array, "B H W"]) -> Float[jax.Array, "B H/4 W/4 inner"]:
-        chex.assert_rank(images, 3)
-        for side in images.shape[1:]:
-            chex.assert_is_divisible(side, 4)
+    def encode(self, images: Float[Array, "B H W"]) -> Float[jax.Array, "B H//4 W//4 inner"]:
+        """Turn images in [0, 1], with sides that four divides, into codes."""
+        check_array("images", images, "B", "H", "W")
+        if any(side % 4 for side in images.shape[1:]):
+            raise ValueError(f"images must have sides divisible by 4, not {images.shape[1:]}.")
         maps = jnp.moveaxis(images, 0, -1)[None]
         maps = phases.conv_relu_pool(maps, *self.down1())
         return jnp.swapaxes(phases.conv_relu_pool(maps, *self.down2()), 0, 3)
 
     def decode(self, codes: Float[Array, "B h w inner"]) -> Float[jax.Array, "B 4*h 4*w"]:
-        chex.assert_rank(codes, 4)
+        """Turn codes into images in [0, 1]."""
+        check_array("codes", codes, "B", "h", "w", self.up1.kernel.shape[2])
         maps = phases.upsample_conv_relu(phases.pad(jnp.swapaxes(codes, 0, 3)), *self.up1())
         maps = phases.upsample_conv_relu(phases.merge_phases(maps), *self.up2())
         images = jax.nn.sigmoid(phases.conv_of_phases(maps, *self.output()))
         return jnp.moveaxis(phases.merge_phases(images)[0], -1, 0)
 
     def __call__(self, images: Float[Array, "B H W"]) -> Float[jax.Array, "B H W"]:
-        """The reconstruction."""
+        """Reconstruct images from their codes."""
         return self.decode(self.encode(images))

@@ -9,17 +9,20 @@ import math
 import jax
 import jax.numpy as jnp
 from flax import nnx
-from jaxtyping import Float
+from jaxtyping import Float, Real
 
 _MOMENTUM = 0.1
 _EPSILON = 1e-5
 
 
-def per_channel(values: Float[jax.Array, " C"], like: Float[jax.Array, "C ..."]) -> jax.Array:
+def per_channel(values: Real[jax.Array, " C"], like: Float[jax.Array, "C ..."]) -> jax.Array:
+    """Shape one value per channel so that it broadcasts over `like`."""
     return values.reshape(-1, *[1] * (like.ndim - 1))
 
 
-def windows(maps: Float[jax.Array, "C H W B"], side: int) -> Float[jax.Array, "C h side w side B"]:
+def windows(
+    maps: Float[jax.Array, "C H W B"], side: int
+) -> Float[jax.Array, "C h {side} w {side} B"]:
     """The whole pooling windows, each along axes 2 and 4."""
     channels, height, width, _ = maps.shape
     whole = maps[:, : height - height % side, : width - width % side]
@@ -29,13 +32,20 @@ def windows(maps: Float[jax.Array, "C H W B"], side: int) -> Float[jax.Array, "C
 def dropout(
     key: jax.Array | None, values: jax.Array, rate: float, *, shared: tuple[int, ...] = ()
 ) -> jax.Array:
-    """Nothing without a key. One draw serves the axes `shared`. The rate is rounded to 1/256."""
+    """Zero values at random, and scale the others to keep the mean.
+
+    Args:
+        key: a random key. Without one, nothing changes.
+        values: any array.
+        rate: the share to drop, which is rounded to 1/256.
+        shared: the axes along which values are dropped together.
+    """
     if key is None or not rate:
         return values
     shape = [1 if axis in shared else size for axis, size in enumerate(values.shape)]
     count, dropped = math.prod(shape), min(round(256 * rate), 255)
     # A byte per draw, since a hash for each would cost as much as the convolution.
-    words = jax.random.bits(key, (-(-count // 4),), jnp.uint32)
+    words = jax.random.bits(key, (math.ceil(count / 4),), jnp.uint32)
     draws = jax.lax.bitcast_convert_type(words, jnp.uint8).ravel()[:count].reshape(shape)
     return jnp.where(draws >= dropped, values * (256 / (256 - dropped)), 0)
 
@@ -58,6 +68,7 @@ class Weights(nnx.Module):
         return maps + per_channel(self.bias[...], maps)
 
     def dense(self, maps: Float[jax.Array, "... B"]) -> Float[jax.Array, "O B"]:
+        """Apply the weights as a dense layer to each sample's flattened maps."""
         return self.add_bias(self._product(maps.reshape(-1, maps.shape[-1])))
 
     def convolve(self, maps: Float[jax.Array, "I H W B"]) -> Float[jax.Array, "O h w B"]:
@@ -71,6 +82,8 @@ class Weights(nnx.Module):
 
 
 class BatchNorm(nnx.Module):
+    """Batch normalisation over all axes but the first, with running statistics."""
+
     def __init__(self, channels: int) -> None:
         self.scale, self.bias = nnx.Param(jnp.ones(channels)), nnx.Param(jnp.zeros(channels))
         self.mean, self.var = nnx.BatchStat(jnp.zeros(channels)), nnx.BatchStat(jnp.ones(channels))

@@ -27,22 +27,26 @@ _AFTER_UPSAMPLING = _BEFORE_POOLING.sum(axis=1)
 
 
 def pad(maps: Float[jax.Array, "C H W B"]) -> Float[jax.Array, "C H+2 W+2 B"]:
+    """Surround each map with one pixel of zeros."""
     return jnp.pad(maps, _BORDER)
 
 
-def split_phases(maps: Shaped[Array, "C 2*H 2*W B"]) -> Shaped[Array, "4*C H W B"]:
+def split_phases(maps: Shaped[Array, "C H W B"]) -> Shaped[Array, "4*C H//2 W//2 B"]:
+    """Halve the resolution, with the four phases stacked as channels."""
     channels, height, width, batch = maps.shape
     cells = maps.reshape(channels, height // 2, 2, width // 2, 2, batch)
     return cells.transpose(2, 4, 0, 1, 3, 5).reshape(4 * channels, height // 2, width // 2, batch)
 
 
-def merge_phases(phases: Float[jax.Array, "4*C H W B"]) -> Float[jax.Array, "C 2*H 2*W B"]:
+def merge_phases(phases: Float[jax.Array, "C H W B"]) -> Float[jax.Array, "C//4 2*H 2*W B"]:
+    """Undo `split_phases`."""
     channels, height, width, batch = phases.shape
     cells = phases.reshape(2, 2, channels // 4, height, width, batch)
     return cells.transpose(2, 3, 0, 4, 1, 5).reshape(channels // 4, 2 * height, 2 * width, batch)
 
 
 def _phase_kernel(kernel: Float[jax.Array, "3 3 I O"]) -> Float[jax.Array, "4 4*I 4*O"]:
+    """The 2×2 kernel that does to a map's phases what `kernel` does to the map."""
     taps = _BEFORE_POOLING
     spread = jnp.einsum("aspt,bruv,tvio->absripuo", taps, taps, kernel, precision="highest")
     return spread.reshape(4, 4 * kernel.shape[2], 4 * kernel.shape[3])
@@ -96,20 +100,20 @@ _pool_relu.defvjp(_pool_relu_forward, _pool_relu_backward)
 
 
 def conv_relu_pool(
-    maps: Float[jax.Array, "I 2*H 2*W B"],
+    maps: Float[jax.Array, "I H W B"],
     kernel: Float[jax.Array, "3 3 I O"],
     bias: Float[jax.Array, " O"],
-) -> Float[jax.Array, "O H W B"]:
+) -> Float[jax.Array, "O H//2 W//2 B"]:
     """Convolve with zero padding, apply ReLU and max-pool by two."""
     phases = _conv_2x2(split_phases(pad(maps)), _phase_kernel(kernel))
     return _pool_relu(phases.reshape(4, -1, *phases.shape[1:]), bias)
 
 
 def upsample_conv_relu(
-    padded: Float[jax.Array, "I H+2 W+2 B"],
+    padded: Float[jax.Array, "I H W B"],
     kernel: Float[jax.Array, "3 3 I O"],
     bias: Float[jax.Array, " O"],
-) -> Float[jax.Array, "4*O H+1 W+1 B"]:
+) -> Float[jax.Array, "4*O H-1 W-1 B"]:
     """Repeat pixels by two, convolve and apply ReLU. Takes a padded map; returns the phases of one.
 
     Each 2×2 window of the input determines the 2×2 output pixels at its centre. Those of the
@@ -126,10 +130,10 @@ def upsample_conv_relu(
 
 
 def conv_of_phases(
-    padded_phases: Float[jax.Array, "4*I H+1 W+1 B"],
+    padded_phases: Float[jax.Array, "phases H W B"],
     kernel: Float[jax.Array, "3 3 I O"],
     bias: Float[jax.Array, " O"],
-) -> Float[jax.Array, "4*O H W B"]:
+) -> Float[jax.Array, "4*O H-1 W-1 B"]:
     """Convolve a padded map given as phases. Multiplying before shifting suits few outputs."""
     channels, *rest = padded_phases.shape
     matrix = _phase_kernel(kernel).transpose(0, 2, 1).reshape(-1, channels)

@@ -1,14 +1,11 @@
-"""The shallow single-stream network of Varanka, Peng and Zhao.
+"""The shallow single-stream network."""
 
-doi:10.2352/ISSN.2470-1173.2021.11.HVEI-157
-"""
-
-import chex
 import jax
 import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Float
 
+from jfer.features.checks import check_array
 from jfer.models.batch_last import BatchNorm, Weights, dropout, windows
 from jfer.types import Array
 
@@ -30,12 +27,26 @@ class _Block(nnx.Module):
 
 
 class SSSNet(nnx.Module):
-    """Two blocks with channel dropout, 5×5 pooled by 3 and 3×3 pooled by 2; two dense layers.
+    """The shallow single-stream network, which classifies optical flow.
 
-    With a key it trains: dropout is on, and the batch's statistics are used and recorded.
+    It has two blocks of convolution, ReLU, max-pool, batch norm and channel dropout: 5×5 pooled
+    by 3, then 3×3 pooled by 2. Two dense layers follow.
 
-    >>> SSSNet(classes=3, side=28, rngs=nnx.Rngs(0))(jnp.zeros((5, 28, 28, 3))).shape
-    (5, 3)
+    Args:
+        classes: the number of logits.
+        side: the height and width of a flow; at least 16.
+        widths: the channels of the two blocks, and the units of the hidden layer.
+        dropout: the rate after each block and after the hidden layer.
+        rngs: draws the first weights.
+
+    Examples:
+        >>> def classify(flows):
+        ...     return SSSNet(classes=3, side=28, rngs=nnx.Rngs(0))(flows)
+        >>> jax.eval_shape(classify, jnp.zeros((5, 28, 28, 3))).shape
+        (5, 3)
+
+    References:
+        Varanka, Peng and Zhao, doi:10.2352/ISSN.2470-1173.2021.11.HVEI-157.
     """
 
     def __init__(
@@ -53,13 +64,19 @@ class SSSNet(nnx.Module):
         self.side, self.rate = side, dropout
         self.first = _Block(5, 3, first, 3, rngs)
         self.second = _Block(3, first, second, 2, rngs)
-        self.hidden = Weights(second * (((side - 4) // 3 - 2) // 2) ** 2, hidden, rngs=rngs)
+        after_first = (side - 4) // 3
+        after_second = (after_first - 2) // 2
+        self.hidden = Weights(second * after_second**2, hidden, rngs=rngs)
         self.output = Weights(hidden, classes, rngs=rngs)
 
     def __call__(
         self, flows: Float[Array, "B side side 3"], key: jax.Array | None = None
     ) -> Float[jax.Array, "B classes"]:
-        chex.assert_shape(flows, (None, self.side, self.side, 3))
+        """Give the logits of a batch of flows, whose channels are u, v and strain.
+
+        With a key it trains: dropout is on, and the batch's statistics are used and recorded.
+        """
+        check_array("flows", flows, "B", self.side, self.side, 3)
         keys = [None] * 3 if key is None else list(jax.random.split(key, 3))
         maps = jnp.swapaxes(flows, 0, 3)
         for block, block_key in zip((self.first, self.second), keys, strict=False):

@@ -1,12 +1,12 @@
-"""The shallow triple-stream network of Liong and others (doi:10.1109/FG.2019.8756567)."""
+"""The shallow triple-stream network."""
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Float
 
+from jfer.features.checks import check_array
 from jfer.models.batch_last import BatchNorm, Weights, dropout, per_channel, windows
 from jfer.types import Array
 
@@ -19,12 +19,24 @@ _OUT_OF_REACH = np.pad(np.zeros((29, 29), np.float32), (1, 0), constant_values=-
 
 
 class STSTNet(nnx.Module):
-    """3×3 convolutions, ReLU, batch norm, 3×3 max-pool, dropout, 2×2 average pool, dense.
+    """The shallow triple-stream network, which classifies optical flow of 28×28 pixels.
 
-    With a key it trains: dropout is on, and the batch's statistics are used and recorded.
+    Three streams of 3, 5 and 8 filters each have a 3×3 convolution, ReLU, batch norm, a 3×3
+    max-pool and dropout. A 2×2 average pool and one dense layer follow.
 
-    >>> STSTNet(classes=3, rngs=nnx.Rngs(0))(jnp.zeros((5, 28, 28, 3))).shape
-    (5, 3)
+    Args:
+        classes: the number of logits.
+        dropout: the rate after the max-pool.
+        rngs: draws the first weights.
+
+    Examples:
+        >>> def classify(flows):
+        ...     return STSTNet(classes=3, rngs=nnx.Rngs(0))(flows)
+        >>> jax.eval_shape(classify, jnp.zeros((5, 28, 28, 3))).shape
+        (5, 3)
+
+    References:
+        Liong and others, doi:10.1109/FG.2019.8756567.
     """
 
     def __init__(self, *, classes: int, dropout: float = 0.5, rngs: nnx.Rngs) -> None:
@@ -36,7 +48,11 @@ class STSTNet(nnx.Module):
     def __call__(
         self, flows: Float[Array, "B 28 28 3"], key: jax.Array | None = None
     ) -> Float[jax.Array, "B classes"]:
-        chex.assert_shape(flows, (None, SIDE, SIDE, 3))
+        """Give the logits of a batch of flows, whose channels are u, v and strain.
+
+        With a key it trains: dropout is on, and the batch's statistics are used and recorded.
+        """
+        check_array("flows", flows, "B", SIDE, SIDE, 3)
         maps = jnp.pad(jnp.swapaxes(flows, 0, 3), ((0, 0), (3, 1), (3, 1), (0, 0)))
         maps = maps.at[:, 0].set(maps[:, -2])
         maps = maps.at[:, :, 0].set(maps[:, :, -2])
@@ -44,7 +60,7 @@ class STSTNet(nnx.Module):
 
         # Pooling first leaves a ninth to normalise. A negative scale turns the maximum around.
         sign = jnp.where(self.norm.scale[...] < 0, -1, 1)
-        mask = _OUT_OF_REACH.reshape(10, 3, 10, 3, 1).astype(maps.dtype)
+        mask = _OUT_OF_REACH.reshape(1, 10, 3, 10, 3, 1).astype(maps.dtype)
         pooled = (per_channel(sign, maps) * maps + mask).max((2, 4))
         pooled *= per_channel(sign, pooled)
         pooled = dropout(key, self.norm(pooled, None if key is None else maps), self.rate)

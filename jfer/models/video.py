@@ -7,15 +7,31 @@ import jax.numpy as jnp
 from flax import nnx
 from jaxtyping import Float
 
+from jfer.features.checks import check_array
 from jfer.models.lstm import SkipLstm
 from jfer.models.vgg.network import VggDense, dropout
 
 
 class VideoNet(nnx.Module):
-    """VGG's dense layers on each frame, LSTMs, and logits at each step.
+    """VGG's dense layers on each frame, then LSTMs, then logits at each step.
 
-    A step's logits depend on no later frame, so a short window may be padded with anything. With
-    no LSTM `widths`, each frame is classified alone. `mean` and `scale` are set, not trained.
+    A step's logits depend on no later frame, so a short window may be padded with anything. The
+    variables `mean` and `scale` standardise the input; they are set, not trained.
+
+    Args:
+        inputs: the number of features of one frame.
+        classes: the number of logits.
+        dense: the width of the two dense layers.
+        widths: the width of each LSTM. With none, each frame is classified alone.
+        skip: as in `SkipLstm`.
+        dropout: the rate after each dense layer and after the LSTMs.
+        rngs: draws the first weights.
+
+    Examples:
+        >>> def classify(steps):
+        ...     return VideoNet(32, 3, dense=8, widths=(4,), rngs=nnx.Rngs(0))(steps)
+        >>> jax.eval_shape(classify, jnp.zeros((10, 2, 32))).shape
+        (10, 2, 3)
     """
 
     def __init__(
@@ -38,9 +54,11 @@ class VideoNet(nnx.Module):
     def __call__(
         self, steps: Float[jax.Array, "T B D"], key: jax.Array | None = None
     ) -> Float[jax.Array, "T B C"]:
+        """Give the logits at each step, with time first. Dropout is on if there is a key."""
+        check_array("steps", steps, "T", "B", len(self.mean[...]))
         dense_key, lstm_key = (None, None) if key is None else jax.random.split(key)
-        centred = ((steps - self.mean[...]) / self.scale[...]).astype(self.classifier.kernel.dtype)
-        values = self.dense(centred, dense_key)
+        centred = (steps - self.mean[...][None, None]) / self.scale[...]
+        values = self.dense(centred.astype(self.classifier.kernel.dtype), dense_key)
         if self.lstm is not None:
             values = dropout(self.lstm(values), self.rate, lstm_key)
         return self.classifier(values)

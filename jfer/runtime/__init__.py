@@ -45,10 +45,16 @@ def describe_devices() -> str:
 
 
 def configure() -> None:
-    """Give JAX one CPU device per core and a compilation cache.
+    """Give JAX one CPU device per core, so that folds run in parallel, and a compilation cache.
 
     Call it before any JAX computation: afterwards the devices are fixed, and stay as they are.
-    Settings made through JAX's environment variables or `jax.config` are left alone.
+    Settings made through JAX's environment variables or `jax.config` are left alone. The cache is
+    the folder `compiled` in `JFER_CACHE_DIR`, or else in the system's usual cache folder.
+
+    Examples:
+        >>> configure()
+        >>> jax.config.jax_compilation_cache_dir is not None
+        True
     """
     check_compiled_entries()
     chosen = jax.config.values

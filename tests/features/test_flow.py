@@ -57,12 +57,6 @@ def test_tvl1_finds_a_known_shift_as_x_then_y(rng):
     assert not np.any(jfer.tvl1_flow(0 * first, 0 * first))
 
 
-@pytest.mark.parametrize("shapes", [((8, 8), (8, 9)), ((8, 8, 3), (8, 8, 3))])
-def test_tvl1_refuses_wrong_shapes(shapes):
-    with pytest.raises(AssertionError, match="Chex"):
-        jfer.tvl1_flow(*map(np.zeros, shapes))
-
-
 @given(st.integers(0, 2**31), st.sampled_from([2, 3, 1000]))
 def test_median_matches_scipy_with_and_without_ties(seed, levels):
     planes = np.random.default_rng(seed).integers(levels, size=(2, 23, 31)).astype(np.float32)

@@ -32,9 +32,12 @@ def fast(model, images):
 @pytest.mark.parametrize(
     ("filters", "shape"), [((16, 8), (5, 28, 28)), ((3, 5), (2, 8, 20)), ((4, 4), (1, 4, 4))]
 )
-def test_fast_form_equals_the_plain_network_in_outputs_and_gradients(rng, filters, shape):
-    structure, params = nnx.split(Autoencoder(filters=filters, rngs=nnx.Rngs(0)))
-    params = jax.tree.map(lambda leaf: leaf + rng.uniform(0, 0.05, leaf.shape), params)
+def test_fast_form_equals_the_plain_network_in_outputs_and_gradients(rng, filters, shape, request):
+    if filters == (16, 8):  # the method's own sizes
+        request.getfixturevalue("optimised")
+    model = nnx.eval_shape(lambda: Autoencoder(filters=filters, rngs=nnx.Rngs(0)))
+    structure, params = nnx.split(model)
+    params = jax.tree.map(lambda leaf: rng.uniform(-0.15, 0.2, leaf.shape).astype("f"), params)
     images = rng.random(shape, np.float32)
     images[0, :, : shape[2] // 2] = 0.5  # a flat area, where pooling meets ties
 
@@ -52,5 +55,5 @@ def test_fast_form_equals_the_plain_network_in_outputs_and_gradients(rng, filter
 
 
 def test_sides_that_four_does_not_divide_are_refused():
-    with pytest.raises(AssertionError, match="divisible"):
-        Autoencoder(rngs=nnx.Rngs(0))(jnp.zeros((1, 30, 28)))
+    with pytest.raises(ValueError, match="divisible"):
+        jax.eval_shape(lambda: Autoencoder(rngs=nnx.Rngs(0))(jnp.zeros((1, 30, 28))))

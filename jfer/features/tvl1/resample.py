@@ -56,8 +56,9 @@ def warp_bicubic(
             at = plane.at[corner + (row * stride + column)]
             return at.get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-        return jnp.asarray(
-            sum(down[r] * sum(across[c] * tap(r, c) for c in range(4)) for r in range(4))
-        )
+        def along(row: int) -> jax.Array:
+            return jnp.asarray(sum(across[column] * tap(row, column) for column in range(4)))
+
+        return jnp.asarray(sum(down[row] * along(row) for row in range(4)))
 
     return jnp.stack([sample(plane) for plane in flat])

@@ -1,6 +1,5 @@
 """TV-L1 optical flow, following OpenCV's DualTVL1 at its default settings.
 
-Zach, Pock and Bischof, "A duality based approach for realtime TV-L1 optical flow", 2007.
 Grey values run from 0 to 255. Inside this module a flow is (2, H, W), x before y.
 """
 
@@ -8,11 +7,11 @@ import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 from jaxtyping import Float, Real
 
+from jfer.features.checks import check_array
 from jfer.features.tvl1.median import median_5x5
 from jfer.features.tvl1.resample import resize_bilinear, warp_bicubic
 from jfer.types import Array
@@ -25,7 +24,9 @@ _OUTER_STEPS = 10
 _INNER_STEPS = 30
 
 
-class _State(NamedTuple):
+class _Iterate(NamedTuple):
+    """The flow so far, and the dual variables of its total variation."""
+
     flow: Float[jax.Array, "2 H W"]
     dual_x: Float[jax.Array, "2 H W"]
     dual_y: Float[jax.Array, "2 H W"]
@@ -73,7 +74,7 @@ def _linearise(first: jax.Array, second_and_gradient: jax.Array, flow: jax.Array
     )
 
 
-def _step(state: _State, term: _DataTerm, data_weight: float) -> _State:
+def _step(state: _Iterate, term: _DataTerm, data_weight: float) -> _Iterate:
     """Threshold the data term, then take one primal and one dual step."""
     residual = term.offset + (term.gradient[0] * state.flow[0] + term.gradient[1] * state.flow[1])
     pull = jnp.clip(residual * term.gain, -data_weight * _THETA, data_weight * _THETA)
@@ -84,7 +85,7 @@ def _step(state: _State, term: _DataTerm, data_weight: float) -> _State:
     along_x, along_y = _forward_differences(flow)
     rate = _TAU / _THETA
     shrink = 1 / (1 + rate * jnp.sqrt(along_x * along_x + along_y * along_y))
-    return _State(
+    return _Iterate(
         flow,
         (state.dual_x + rate * along_x) * shrink,
         (state.dual_y + rate * along_y) * shrink,
@@ -104,24 +105,26 @@ def _refine(
     settled = tolerance**2 * first.size
     unsettled = jnp.float32(jnp.inf)
 
-    def until_settled(step: Callable[[_State], _State], state: _State, limit: int) -> _State:
+    def until_settled(
+        step: Callable[[_Iterate], _Iterate], state: _Iterate, limit: int
+    ) -> _Iterate:
         return jax.lax.while_loop(
             lambda carry: (carry[0] < limit) & (carry[1].change > settled),
             lambda carry: (carry[0] + 1, step(carry[1])),
             (0, state),
         )[1]
 
-    def warp(_: int, state: _State) -> _State:
+    def warp(_: int, state: _Iterate) -> _Iterate:
         term = _linearise(first, second_and_gradient, state.flow)
 
-        def outer_step(state: _State) -> _State:
+        def outer_step(state: _Iterate) -> _Iterate:
             filtered = state._replace(flow=median_5x5(state.flow))
             return until_settled(lambda s: _step(s, term, data_weight), filtered, _INNER_STEPS)
 
         return until_settled(outer_step, state._replace(change=unsettled), _OUTER_STEPS)
 
     zeros = jnp.zeros_like(flow)
-    return jax.lax.fori_loop(0, warps, warp, _State(flow, zeros, zeros, unsettled)).flow
+    return jax.lax.fori_loop(0, warps, warp, _Iterate(flow, zeros, zeros, unsettled)).flow
 
 
 @functools.partial(jax.jit, static_argnames=("scales", "warps", "data_weight", "tolerance"))
@@ -134,7 +137,7 @@ def tvl1_flow(
     data_weight: float = 0.15,
     tolerance: float = 0.01,
 ) -> Float[jax.Array, "H W 2"]:
-    """The motion of each pixel from `first` to `second`, as (x, y) in pixels.
+    """Estimate the optical flow between two images by TV-L1.
 
     Minimises `Σ |∇u| + |∇v| + λ |second(p + flow) − first(p)|`, coarse to fine.
 
@@ -145,13 +148,20 @@ def tvl1_flow(
         data_weight: λ. Smaller values give smoother flow.
         tolerance: iteration stops when the root mean square update is below this, in pixels.
 
-    >>> y, x = jnp.indices((24, 24))
-    >>> blob = lambda centre: 200 * jnp.exp(-((x - centre) ** 2 + (y - 12) ** 2) / 20)
-    >>> round(float(tvl1_flow(blob(11), blob(12))[12, 9, 0]), 1)
-    1.0
+    Returns:
+        For each pixel of `first`, its motion along x and along y, in pixels.
+
+    Examples:
+        >>> y, x = jnp.indices((24, 24))
+        >>> blob = lambda centre: 200 * jnp.exp(-((x - centre) ** 2 + (y - 12) ** 2) / 20)
+        >>> round(float(tvl1_flow(blob(11), blob(12), scales=1)[12, 9, 0]), 1)
+        1.0
+
+    References:
+        Zach, Pock and Bischof, "A duality based approach for realtime TV-L1 optical flow", 2007.
     """
-    chex.assert_rank([first, second], 2)
-    chex.assert_equal_shape([first, second])
+    check_array("first", first, "H", "W")
+    check_array("second", second, *first.shape)
 
     pyramid = [jnp.stack([first, second]).astype(jnp.float32)]
     while len(pyramid) < scales:

@@ -103,6 +103,7 @@ def grouped_convolution(maps: Maps, kernel: Kernel, stride: int) -> Maps:
 
 
 def depthwise(maps: Maps, kernel: Kernel, stride: int) -> Maps:
+    """Filter each channel with its own kernel, in the form that suits the platform."""
     # Chosen while tracing: as branches, both forms would be traced and differentiated.
     form = shifted_products if jax.default_backend() == "cpu" else grouped_convolution
     return form(maps, kernel, stride)

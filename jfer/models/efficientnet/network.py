@@ -1,6 +1,6 @@
-"""EfficientNet B0 to B3 (Tan and Le, 2019, arXiv:1905.11946), whole or as a run of its stages.
+"""EfficientNet B0 to B3, whole or as a run of its stages.
 
-The stages are numbered as in that paper's table: 1 is the stem, 2 to 8 are inverted residual
+The stages are numbered as in the paper's table: 1 is the stem, 2 to 8 are inverted residual
 blocks, and 9 is the last 1×1 convolution. Images are (batch, H, W, 3) RGB, or grey with one
 channel, from 0 to 255. Padding and normalisation are those of timm's `efficientnet_b*`.
 """
@@ -11,13 +11,13 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
-import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Float, Real
 
+from jfer.features.checks import check_array
 from jfer.models.efficientnet.depthwise import Maps, depthwise, windows
 from jfer.models.grouping import few_at_a_time
 from jfer.types import Array
@@ -34,6 +34,8 @@ _PIXELS_AT_ONCE = 400
 
 
 class StageShape(NamedTuple):
+    """A stage's output channels, blocks, kernel side, first stride and inner widening."""
+
     channels: int
     repeats: int = 1
     size: int = 1
@@ -57,8 +59,10 @@ _B0 = (
 def stage(variant: Variant, number: int) -> StageShape:
     """A stage of B0, widened to a multiple of eight channels and deepened."""
     base, (width, depth) = _B0[number - 1], _WIDTH_AND_DEPTH[variant]
-    channels = int(base.channels * width + 4) // 8 * 8
-    channels += 8 * (channels < 0.9 * base.channels * width)
+    wanted = base.channels * width
+    channels = 8 * math.floor(wanted / 8 + 0.5)
+    if channels < 0.9 * wanted:  # rounding may not cost more than a tenth
+        channels += 8
     repeats = math.ceil(base.repeats * depth) if 1 < number < STAGES else 1
     return base._replace(channels=channels, repeats=repeats)
 
@@ -155,11 +159,22 @@ def _in_turn(layers: Sequence[Callable[[Maps, bool], Maps]], training: bool, map
 
 
 class EfficientNet(nnx.Module):
-    """The stages from `first` to `last`, without the classifier.
+    """EfficientNet without its classifier, whole or as a run of its stages.
 
-    >>> model = nnx.eval_shape(lambda: EfficientNet("b3", rngs=nnx.Rngs(0)))
-    >>> nnx.eval_shape(lambda model: model(jnp.zeros((2, 64, 64, 3))), model).shape
-    (2, 2, 2, 1536)
+    Args:
+        variant: `"b0"` to `"b3"`.
+        first: the first stage, from 1, which is the stem.
+        last: the last stage, up to 9, which is the final 1×1 convolution.
+        rngs: draws the first weights. `weights.efficientnet_state` gives pretrained ones.
+
+    Examples:
+        >>> def convolve(images):
+        ...     return EfficientNet("b3", last=2, rngs=nnx.Rngs(0))(images)
+        >>> jax.eval_shape(convolve, jnp.zeros((2, 64, 64, 3))).shape
+        (2, 32, 32, 24)
+
+    References:
+        Tan and Le, 2019, arXiv:1905.11946.
     """
 
     def __init__(
@@ -180,9 +195,15 @@ class EfficientNet(nnx.Module):
         self.layers = nnx.Dict({f"stage{name}": layer for name, layer in layers.items()})
 
     def __call__(self, maps: Real[Array, "B H W C"], *, training: bool = False) -> Maps:
-        """The last stage's maps. `training` uses the batch's statistics, and updates its own."""
-        chex.assert_rank(maps, 4)
-        result, in_groups = jnp.asarray(maps), not training and jax.default_backend() == "cpu"
+        """Give the last stage's maps.
+
+        Args:
+            maps: images from 0 to 255 if the first stage is 1, or else the maps of the one before.
+            training: whether batch norm uses the batch's statistics, and updates its own.
+        """
+        check_array("maps", maps, "B", "H", "W", "C")
+        result = jnp.asarray(maps)
+        in_groups = not training and jax.default_backend() == "cpu"
         for _, names in itertools.groupby(sorted(self.layers), lambda name: name.split("_")[0]):
             run = functools.partial(_in_turn, [self.layers[name] for name in names], training)
             result = few_at_a_time(run, result, _PIXELS_AT_ONCE) if in_groups else run(result)

@@ -21,8 +21,14 @@ _EXPANDING_BLOCK = frozendict(
 )
 
 
+def _place(layer: str) -> tuple[int, int]:
+    """The stage and the repeat of a layer with a name such as `stage3_1`."""
+    number, repeat = layer.removeprefix("stage").split("_")
+    return int(number), int(repeat)
+
+
 def _timm_name(layer: str, *path: str) -> str:
-    number, repeat = map(int, layer.removeprefix("stage").split("_"))
+    number, repeat = _place(layer)
     prefix = "" if number in _ENDS else f"blocks.{number - 2}.{repeat}."
     if path[0] in _GATE:
         return f"{prefix}{_GATE[path[0]]}.{'weight' if path[1] == 'kernel' else 'bias'}"
@@ -35,12 +41,14 @@ def _timm_name(layer: str, *path: str) -> str:
 
 def _timm_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
     """timm's kernels are (out, in, k, k), also where `in` or `k` is one."""
-    if len(shape) == 1:
-        return shape
-    *sides, inputs, outputs = {2: (1, 1, *shape), 3: (*shape[:2], 1, shape[-1]), 4: shape}[
-        len(shape)
-    ]
-    return (outputs, inputs, *sides)
+    match shape:
+        case (inputs, outputs):
+            return (outputs, inputs, 1, 1)
+        case (height, width, channels):  # depthwise
+            return (channels, 1, height, width)
+        case (height, width, inputs, outputs):
+            return (outputs, inputs, height, width)
+    return shape
 
 
 def efficientnet_state(
@@ -63,7 +71,7 @@ def efficientnet_state(
     state = jax.tree.map_with_path(convert, nnx.to_pure_dict(nnx.state(model)))
     # B1 has B0's widths, so its weights would fit B0 with some blocks silently left out.
     for layer in model.layers:
-        number, repeat = map(int, layer.removeprefix("stage").split("_"))
+        number, repeat = _place(layer)
         extra = f"blocks.{number - 2}.{repeat + 1}.conv_dw.weight"
         if extra in arrays and f"stage{number}_{repeat + 1}" not in model.layers:
             raise JferError(

@@ -29,22 +29,29 @@ _WIDTH, _LAST_MAPS = 4096, (512, 7, 7)
 def preprocess(faces: Real[Array, "... 3"], kind: Preprocessing) -> Float[jax.Array, "... 3"]:
     """RGB values from 0 to 255, as the weights of that kind were trained on them."""
     faces = jnp.asarray(faces, jnp.float32)
+    leading_axes = tuple(range(faces.ndim - 1))
     if kind == "imagenet":
-        return (faces - _IMAGENET_MEAN) / _IMAGENET_SCALE
-    return (faces - _FACE_MEAN)[..., :: -1 if kind == "vgg-face-bgr" else 1]
+        centred = faces - np.expand_dims(_IMAGENET_MEAN, leading_axes)
+        return centred / np.expand_dims(_IMAGENET_SCALE, leading_axes)
+    centred = faces - np.expand_dims(_FACE_MEAN, leading_axes)
+    return centred[..., ::-1] if kind == "vgg-face-bgr" else centred
 
 
 def _layers(weights: Mapping[str, np.ndarray]) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The kernel and bias of each layer, in the order of their names."""
     names = natsorted(name.removesuffix("weight") for name in weights if name.endswith("weight"))
     return [
-        (np.asarray(weights[f"{name}weight"], "float32"), np.asarray(bias, "float32"))
+        (
+            np.asarray(weights[f"{name}weight"], "float32"),
+            np.asarray(weights[f"{name}bias"], "float32"),
+        )
         for name in names
-        if (bias := weights.get(f"{name}bias")) is not None
+        if f"{name}bias" in weights
     ]
 
 
 def convolution_params(weights: Mapping[str, np.ndarray], blocks: int = 5) -> Tree:
-    """The parameters of `VggConvolutions`."""
+    """Convert PyTorch's arrays to the parameters of `VggConvolutions`."""
     layers = [(k, bias) for k, bias in _layers(weights) if k.ndim == 1 or k.shape[2:] == (3, 3)]
     widths = itertools.pairwise(itertools.chain([3], *BLOCKS))
     if [kernel.shape for kernel, _ in layers] != [(out, into, 3, 3) for into, out in widths]:

@@ -26,13 +26,18 @@ _TO_OUTPUT = _on_both_axes(_evaluation(4).T)
 
 
 def winograd_kernel(kernel: Float[jax.Array, "3 3 C O"]) -> Float[jax.Array, "36 C O"]:
+    """Transform a 3×3 kernel, once, into the 6×6 values that `winograd_conv` multiplies by."""
     return (_OF_KERNEL @ kernel.reshape(9, -1)).reshape(36, *kernel.shape[2:])
 
 
 def winograd_conv(
     images: Float[jax.Array, "B H W C"], kernel: Float[jax.Array, "36 C O"]
 ) -> Float[jax.Array, "B H W O"]:
-    """Convolve by a `winograd_kernel`, with a zero border. It pays from 64 channels on."""
+    """Convolve by a `winograd_kernel`, with a zero border. It pays from 64 channels on.
+
+    The images are cut into overlapping tiles of 6×6 pixels. Each tile is transformed, multiplied
+    by the kernel value for value, and transformed back into 4×4 pixels of the result.
+    """
     count, height, width, channels = images.shape
     rows, columns = math.ceil(height / 4), math.ceil(width / 4)
     border = (0, 0), (1, 4 * rows - height + 1), (1, 4 * columns - width + 1), (0, 0)
