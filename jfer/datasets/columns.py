@@ -58,31 +58,33 @@ _DESCRIPTIONS = ("landmarks", "aus", "age")
 _NO_APEX = ("/", "-1", "?")  # as CASME II, SAMM Long Videos and other coders write it
 
 
-def _blank_faults(subjects: Sequence[str], written: Sequence[str], locate: Locate) -> Iterator[str]:
-    for row in (row for row, subject in enumerate(subjects) if not subject):
-        if written[row]:
-            yield (
-                f"{locate(row)}: the subject is '{written[row]}', which marks a missing value. "
-                "Give every sample a subject, and write initials with dots, as in N.A."
-            )
-        else:
-            yield f"{locate(row)}: the subject is blank. Give every sample a subject."
+def _blank_subject(written: str) -> str:
+    if not written:
+        return "the subject is blank. Give every sample a subject."
+    return (
+        f"the subject is '{written}', which marks a missing value. "
+        "Give every sample a subject, and write initials with dots, as in N.A."
+    )
 
 
-def _faults(columns: Mapping[str, Sequence[str]], locate: Locate) -> Iterator[str]:
+def _faults(
+    columns: Mapping[str, Sequence[str]], written: Mapping[str, Sequence[str]], locate: Locate
+) -> Iterator[tuple[str, int]]:
+    """Each mistake for which the dataset is refused, and its row."""
+    for row, subject in enumerate(columns.get("subject", ())):
+        if not subject:
+            yield f"{locate(row)}: {_blank_subject(written['subject'][row])}", row
     for row, cell in enumerate(columns.get("split", ())):
         if cell not in SPLITS:
-            yield f"{locate(row)}: the split is '{cell}'. Use train, val or test."
+            yield f"{locate(row)}: the split is '{cell}'. Use train, val or test.", row
     if "subject" in columns:
         yield from subject_faults(columns["subject"], locate, columns.get("dataset", ()))
 
     first_row: dict[str, int] = {}
     for row, name in enumerate(columns["id"]):
         if first_row.setdefault(name, row) != row:
-            yield (
-                f"{locate(row)}: '{name}' is listed already ({locate(first_row[name])}). "
-                "List each sample once."
-            )
+            twice = f"'{name}' is listed already ({locate(first_row[name])})"
+            yield f"{locate(row)}: {twice}. List each sample once.", row
 
 
 def _parse(key: str, cells: Sequence[str]) -> tuple[list[str], dict[int, ValueError]]:
@@ -104,9 +106,9 @@ def _parse(key: str, cells: Sequence[str]) -> tuple[list[str], dict[int, ValueEr
 
 def _parsed_columns(
     columns: Mapping[str, Sequence[str]], locate: Locate
-) -> tuple[dict[str, list[str]], list[str], dict[int, str]]:
-    """The columns that have a parser, notes, and why each row that cannot be used is left out."""
-    parsed, notes, unreadable = {}, [], dict[int, str]()
+) -> tuple[dict[str, list[str]], dict[str, int], dict[int, str]]:
+    """The columns that have a parser, each note with its row, and why each bad row is left out."""
+    parsed, notes, unreadable = {}, {}, dict[int, str]()
     for key in (key for key in columns if key in _PARSERS):
         parsed[key], errors = _parse(key, columns[key])
         for row, error in errors.items():
@@ -114,7 +116,7 @@ def _parsed_columns(
             cause = str(error) if explained else f"is not {_PARSERS[key][1]}"
             problem = f"{locate(row)}: {key} '{cell}' {cause}"
             if key in _DESCRIPTIONS or (key == "apex" and cell in _NO_APEX):
-                notes.append(f"{problem}. It counts as not annotated.")
+                notes[f"{problem}. It counts as not annotated."] = row
             else:
                 unreadable.setdefault(row, problem)
 
@@ -177,7 +179,8 @@ def build_dataset(
     columns: dict[str, Sequence[str]] = {}
     for key in (key for key in COLUMNS if key in cells):
         longest = max(cells[key], key=len)
-        if len(longest) > (most := LONGEST_CELL * (4 if key == "landmarks" else 1)):
+        most = 4 * LONGEST_CELL if key == "landmarks" else LONGEST_CELL
+        if len(longest) > most:
             where = locate(cells[key].index(longest))
             raise JferError(f"{where}: the {key} is over {most} characters long.")
         column = cells[key] if key in literal else _without_missing(key, cells[key])
@@ -196,17 +199,25 @@ def build_dataset(
             cell: SPLITS.get(visible(cell).casefold(), cell) for cell in set(columns["split"])
         }
         columns["split"] = [splits[cell] for cell in columns["split"]]
-    if (classes := len(set(columns["label"]))) > MOST_CLASSES:
+    classes = len(set(columns["label"]))
+    if classes > MOST_CLASSES:
         raise JferError(
             f"{name} has {classes:,} different labels, and the limit is {MOST_CLASSES}. "
             "Check that the label column holds classes."
         )
 
     arrays = {key: np.array(column, str) for key, column in columns.items()}
-    blank = _blank_faults(columns.get("subject", ()), cells.get("subject", ()), locate)
-    faults = (*blank, *_faults(columns, locate))
+    faults = dict(_faults(columns, cells, locate))
     dataset = Dataset(
-        name, stage, inputs, arrays, notes=tuple(notes), faults=faults, identities=identities
+        name,
+        stage,
+        inputs,
+        arrays,
+        notes=tuple(notes),
+        faults=tuple(faults),
+        identities=identities,
+        source_rows=np.arange(len(inputs)),
+        row_of_message=notes | faults,
     )
     # Data that only supplies attributes needs no labels.
     needs_labels = any(columns["label"]) or not columns.keys() & {"gender", "age"}

@@ -15,7 +15,7 @@ type Stage = Literal["files", "frames", "image", "flow", "features"]
 
 
 class Remark(NamedTuple):
-    """Something to say about one sample."""
+    """A sample that is left out, and why."""
 
     id: str
     reason: str
@@ -32,7 +32,9 @@ class Unusable(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Dataset:
-    """Samples and what is known about them. It holds no decoded file.
+    """Samples and what is known about them, as `load_dataset` returns it.
+
+    It is immutable and holds no decoded file. Its length is the number of samples.
 
     Attributes:
         name: what the user calls it.
@@ -48,6 +50,17 @@ class Dataset:
         whole: the dataset as read, once a class set has been chosen from it.
         identities: for each sample, an array of hashes of its decoded frames, once they are known.
         unusable: those of `excluded` that the user wanted: all but the classes that a config drops.
+        source_rows: for each sample, its index in the table or the arrays that were read.
+        row_of_message: for each of `notes` and `faults` that is about one row, that row's index.
+
+    Examples:
+        >>> import jfer
+        >>> arrays = {"features": np.eye(3), "label": ["sad", "glad", ""], "subject": list("abb")}
+        >>> dataset = jfer.load_dataset(arrays)
+        >>> dataset.labels.tolist(), dataset.groups.tolist()
+        (['sad', 'glad'], ['a', 'b'])
+        >>> dataset.excluded
+        (Remark(id='2', reason='it has no label'),)
     """
 
     name: str
@@ -65,25 +78,30 @@ class Dataset:
     whole: Dataset | None = dataclasses.field(default=None, repr=False)
     identities: np.ndarray | None = dataclasses.field(default=None, repr=False)
     unusable: tuple[Unusable, ...] = dataclasses.field(default=(), repr=False)
+    source_rows: np.ndarray | None = dataclasses.field(default=None, repr=False)
+    row_of_message: Mapping[str, int] = dataclasses.field(default_factory=dict, repr=False)
 
     def __len__(self) -> int:
         return len(self.inputs)
 
     @property
     def ids(self) -> np.ndarray:
+        """Each sample's unique name, as text."""
         return self.columns["id"]
 
     @property
     def labels(self) -> np.ndarray:
+        """Each sample's class, as text."""
         return self.columns["label"]
 
     @property
     def has_pixels(self) -> bool:
+        """Whether the inputs are pictures or their files, and not ready-made flows or features."""
         return self.stage not in ("flow", "features")
 
     @functools.cached_property
     def groups(self) -> np.ndarray:
-        """What no split may cut through: subjects, or else the samples themselves."""
+        """Each sample's subject, or its id if it has none. No fold divides a group."""
         subjects = self.columns.get("subject", self.ids)
         return np.where(subjects == "", self.ids, subjects)
 
@@ -92,50 +110,66 @@ class Dataset:
         return self.inputs is other.inputs and self.columns is other.columns
 
     def source(self, row: int) -> Path | np.ndarray:
-        """A path or an array. An image comes as a clip of one frame."""
+        """One sample's path or array. An image comes as a clip of one frame."""
         return self.inputs[row][None] if self.stage == "image" else self.inputs[row]
 
     def _cells(self, row: int, keys: tuple[str, ...]) -> list[str]:
         return [self.columns[key][row] if key in self.columns else "" for key in keys]
 
     def key_frames(self, row: int) -> KeyFrames:
-        *frames, start, end = self._cells(row, KeyFrames._fields)
+        """One sample's annotated onset, apex and offset, and its start and end in seconds."""
+        frames = self._cells(row, ("onset", "apex", "offset"))
+        times = self._cells(row, ("start", "end"))
         onset, apex, offset = (int(cell) if cell else None for cell in frames)
-        times = (float(cell) if cell else None for cell in (start, end))
-        return KeyFrames(onset, apex, offset, *times)
+        start, end = (float(cell) if cell else None for cell in times)
+        return KeyFrames(onset, apex, offset, start, end)
 
     def hints(self, row: int) -> Hints:
+        """What the columns say of one sample's face and frame rate."""
         cropped, eyes, box, fps = self._cells(row, Hints._fields)
-        points = (tuple(map(float, cell.split())) for cell in (eyes, box))
-        return Hints(bool(cropped), next(points), next(points), float(fps) if fps else None)
+        return Hints(
+            cropped=bool(cropped),
+            eyes=tuple(map(float, eyes.split())),
+            box=tuple(map(float, box.split())),
+            fps=float(fps) if fps else None,
+        )
 
     def with_columns(self, **columns: Sequence[str] | np.ndarray) -> Dataset:
+        """A copy with these text columns added or replaced. Each has one entry per sample."""
         arrays = {name: np.array(cells, str) for name, cells in columns.items()}
         return copy.replace(self, columns={**self.columns, **arrays})
 
     def without(self, reasons: Mapping[int, str], *, by_choice: bool = False) -> Dataset:
-        """Move rows to `excluded`. Unless that is `by_choice`, the labelled ones are `unusable`."""
+        """A copy with some samples moved to `excluded`.
+
+        Args:
+            reasons: for each row to leave out, why.
+            by_choice: whether the user asked for it. If not, the labelled ones become `unusable`.
+        """
         if not reasons:
             return self
         keep = np.ones(len(self), bool)
         keep[list(reasons)] = False
         excluded = [Remark(str(self.ids[row]), reasons[row]) for row in sorted(reasons)]
         splits = self.columns.get("split", np.full(len(self), ""))
-        lost = ~keep & (self.labels != "") & (not by_choice)
-        cells = (column[lost].tolist() for column in (self.ids, self.labels, self.groups, splits))
+        columns = self.ids, self.labels, self.groups, splits
+        lost = [] if by_choice else [row for row in sorted(reasons) if self.labels[row]]
+        unusable = [Unusable(*(str(column[row]) for column in columns)) for row in lost]
         return copy.replace(
             self,
             inputs=self.inputs[keep],
             columns={name: column[keep] for name, column in self.columns.items()},
             excluded=(*self.excluded, *excluded),
-            unusable=(*self.unusable, *map(Unusable, *cells, strict=True)),
+            unusable=(*self.unusable, *unusable),
             identities=None if self.identities is None else self.identities[keep],
+            source_rows=None if self.source_rows is None else self.source_rows[keep],
         )
 
     def with_unusable_relabelled(self, label_of: Callable[[Unusable], str]) -> Dataset:
-        """Apply a change of classes to the `unusable` samples. An empty label drops one."""
+        """A copy whose `unusable` samples have new labels. An empty label drops one."""
         relabelled = (sample._replace(label=label_of(sample)) for sample in self.unusable)
         return copy.replace(self, unusable=tuple(sample for sample in relabelled if sample.label))
 
     def noting(self, *notes: str) -> Dataset:
+        """A copy with more `notes`."""
         return copy.replace(self, notes=(*self.notes, *notes))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from jfer.config import DataSettings
-from jfer.datasets.classes import choose_class_set, edit_classes
+from jfer.datasets.class_sets import choose_class_set, edit_classes
 from jfer.datasets.dataset import Dataset
 from jfer.datasets.joining import join, train_and_test, with_people_across_sources
 from jfer.datasets.people import one_subject_spelling, subject_faults
@@ -30,13 +30,14 @@ def _with_subjects(dataset: Dataset, pattern: str) -> Dataset:
     ids, subjects = dataset.ids.tolist(), []
     for name in ids:
         match = search(name)
-        subject = match[min(1, match.re.groups)] if match else ""
+        subject = match[1 if match.re.groups else 0] if match else ""
         if not subject:
             raise JferError(f"data.subject_pattern finds no subject in '{name}'. Correct either.")
         subjects.append(subject)
     subjects = one_subject_spelling(subjects)
     sources = dataset.columns["dataset"].tolist() if "dataset" in dataset.columns else []
-    faults = (*dataset.faults, *subject_faults(subjects, ids.__getitem__, sources))
+    found = subject_faults(subjects, ids.__getitem__, sources)
+    faults = (*dataset.faults, *(fault for fault, _ in found))
     return copy.replace(dataset.with_columns(subject=subjects), faults=faults)
 
 
@@ -52,6 +53,7 @@ def read_dataset(data: DataLike, settings: DataSettings = DataSettings()) -> Dat
 
 
 def refuse_faults(faults: tuple[str, ...]) -> None:
+    """Raise the first of a dataset's faults, if it has any."""
     if faults:
         others = f" `jfer check` lists {len(faults) - 1} more." if faults[1:] else ""
         raise JferError(faults[0] + others)
@@ -71,9 +73,23 @@ def _load_one(data: DataLike, settings: DataSettings) -> Dataset:
 def load_dataset(
     data: DataLike, settings: DataSettings | Mapping[str, Any] = DataSettings()
 ) -> Dataset:
-    """Read a dataset's folder, a manifest, an `.npz` file or a mapping with such a file's arrays.
+    """Read a dataset's labels and list its samples, without decoding them.
 
-    `settings` is a config's `data` table. A `Dataset` is taken as read already.
+    Args:
+        data: a dataset's own folder, a folder of classes, a manifest, an `.npz` file, or a mapping
+            with such a file's arrays. A `Dataset` is taken as read already.
+        settings: a config's `data` table, which chooses classes and adds other datasets.
+
+    Returns:
+        The samples. Those that cannot be used are in its `excluded`, each with the reason.
+
+    Raises:
+        JferError: if the source cannot be read, or has a mistake that could make a score wrong.
+
+    Examples:
+        >>> arrays = {"features": [[0], [1], [2]], "label": ["fear", "anger", "joy"]}
+        >>> load_dataset(arrays, {"merge": {"bad": ["fear", "anger"]}}).labels.tolist()
+        ['bad', 'bad', 'joy']
     """
     settings = DataSettings.model_validate(settings)
     parts = [_load_one(one, settings) for one in (data, *settings.join)]

@@ -94,8 +94,8 @@ def namesakes(
 
 def subject_faults(
     subjects: Sequence[str], locate: Callable[[int], str], sources: Sequence[str] = ()
-) -> Iterator[str]:
-    """A message for each pair of spellings, within one source, that may be one person or two."""
+) -> Iterator[tuple[str, int]]:
+    """A message and a row for each two spellings in a source that may be one person or two."""
     first_row: dict[tuple[str, str], int] = {}
     for row, pair in enumerate(zip(sources or [""] * len(subjects), subjects, strict=True)):
         first_row.setdefault(pair, row)
@@ -104,9 +104,11 @@ def subject_faults(
         people[source].append(Person(source, subject))
     for of_source in people.values():
         for first, second in namesakes(of_source, lambda *_: True):
-            yield (
-                f"{locate(first_row[second.source, second.name])}: subjects '{first.name}' and "
+            row = first_row[second.source, second.name]
+            message = (
+                f"{locate(row)}: subjects '{first.name}' and "
                 f"'{second.name}' differ only in leading or trailing zeros, a prefix, spacing or "
                 "accents. Write one person the same way throughout, and give two people "
                 "different names."
             )
+            yield message, row

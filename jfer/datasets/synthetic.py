@@ -18,7 +18,7 @@ NOISE_NOTE = "The data is synthetic: random numbers, in five classes. Chance is 
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Person:
+class Appearance:
     portrait: Float[np.ndarray, "side side"]
     eye: tuple[float, float]  # of the eye on the right; the other is its mirror image
     brow: float
@@ -30,7 +30,7 @@ def _grid(side: int) -> tuple[np.ndarray, np.ndarray]:
     return axis[None], axis[:, None]
 
 
-def draw_person(generator: np.random.Generator, side: int = 160) -> Person:
+def draw_person(generator: np.random.Generator, side: int = 160) -> Appearance:
     """A shaded face whose proportions, tone and skin texture are its own."""
     x, y = _grid(side)
     vary = generator.uniform
@@ -65,12 +65,12 @@ def draw_person(generator: np.random.Generator, side: int = 160) -> Person:
     for cover, tone in layers:
         portrait += cover * (tone - portrait)
     texture = cv2.GaussianBlur(generator.normal(size=(side, side)), (0, 0), side / 160)
-    return Person(
+    return Appearance(
         portrait * (1 + 0.035 * texture / texture.std()), (eye_x, eye_y), brow, (mouth_x, mouth_y)
     )
 
 
-def _expression(person: Person, label: str, generator: np.random.Generator) -> np.ndarray:
+def _expression(person: Appearance, label: str, generator: np.random.Generator) -> np.ndarray:
     """The (x, y) movement at the apex, of about unit size, a little stronger on one side."""
     x, y = _grid(len(person.portrait))
     (eye_x, _), brow, (mouth_x, mouth_y) = person.eye, person.brow, person.mouth
@@ -92,7 +92,7 @@ def _expression(person: Person, label: str, generator: np.random.Generator) -> n
 
 
 def draw_clip(
-    person: Person, label: str, generator: np.random.Generator, frames: int = 7
+    person: Appearance, label: str, generator: np.random.Generator, frames: int = 7
 ) -> UInt8[np.ndarray, "T side side"]:
     """An expression of one or two pixels that peaks in the middle, with head drift and noise."""
     side = len(person.portrait)

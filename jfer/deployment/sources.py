@@ -90,7 +90,7 @@ def _dataset(source: Source) -> Dataset | None:
     if files.suffix(path.name) == ".npz" and path.is_file():
         return with_remarks(read_npz(path, labelled=False))
     if files.suffix(path.name) in files.MANIFEST_SUFFIXES and path.is_file():
-        return with_remarks(read_manifest(path, labelled=False), path)
+        return with_remarks(read_manifest(path, labelled=False))
     return None
 
 

@@ -43,7 +43,7 @@ def _windows(times: np.ndarray, seconds: float, step: float) -> np.ndarray:
 def excerpts(
     source: Path, seconds: float, step: float, fps: float | None, colour: bool
 ) -> Iterator[Excerpt]:
-    """Each frame is decoded once."""
+    """Cut a clip into windows of `seconds`, one every `step`. Each frame is decoded once."""
     with open_clip(source) as clip:
         times = frame_times(clip, fps)
         if times is None:

@@ -101,7 +101,8 @@ class Follower:
 
     def _correct_drift(self, frame: Frame) -> None:
         self._unchecked = 0
-        if not (faces := self._detect(frame)):
+        faces = self._detect(frame)
+        if not faces:
             return
         nearest = min(faces, key=self._distance)
         if _DRIFTED < self._distance(nearest) < _SOMEONE_ELSE:

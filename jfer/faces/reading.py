@@ -34,10 +34,12 @@ class Faces(NamedTuple):
 
 
 def _rivals(faces: Sequence[Eyes]) -> list[str]:
+    """A note if a face other than the first, and of a similar size, is in the picture."""
     centres = np.mean(faces, axis=1)
     widths = np.array([np.linalg.norm(right - left) for left, right in faces])
     apart = np.linalg.norm(centres - centres[0], axis=1) > widths[0]
-    if not (others := np.sum(apart & (widths >= _RIVAL * widths[0]))):
+    others = np.sum(apart & (widths >= _RIVAL * widths[0]))
+    if not others:
         return []
     x, y = centres[0]
     return [f"it shows {others + 1} faces, and the largest, at x={x:.0f} y={y:.0f}, is used"]

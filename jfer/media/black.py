@@ -67,9 +67,9 @@ class LitFrames:
         start, later = self._lit_before(position) + 1, range(position + 1, self.offset + 1)
         lit = (at for at in later if not is_black(self._clip.frame(at)))
         self._runs.append(range(start, next(lit, self.offset + 1)))
-        if 2 * sum(map(len, self._runs)) > self.offset - self.onset + 1 or (
-            start == self.onset + 1 and self._runs[-1].stop > self.offset
-        ):
+        is_mostly_black = 2 * sum(map(len, self._runs)) > self.offset - self.onset + 1
+        only_onset_is_lit = start == self.onset + 1 and self._runs[-1].stop > self.offset
+        if is_mostly_black or only_onset_is_lit:
             raise UnusableSampleError("its frames from the onset on are mostly black")
         return self._runs[-1]
 

@@ -58,7 +58,21 @@ class Clip(abc.ABC):
         return bisect.bisect_left(self.numbers, number)
 
 
-class ArrayClip(Clip):
+class _ConvertingClip(Clip):
+    """A clip whose frames are read as they are stored, and then made grey or RGB."""
+
+    @abc.abstractmethod
+    def _read(self, position: int) -> Frame:
+        """The frame in 8 bits, grey or RGB."""
+
+    def frame(self, position: int) -> Frame:
+        return pixels.as_grey(self._read(position))
+
+    def colour_frame(self, position: int) -> Frame:
+        return pixels.as_colour(self._read(position))
+
+
+class ArrayClip(_ConvertingClip):
     """Frames in memory, grey or RGB, with values from 0 to 255."""
 
     def __init__(self, frames: np.ndarray | Sequence[Frame]) -> None:
@@ -68,14 +82,8 @@ class ArrayClip(Clip):
         frame = self._frames[position]
         return frame if frame.dtype == np.uint8 else np.rint(frame).astype(np.uint8)
 
-    def frame(self, position: int) -> Frame:
-        return pixels.as_grey(self._read(position))
 
-    def colour_frame(self, position: int) -> Frame:
-        return pixels.as_colour(self._read(position))
-
-
-class DecodedClip(Clip):
+class DecodedClip(_ConvertingClip):
     """Frames from files, whose pictures all become 8 bits, opaque and grey in the same way."""
 
     _last: tuple[int, Frame] | None = None
@@ -101,12 +109,6 @@ class DecodedClip(Clip):
                 picture = pixels.as_eight_bits(picture, self._white_level(position, picture))
             self._last = position, pixels.without_alpha(picture)
         return self._last[1]
-
-    def frame(self, position: int) -> Frame:
-        return pixels.as_grey(self._read(position))
-
-    def colour_frame(self, position: int) -> Frame:
-        return pixels.as_colour(self._read(position))
 
     def _end_at(self, length: int) -> EndedEarlyError:
         """Shorten the clip, and return the error that says so."""

@@ -10,6 +10,7 @@ from jfer.media.opening import check_file, frame_numbers
 
 
 def content_digest(source: Path | np.ndarray) -> str:
+    """A SHA-256 of the source's bytes, with an array's shape or a folder's frame numbers."""
     if isinstance(source, np.ndarray):
         content = hashlib.sha256(f"{source.dtype.str}{source.shape}".encode())
         content.update(np.ascontiguousarray(source).data)

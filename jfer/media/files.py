@@ -1,7 +1,5 @@
-"""Listing folders as people see them, and finding a dataset's parts in whatever they unpacked."""
+"""Listing folders as people see them, and telling files apart by their names."""
 
-import contextlib
-import dataclasses
 import os
 import re
 import unicodedata
@@ -12,7 +10,6 @@ from natsort import natsorted, ns
 
 from jfer.errors import UnusableSampleError
 from jfer.media.frame_order import as_series
-from jfer.media.frame_order import is_one_series as is_one_series
 
 IMAGE_SUFFIXES = frozenset(
     """.apng .avif .avifs .bmp .dib .heic .heif .hif .j2k .jfif .jif .jp2 .jpe .jpeg .jpf .jpg .jpx
@@ -25,17 +22,12 @@ VIDEO_SUFFIXES = frozenset(
 )
 SPREADSHEET_SUFFIXES = frozenset({".ods", ".xls", ".xlsb", ".xlsm", ".xlsx"})
 MANIFEST_SUFFIXES = SPREADSHEET_SUFFIXES | {".csv", ".tsv"}
-_TABLE_SUFFIXES = MANIFEST_SUFFIXES | {".lst", ".txt"}
 
 _STRAY = re.compile(r"(\.|~\$).*|__macosx|thumbs\.db|desktop\.ini|@eadir", re.I | re.S)
-_NUMBERED = re.compile(r"(sub|s)?\d+", re.I)
-_DEEPEST = 5
-_MOST_FOLDERS = 3000
-_MOST_BRANCHES = 100
 
 
 class Listing(NamedTuple):
-    """Names in natural order, without what operating systems and Excel leave behind."""
+    """A folder's contents by name, without what operating systems and Excel leave behind."""
 
     folders: list[str]
     files: list[str]
@@ -47,16 +39,17 @@ def printable(name: object) -> str:
 
 
 def suffix(name: str) -> str:
+    """The name's ending in lower case, such as `.png`. It is much faster than `Path.suffix`."""
     return name[name.rfind(".") :].casefold()
 
 
 def folded(name: str) -> str:
-    """The same for names that Windows and macOS take to be the same."""
+    """A key that is equal for names that Windows and macOS take to be the same."""
     return unicodedata.normalize("NFC", name).casefold()
 
 
 def unpadded(name: str) -> str:
-    """The same for `S01_ne_01` and `s1_ne_1`."""
+    """The name in lower case without leading zeros, so that `S01_ne_01` equals `s1_ne_1`."""
     return re.sub(r"(?<!\d)0+(?=\d)", "", name.casefold())
 
 
@@ -71,6 +64,7 @@ def _listing(folder: Path) -> Listing:
 
 
 def list_folder(folder: Path) -> Listing:
+    """The folders and files in a folder, in natural order, less hidden and stray ones."""
     return Listing(*(natsorted(names, alg=ns.IGNORECASE) for names in _listing(folder)))
 
 
@@ -91,49 +85,3 @@ def frame_files(folder: Path) -> list[Path]:
     except UnusableSampleError:
         names = natsorted(names, alg=ns.IGNORECASE)
     return [folder / name for name in names]
-
-
-@dataclasses.dataclass(frozen=True)
-class Tree:
-    """The upper folders below `root`, nearest first. It stops at subjects and clips."""
-
-    root: Path
-    listings: dict[Path, Listing]
-
-    @classmethod
-    def of(cls, root: Path) -> Tree:
-        listings, queue = {root: list_folder(root)}, [root]
-        for folder in queue:
-            names = [name for name in listings[folder].folders if not _NUMBERED.fullmatch(name)]
-            deep = len(folder.parts) - len(root.parts) >= _DEEPEST
-            if deep or len(names) > _MOST_BRANCHES or len(queue) > _MOST_FOLDERS:
-                continue
-            for name in names:
-                with contextlib.suppress(OSError):  # a reader that needs the folder will say so
-                    listings[folder / name] = list_folder(folder / name)
-                    queue.append(folder / name)
-        return cls(root, listings)
-
-    def under(self, root: Path) -> Tree:
-        inside = {path: found for path, found in self.listings.items() if path.is_relative_to(root)}
-        return Tree(root, inside)
-
-    def folders(self, pattern: str) -> list[Path]:
-        return [path for path in self.listings if re.fullmatch(pattern, path.name, re.I)]
-
-    def tables(self, pattern: str) -> list[Path]:
-        matches = re.compile(pattern, re.I).fullmatch
-        return [
-            folder / name
-            for folder, listing in self.listings.items()
-            for name in listing.files
-            if matches(name) and suffix(name) in _TABLE_SUFFIXES
-        ]
-
-    def subjects(self, pattern: str) -> dict[Path, list[Path]]:
-        """The subjects' folders, by the folder that holds them."""
-        found = {
-            folder: [folder / name for name in listing.folders if re.fullmatch(pattern, name, re.I)]
-            for folder, listing in self.listings.items()
-        }
-        return {folder: subjects for folder, subjects in found.items() if subjects}

@@ -40,7 +40,9 @@ def check_file(file: Path) -> None:
         raise UnusableSampleError(f"{printable(file.name)} is not an ordinary file")
     limit = LARGEST_IMAGE_BYTES if suffix(file.name) in IMAGE_SUFFIXES else LARGEST_VIDEO_BYTES
     if status.st_size > limit:
-        raise UnusableSampleError(f"{printable(file.name)} is over the limit of {limit >> 30} GiB")
+        raise UnusableSampleError(
+            f"{printable(file.name)} is over the limit of {limit // 2**30} GiB"
+        )
 
 
 def frame_numbers(files: Sequence[Path]) -> Sequence[int]:

@@ -14,7 +14,20 @@ _WIDEST_GAP = 2  # between a key frame's number and the next frame's, in usual s
 
 
 class Span(NamedTuple):
-    """Positions in a clip. The onset equals the offset only in a still image."""
+    """Where an expression lies in a clip, as positions of frames counted from 0.
+
+    An `Extractor` is given one to pick its frames from.
+
+    Attributes:
+        onset: the first frame.
+        apex: the frame at which the expression is strongest.
+        offset: the last frame, inclusive. It equals the onset only in a still image.
+
+    Examples:
+        >>> span = Span(onset=2, apex=5, offset=9)
+        >>> len(range(span.onset, span.offset + 1))
+        8
+    """
 
     onset: int
     apex: int

@@ -11,7 +11,7 @@ import numpy as np
 from natsort import natsorted
 
 from jfer.config import DataSettings, FaceSettings, ProtocolSettings
-from jfer.datasets.classes import OUTSIDE_SET
+from jfer.datasets.class_sets import OUTSIDE_SET
 from jfer.datasets.dataset import Dataset
 from jfer.datasets.digests import fingerprint, source_digest
 from jfer.datasets.identity import FrameIndex, Identity, as_column, read_identified

@@ -65,7 +65,8 @@ def _misplaced_axes(stage: Stage, shape: tuple[int, ...]) -> str:
 def _check_numbers(name: str, stage: Stage, values: np.ndarray, ids: list[str]) -> None:
     if values.dtype.kind == "f":
         flat = values.reshape(len(values), -1)
-        bad = np.flatnonzero(~(np.maximum(flat.max(1), -flat.min(1)).astype(float) < 1e18))
+        largest = np.maximum(flat.max(1), -flat.min(1)).astype(float)
+        bad = np.flatnonzero(np.isnan(largest) | (largest >= 1e18))
         if len(bad):
             raise JferError(
                 f"{name}: '{stage}' has NaN, infinite or huge values in {len(bad)} of "
@@ -134,7 +135,8 @@ def from_arrays(
     cells["id"] = [
         str(row) if is_missing(cell, "id") else cell for row, cell in enumerate(cells["id"])
     ]
-    cells |= {} if labelled else {"label": ["?"] * len(values)}
+    if not labelled:
+        cells["label"] = ["?"] * len(values)
     _check_numbers(name, stage, values, cells["id"])
     identities = None
     if "identity" in arrays:
@@ -146,6 +148,7 @@ def from_arrays(
 
 
 def read_npz(path: Path, *, labelled: bool = True) -> Dataset:
+    """Read the arrays that `from_arrays` takes from a file. Nothing is unpickled."""
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > LARGEST_ARCHIVE_BYTES:

@@ -5,9 +5,10 @@ from pathlib import Path
 
 from jfer.datasets.dataset import Dataset
 from jfer.datasets.readers import entries
+from jfer.datasets.readers.folder_tree import FolderTree
 from jfer.datasets.tables.cells import cell_text
 from jfer.errors import UnusableSampleError
-from jfer.media.files import Tree, frame_files, list_folder
+from jfer.media.files import frame_files, list_folder
 from jfer.media.opening import frame_numbers
 
 IMAGES = r"(extended.)?cohn.kanade.images"
@@ -23,7 +24,7 @@ _CLASSES = dict(
 )
 
 
-def _sequences(tree: Tree) -> list[tuple[str, Path]]:
+def _sequences(tree: FolderTree) -> list[tuple[str, Path]]:
     return [
         (f"{subject.name}/{name}", subject / name)
         for subjects in tree.subjects(_SUBJECT).values()
@@ -44,28 +45,30 @@ def _landmarks(file: Path | None) -> str:
     return " ".join(f"{number:.1f}" for line in lines for number in line)
 
 
-def _entry(name: str, folder: Path, annotations: dict[str, Path]) -> entries.Entry:
+def _entry(name: str, folder: Path, annotations: dict[str, Path]) -> entries.ListedSample:
     cells = {"id": name, "subject": name.split("/")[0], "fps": _FPS}
-    if not (numbers := frame_numbers(frame_files(folder))):
-        return entries.Entry(folder, cells, unusable="the folder holds no images")
+    numbers = frame_numbers(frame_files(folder))
+    if not numbers:
+        return entries.ListedSample(folder, cells, unusable="the folder holds no images")
     try:
         emotion = _first_numbers(annotations.get("emotion.txt"))
         # The second number is the intensity, and 0 means present with none coded.
         cells["aus"] = "+".join(_first_numbers(annotations.get("facs.txt")))
     except UnusableSampleError as error:
-        return entries.Entry(folder, cells, unusable=str(error))
+        return entries.ListedSample(folder, cells, unusable=str(error))
     if not emotion:
-        return entries.Entry(folder, cells)
+        return entries.ListedSample(folder, cells)
     label, reason = entries.named_class(emotion[0], _CLASSES, annotations["emotion.txt"].name)
     keys = {"onset": str(numbers[0]), "apex": str(numbers[-1]), "offset": str(numbers[-1])}
     cells["landmarks"] = _landmarks(annotations.get("landmarks.txt"))
-    return entries.Entry(folder, cells | keys | {"label": label}, unusable=reason)
+    return entries.ListedSample(folder, cells | keys | {"label": label}, unusable=reason)
 
 
-def read_ckplus(tree: Tree, images: Path) -> Dataset:
+def read_ckplus(tree: FolderTree, images: Path) -> Dataset:
+    """Read the sequences in `images`, with the emotions, action units and landmarks beside it."""
     annotations: dict[str, dict[str, Path]] = collections.defaultdict(dict)
     for name, folder in _sequences(tree):
-        for file in sorted(list_folder(folder).files):  # of several frames', the last one's stays
+        for file in sorted(list_folder(folder).files):  # so the last frame's file is kept
             annotations[name][file.rpartition("_")[2].casefold()] = folder / file
     labelled = [found["emotion.txt"] for found in annotations.values() if "emotion.txt" in found]
     entries.required(labelled, "CK+'s Emotion folder", tree.root)
@@ -73,7 +76,7 @@ def read_ckplus(tree: Tree, images: Path) -> Dataset:
     folders = dict(_sequences(tree.under(images)))
     found = [_entry(name, folder, annotations[name]) for name, folder in folders.items()]
     found += [
-        entries.Entry(
+        entries.ListedSample(
             None, {"id": name, "subject": name.split("/")[0]}, unusable="it has no frames"
         )
         for name, files in annotations.items()

@@ -6,14 +6,14 @@ from pathlib import Path
 
 from jfer.datasets.columns import SPLITS, check_count
 from jfer.datasets.dataset import Dataset
-from jfer.datasets.readers.entries import Entry, assemble
+from jfer.datasets.readers.entries import ListedSample, assemble
+from jfer.datasets.readers.folder_tree import FolderTree
 from jfer.errors import JferError
 from jfer.media.files import (
     IMAGE_SUFFIXES,
     MANIFEST_SUFFIXES,
     VIDEO_SUFFIXES,
     Listing,
-    Tree,
     list_folder,
     printable,
     suffix,
@@ -39,57 +39,64 @@ def split_of_folder(name: str) -> str:
 
 def _splits(names: Sequence[str]) -> dict[str, str]:
     """The folders that are splits. `raf_train` is one beside `raf_test`; `test_anxiety` is not."""
-    plain = {name: split for name in names if (split := split_of_folder(name))}
+    plain = {name: split_of_folder(name) for name in names if split_of_folder(name)}
     loose = {name: SPLITS[word] for name in names for word in _words(name) if word in SPLITS}
-    return loose if len(set(plain.values())) < 2 <= len(set(loose.values())) else plain
+    only_loose_names_divide = len(set(plain.values())) < 2 and len(set(loose.values())) >= 2
+    return loose if only_loose_names_divide else plain
 
 
-def _listed(tree: Tree, folder: Path) -> Listing:
+def _listed(tree: FolderTree, folder: Path) -> Listing:
     return tree.listings.get(folder) or list_folder(folder)
 
 
-def _samples(tree: Tree, root: Path, folder: Path, label: str, split: str) -> Iterator[Entry]:
+def _samples(
+    tree: FolderTree, root: Path, folder: Path, label: str, split: str
+) -> Iterator[ListedSample]:
     """The samples in a class's folder, which may be divided into splits."""
     folders, files = _listed(tree, folder)
     check_count(root, len(folders) + len(files))
     # `test_1` inside a class is a clip; only a split's plain name makes a split here.
-    inner = (
-        {}
-        if split
-        else {name: SPLITS[name.casefold()] for name in folders if name.casefold() in SPLITS}
-    )
+    inner = set() if split else {name for name in folders if name.casefold() in SPLITS}
     start = folder.relative_to(root).as_posix()
     others = {name for name in files if suffix(name) not in _MEDIA}
     for name in files + folders:
         if name in inner:
-            yield from _samples(tree, root, folder / name, label, inner[name])
+            yield from _samples(tree, root, folder / name, label, SPLITS[name.casefold()])
         else:
             cells = {"id": f"{start}/{name}", "label": label.strip(), "split": split}
             unusable = "it is not an image or a video" if name in others else ""
-            yield Entry(folder / name, cells, unusable=unusable)
+            yield ListedSample(folder / name, cells, unusable=unusable)
 
 
-def _entries(tree: Tree, root: Path, top: Path, split: str) -> Iterator[Entry]:
+def _entries(tree: FolderTree, root: Path, top: Path, split: str) -> Iterator[ListedSample]:
     """The samples in the folder of one split, or in the root if `split` is blank."""
     folders, files = _listed(tree, top)
     if split and len(folders) == 1 and split_of_folder(folders[0]) == split:  # `train/train/`
         yield from _entries(tree, root, top / folders[0], split)
         return
     for file in (top / name for name in files if suffix(name) in _MEDIA):
-        yield Entry(file, {"id": file.relative_to(root).as_posix(), "split": split})
+        yield ListedSample(file, {"id": file.relative_to(root).as_posix(), "split": split})
     for label in folders:
         yield from _samples(tree, root, top / label, label, split)
 
 
-def read_class_folders(tree: Tree) -> Dataset:
-    """Read `<label>/<sample>`, with the splits above or below the classes if there are any."""
+def _below_wrappers(tree: FolderTree) -> Path:
+    """The first folder from the root down that is more than an archive's own folder."""
     root = tree.root
-    while len((listing := tree.listings[root]).folders) == 1:  # an archive's own folder
-        inner = tree.listings.get(root / listing.folders[0], Listing([], []))
-        is_wrapper = bool(_splits(inner.folders)) and listing.folders[0].casefold() not in SPLITS
-        if not inner.folders or (split_of_folder(listing.folders[0]) and not is_wrapper):
+    while len(tree.listings[root].folders) == 1:
+        (name,) = tree.listings[root].folders
+        inner = tree.listings.get(root / name, Listing([], []))
+        is_wrapper = bool(_splits(inner.folders)) and name.casefold() not in SPLITS
+        if not inner.folders or (split_of_folder(name) and not is_wrapper):
             break
-        root /= listing.folders[0]
+        root /= name
+    return root
+
+
+def read_class_folders(tree: FolderTree) -> Dataset:
+    """Read `<label>/<sample>`, with the splits above or below the classes if there are any."""
+    root = _below_wrappers(tree)
+    listing = tree.listings[root]
     splits = _splits(listing.folders)
     entries = [
         entry

@@ -23,15 +23,17 @@ FER_CLASSES = dict(
 _LARGEST_ANNOTATION_BYTES = 2**16
 
 
-class Entry(NamedTuple):
+class ListedSample(NamedTuple):
+    """One sample as a dataset's folders and lists give it, before its cells are checked."""
+
     source: Path | np.ndarray | None
     cells: dict[str, str]  # by column, with `id` among them
     where: str = ""  # in the makers' files; by default the id
     unusable: str = ""  # why it is left out
 
 
-def assemble(layout: str, entries: Sequence[Entry], **fields: Any) -> Dataset:
-    """`fields` are those of `Dataset`."""
+def assemble(layout: str, entries: Sequence[ListedSample], **fields: Any) -> Dataset:
+    """Make a dataset of files from what a reader found. `fields` are those of `Dataset`."""
     keys = {key for entry in entries for key in entry.cells}
     cells = {key: [printable(entry.cells.get(key, "")) for entry in entries] for key in keys}
     sources = np.fromiter((entry.source for entry in entries), object, len(entries))
@@ -58,6 +60,7 @@ def named_class(code: str, classes: Mapping[str, str], where: str) -> tuple[str,
 
 
 def missing(file: Path) -> str:
+    """The reason to leave out a sample whose file does not exist; blank if it does."""
     return "" if file.exists() else f"{file} does not exist"
 
 
@@ -79,6 +82,7 @@ def read_numbers(file: Path) -> list[list[float]]:
 
 
 def required(found: Sequence[Path], what: str, root: Path) -> Path:
+    """The first path found. If there is none, the error says that `root` lacks `what`."""
     if not found:
         raise JferError(f"{root} lacks {what}. Unpack that into the same folder.")
     return found[0]

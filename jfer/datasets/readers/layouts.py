@@ -9,6 +9,7 @@ from jfer.datasets.dataset import Dataset
 from jfer.datasets.readers import ckplus
 from jfer.datasets.readers.arrays import read_npz
 from jfer.datasets.readers.class_folders import read_class_folders
+from jfer.datasets.readers.folder_tree import FolderTree
 from jfer.datasets.readers.manifest import read_manifest
 from jfer.datasets.readers.micro import coded_clips, composite
 from jfer.datasets.readers.micro.smic import find_smic, read_smic
@@ -16,22 +17,25 @@ from jfer.datasets.readers.wild import affectnet, expw, fer
 from jfer.datasets.readers.wild.afew import find_afew, read_afew
 from jfer.datasets.readers.wild.rafdb import find_rafdb, read_rafdb
 from jfer.errors import JferError
-from jfer.media.files import MANIFEST_SUFFIXES, Tree, list_folder, suffix
+from jfer.media.files import MANIFEST_SUFFIXES, list_folder, suffix
 
 
 class _Layout(NamedTuple):
-    find: Callable[[Tree], list[Path]]  # the file or folder that marks each copy of the dataset
-    read: Callable[[Tree, Path], Dataset]
+    find: Callable[
+        [FolderTree], list[Path]
+    ]  # the file or folder that marks each copy of the dataset
+    read: Callable[[FolderTree, Path], Dataset]
 
 
-def _by_sheet(sheet: str, subject: str) -> Callable[[Tree], list[Path]]:
+def _by_sheet(sheet: str, subject: str) -> Callable[[FolderTree], list[Path]]:
     """The sheet may also lie beside the folder given, which then says which frames to read."""
 
-    def find(tree: Tree) -> list[Path]:
-        if (found := tree.tables(sheet)) or tree.root not in tree.subjects(subject):
+    def find(tree: FolderTree) -> list[Path]:
+        found = tree.tables(sheet)
+        if found or tree.root not in tree.subjects(subject):
             return found
         parent = tree.root.parent
-        return Tree(parent, {parent: list_folder(parent)}).tables(sheet)
+        return FolderTree(parent, {parent: list_folder(parent)}).tables(sheet)
 
     return find
 
@@ -56,7 +60,7 @@ _NEED_SHEETS = {
 }
 
 
-def _refuse_without_sheet(tree: Tree) -> None:
+def _refuse_without_sheet(tree: FolderTree) -> None:
     for subject, (clip, sheet) in _NEED_SHEETS.items():
         for subjects in tree.subjects(subject).values():
             if any(re.fullmatch(clip, name) for name in list_folder(subjects[0]).folders):
@@ -67,8 +71,9 @@ def _read_folder(folder: Path) -> Dataset:
     for name in list_folder(folder).files:
         if Path(name).stem.casefold() == "manifest" and suffix(name) in MANIFEST_SUFFIXES:
             return read_manifest(folder / name)
-    tree = Tree.of(folder.resolve())
-    marks = {name: found for name, layout in _LAYOUTS.items() if (found := layout.find(tree))}
+    tree = FolderTree.of(folder.resolve())
+    searched = {name: layout.find(tree) for name, layout in _LAYOUTS.items()}
+    marks = {name: found for name, found in searched.items() if found}
     if not marks:
         _refuse_without_sheet(tree)
         return read_class_folders(tree)
@@ -84,7 +89,7 @@ def _read_folder(folder: Path) -> Dataset:
                 f"{others[0].relative_to(tree.root.parent)}. Move the one not to use elsewhere."
             )
     parts = [_LAYOUTS[name].read(tree, mark) for name, (mark,) in marks.items()]
-    return composite.read_composite(tree, parts) if parts[1:] else parts[0]
+    return composite.read_composite(tree, parts) if len(parts) > 1 else parts[0]
 
 
 def read_path(path: Path) -> Dataset:
@@ -97,5 +102,5 @@ def read_path(path: Path) -> Dataset:
         )
     for name, pattern in _SHEETS.items():
         if re.fullmatch(pattern, path.name, re.I):
-            return _LAYOUTS[name].read(Tree.of(path.absolute().parent), path.absolute())
+            return _LAYOUTS[name].read(FolderTree.of(path.absolute().parent), path.absolute())
     return read_npz(path) if suffix(path.name) == ".npz" else read_manifest(path)

@@ -15,7 +15,7 @@ from jfer.datasets.dataset import Dataset
 from jfer.datasets.readers.boxes import with_checked_boxes
 from jfer.datasets.tables.cells import is_missing
 from jfer.datasets.tables.headers import column_of, known_columns, misspelt_headers
-from jfer.datasets.tables.sheets import Table, read_table
+from jfer.datasets.tables.sheets import Sheet, read_table
 from jfer.errors import JferError
 from jfer.media.files import folded, printable
 
@@ -44,16 +44,16 @@ def _default_ids(columns: Mapping[str, list[str]], written: list[str]) -> list[s
 
 def _with_commas_settled(columns: Mapping[str, list[str]], separator: str) -> dict[str, list[str]]:
     """Frame `1,520` is 1520 between commas, and time `1,520` is 1.52 between semicolons."""
-    keys, replacement = {",": (FRAME_COLUMNS, ""), ";": (TIME_COLUMNS, ".")}.get(
-        separator, ((), "")
-    )
-    unclear = re.compile(r"[1-9]\d{0,2},\d{3}").fullmatch
-    return {
-        key: [cell.replace(",", replacement) if unclear(cell) else cell for cell in cells]
-        if key in keys
-        else cells
-        for key, cells in columns.items()
-    }
+    settled = dict(columns)
+    if separator not in (",", ";"):
+        return settled
+    keys, replacement = (FRAME_COLUMNS, "") if separator == "," else (TIME_COLUMNS, ".")
+    is_unclear = re.compile(r"[1-9]\d{0,2},\d{3}").fullmatch
+    for key in columns.keys() & keys:
+        settled[key] = [
+            cell.replace(",", replacement) if is_unclear(cell) else cell for cell in columns[key]
+        ]
+    return settled
 
 
 def _is_units_row(row: Mapping[str, str]) -> bool:
@@ -68,7 +68,7 @@ def _is_units_row(row: Mapping[str, str]) -> bool:
     )
 
 
-def _sample_rows(table: Table) -> Table:
+def _sample_rows(table: Sheet) -> Sheet:
     """The table without a row of units under its header, or of totals at its end."""
     columns, start, stop = known_columns(table), 0, len(table.row_numbers)
     if stop and _is_units_row({key: cells[0] for key, cells in columns.items()}):
@@ -134,23 +134,25 @@ def read_manifest(path: Path, *, labelled: bool = True) -> Dataset:
     written, start = _rerooted(cells, find)
     files = np.array([find(cell) for cell in written], object)
     missing = [row for row, file in enumerate(files) if file is None]
-    faults = [
+    faults = {
         f"{table.locate(row)}: the path '{written[row]}' does not exist. "
-        f"Paths are relative to the manifest's folder, {printable(path.parent.absolute())}."
+        f"Paths are relative to the manifest's folder, {printable(path.parent.absolute())}.": row
         for row in missing
-    ]
+    }
 
-    given = columns.get("id", [""] * len(files))
-    ids = [
-        (default or table.locate(row)) if is_missing(name, "id") else name
-        for row, (name, default) in enumerate(
-            zip(given, _default_ids(columns, written), strict=True)
-        )
-    ]
+    ids = [name or table.locate(row) for row, name in enumerate(_default_ids(columns, written))]
+    for row, given in enumerate(columns.get("id", ())):
+        if not is_missing(given, "id"):
+            ids[row] = given
     columns = _with_commas_settled(columns, table.separator)
     name = path.resolve().parent.name if path.stem.casefold() == "manifest" else path.stem
     columns, unusable = {**columns, "id": ids}, dict.fromkeys(missing, MISSING)
     dataset = build_dataset(printable(name), "files", files, columns, table.locate, unusable)
     moved = [f"Paths that start with {start} are read from the manifest's folder."] if start else []
-    dataset = copy.replace(dataset, layout="manifest", faults=(*faults, *dataset.faults))
+    dataset = copy.replace(
+        dataset,
+        layout="manifest",
+        faults=(*faults, *dataset.faults),
+        row_of_message={**dataset.row_of_message, **faults},
+    )
     return with_checked_boxes(dataset).noting(*misspelt_headers(table, columns), *moved)

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 
 from jfer.datasets.columns import COLUMNS, SPLITS, TIME_COLUMNS
 from jfer.datasets.tables.cells import is_missing
-from jfer.datasets.tables.sheets import Table
+from jfer.datasets.tables.sheets import Sheet
 from jfer.errors import JferError
 
 _FRAME = "(frames?|f)?(number|num|no|index|idx)?"
@@ -75,7 +75,7 @@ def _names_splits(cells: list[str]) -> bool:
     return any(cell.casefold() in SPLITS for cell in cells)
 
 
-def known_columns(table: Table) -> dict[str, list[str]]:
+def known_columns(table: Sheet) -> dict[str, list[str]]:
     """The table's cells under the names of a manifest's columns."""
     candidates: dict[str, list[tuple[int, str]]] = {}
     for header, cells in table.columns.items():
@@ -104,7 +104,7 @@ def known_columns(table: Table) -> dict[str, list[str]]:
     return columns
 
 
-def misspelt_headers(table: Table, columns: Mapping[str, list[str]]) -> list[str]:
+def misspelt_headers(table: Sheet, columns: Mapping[str, list[str]]) -> list[str]:
     """A note for each header that looks like a misspelling of a column that is absent."""
     absent = [name for name in COLUMNS if name not in columns]
     notes = []

@@ -26,7 +26,7 @@ type _Rows = Iterator[Sequence[object]]
 
 
 @dataclasses.dataclass(frozen=True)
-class Table:
+class Sheet:
     """Text columns under lower-case headers without spaces, and each row's number in the file."""
 
     path: Path
@@ -111,9 +111,9 @@ def _as_header(row: Sequence[object]) -> list[str]:
 
 def _below_header(
     path: Path, header: list[str], rows: Iterable[tuple[int, Sequence]], separator: str
-) -> Table:
+) -> Sheet:
     named = {index: name for index, name in enumerate(header) if name}
-    table = Table(path, {name: [] for name in named.values()}, [], separator)
+    table = Sheet(path, {name: [] for name in named.values()}, [], separator)
     if len(table.columns) < len(named):
         repeated = next(name for name in named.values() if header.count(name) > 1)
         raise JferError(f"{path.name} has two columns named '{repeated}'. Rename or remove one.")
@@ -179,12 +179,12 @@ def _fit(required: Sequence[str], header: _Header) -> tuple[int, int]:
     return len(header.columns.intersection(required)), len(header.columns)
 
 
-def _table_under(path: Path, header: _Header) -> Table:
+def _table_under(path: Path, header: _Header) -> Sheet:
     rows = itertools.islice(enumerate(header.reading.rows(None), start=1), header.number, None)
     return _below_header(path, header.cells, rows, header.reading.separator)
 
 
-def _only_sheet(path: Path, headers: Sequence[_Header]) -> Table:
+def _only_sheet(path: Path, headers: Sequence[_Header]) -> Sheet:
     """The one table in the sheets that fit. Empty sheets and exact copies do not count."""
     tables = {header.reading.sheet: _table_under(path, header) for header in headers}
     filled = {name: table for name, table in tables.items() if table.row_numbers} or tables
@@ -200,7 +200,7 @@ def _only_sheet(path: Path, headers: Sequence[_Header]) -> Table:
 
 def read_table(
     path: Path, required: Sequence[str], column_of: Callable[[str], str] | None = None
-) -> Table:
+) -> Sheet:
     """Read the table under the row that names all `required` columns; rows above it are a title.
 
     Args:
@@ -240,12 +240,13 @@ def read_table(
     )
 
 
-def read_list(path: Path, names: Sequence[str]) -> Table:
+def read_list(path: Path, names: Sequence[str]) -> Sheet:
     """Read a table that needs no header, because its makers fixed the order of its columns."""
     with _opened(path, _SEPARATORS + " ") as readings:
         for reading in (reading for reading in readings if not reading.hidden):
             rows = ((number, row) for number, row in enumerate(reading.rows(None), 1) if any(row))
-            if (first := next(rows, None)) and len(first[1]) >= len(names):
+            first = next(rows, None)
+            if first and len(first[1]) >= len(names):
                 rest = itertools.chain([first], rows)
                 return _below_header(path, list(names), rest, reading.separator)
     raise JferError(f"{path} must have {len(names)} columns: {', '.join(names)}.")

@@ -8,11 +8,12 @@ from typing import NamedTuple
 
 from jfer.datasets.columns import FRAME_COLUMNS
 from jfer.datasets.dataset import Dataset
-from jfer.datasets.readers.entries import Entry, assemble, labels_without
+from jfer.datasets.readers.entries import ListedSample, assemble, labels_without
+from jfer.datasets.readers.folder_tree import FolderTree
 from jfer.datasets.tables.cells import frame_number, is_missing
-from jfer.datasets.tables.sheets import Table, read_table
+from jfer.datasets.tables.sheets import Sheet, read_table
 from jfer.errors import JferError
-from jfer.media.files import Tree, frame_files, list_folder, unpadded
+from jfer.media.files import frame_files, list_folder, unpadded
 from jfer.media.opening import frame_numbers
 
 CASME2_SHEET = r"casme.?(2|ii).*coding.*"
@@ -28,12 +29,12 @@ type _ClipKey = tuple[str, str]
 
 
 def clip_key(subject: str, clip: str) -> tuple[str, str]:
-    """The same for a clip however sheets and folders write it: `sub01`, `01` or `1`."""
+    """A key that is equal however sheets and folders write the subject: `sub01`, `01` or `1`."""
     return unpadded(subject).removeprefix("sub").removeprefix("s"), unpadded(clip)
 
 
 def are_crops(frames: list[Path]) -> bool:
-    """CASME II and SMIC name their registered crops alike."""
+    """Whether the frames are named as CASME II and SMIC name their registered crops."""
     return bool(frames) and frames[0].name.casefold().startswith("reg_")
 
 
@@ -86,16 +87,16 @@ def _fits(folders: Mapping[_ClipKey, Path], coded: Mapping[_ClipKey, dict[str, i
     return 2 * fitting >= len(probes)
 
 
-def _copies(tree: Tree, pattern: str, table: Table) -> list[_Copy]:
+def _copies(tree: FolderTree, pattern: str, table: Sheet) -> list[_Copy]:
     """The copies of the frames, best first: one that fits the sheet, the fullest, the cropped."""
     coded = {clip_key(row["subject"], row["filename"]): _coded_frames(row) for _, row in table}
     copies = []
     for root, subjects in tree.subjects(pattern).items():
         folders = {
-            key: subject / clip
+            clip_key(subject.name, clip): subject / clip
             for subject in subjects
             for clip in list_folder(subject).folders
-            if (key := clip_key(subject.name, clip)) in coded
+            if clip_key(subject.name, clip) in coded
         }
         if folders:
             copies.append(_Copy(root, folders, _fits(folders, coded)))
@@ -132,12 +133,11 @@ def _key_frames(
     if fitted is None:
         return {}, f"{found}, so the whole folder is used without the sheet's frame numbers"
     keys, change = fitted
-    return cells | {
-        key: str(number) for key, number in keys.items()
-    }, change and f"{found}, {change}"
+    cells |= {key: str(number) for key, number in keys.items()}
+    return cells, f"{found}, {change}" if change else ""
 
 
-def _read(layout: str, tree: Tree, table: Table, pattern: str, digits: int) -> Dataset:
+def _read(layout: str, tree: FolderTree, table: Sheet, pattern: str, digits: int) -> Dataset:
     chosen, *others = _copies(tree, pattern, table)
     entries, notes = [], []
     if others:
@@ -148,10 +148,12 @@ def _read(layout: str, tree: Tree, table: Table, pattern: str, digits: int) -> D
         )
     for where, row in table:
         key = clip_key(row["subject"], row["filename"])
-        subject, folder = key[0] and key[0].zfill(digits), chosen.folders.get(key)
+        subject = key[0].zfill(digits) if key[0] else ""
+        folder = chosen.folders.get(key)
         frames = frame_files(folder) if folder else []
         keys, change = _key_frames(row, frames, chosen.fits)
-        notes += [f"{where}: {change}."] if change else []
+        if change:
+            notes.append(f"{where}: {change}.")
         emotion = row["estimatedemotion"]
         label = "" if is_missing(emotion, "label") else emotion.casefold()
         cells = {
@@ -163,11 +165,11 @@ def _read(layout: str, tree: Tree, table: Table, pattern: str, digits: int) -> D
             "fps": _FPS,
         }
         unusable = "" if frames else f"no frames were found for {where}"
-        entries.append(Entry(folder, cells | keys, where, unusable))
+        entries.append(ListedSample(folder, cells | keys, where, unusable))
     return assemble(layout, entries, protocol="loso").noting(*notes)
 
 
-def _objective_sets(dataset: Dataset, table: Table, column: str) -> dict[str, dict[str, str]]:
+def _objective_sets(dataset: Dataset, table: Sheet, column: str) -> dict[str, dict[str, str]]:
     coded = {clip_key(row["subject"], row["filename"]): row[column] for _, row in table}
     labels = {name: coded.get(clip_key(*name.split("/", 1)), "") for name in dataset.ids.tolist()}
     return {
@@ -176,12 +178,14 @@ def _objective_sets(dataset: Dataset, table: Table, column: str) -> dict[str, di
     }
 
 
-def read_casme2(tree: Tree, sheet: Path) -> Dataset:
+def read_casme2(tree: FolderTree, sheet: Path) -> Dataset:
+    """Read CASME II by its coding sheet, with the objective classes if their sheet is there."""
     dataset = _read("casme2", tree, read_table(sheet, _COLUMNS), r"sub\d+", digits=2)
     sets: dict[str, Mapping[str, str] | str] = {
         "standard": labels_without(dataset, "fear", "sadness")
     }
-    if found := tree.tables(_OBJECTIVE_SHEET) or Tree.of(sheet.parent).tables(_OBJECTIVE_SHEET):
+    found = tree.tables(_OBJECTIVE_SHEET) or FolderTree.of(sheet.parent).tables(_OBJECTIVE_SHEET)
+    if found:
         table = read_table(found[0], ("subject", "filename", "objectiveclass"))
         sets |= _objective_sets(dataset, table, "objectiveclass")
     else:
@@ -190,7 +194,8 @@ def read_casme2(tree: Tree, sheet: Path) -> Dataset:
     return copy.replace(dataset, class_sets=sets)
 
 
-def read_samm(tree: Tree, sheet: Path) -> Dataset:
+def read_samm(tree: FolderTree, sheet: Path) -> Dataset:
+    """Read SAMM by its sheet of FACS codes."""
     table = read_table(sheet, _COLUMNS)
     dataset = _read("samm", tree, table, r"\d{1,3}", digits=3)
     sets = {"standard": labels_without(dataset, "disgust", "fear", "sadness")}

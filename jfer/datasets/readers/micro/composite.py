@@ -7,9 +7,9 @@ from pathlib import Path
 from jfer.datasets.dataset import Dataset, Remark
 from jfer.datasets.joining import join
 from jfer.datasets.readers.entries import named_class
+from jfer.datasets.readers.folder_tree import FolderTree
 from jfer.datasets.readers.micro.coded_clips import clip_key
 from jfer.datasets.tables.sheets import read_list
-from jfer.media.files import Tree
 
 PARTS = ("casme2", "samm", "smic")
 
@@ -26,11 +26,10 @@ _OTHERS = {"happiness": "positive", "positive": "positive", "surprise": "surpris
 def _listed(dataset: Dataset, file: Path) -> tuple[dict[str, str], list[Remark]]:
     """The organisers' labels by id, and the rows of their list that cannot be used."""
     left_out = {remark.id for remark in dataset.excluded}
-    ids = {
-        (origin, *clip_key(subject, clip)): name
-        for name in (*dataset.ids.tolist(), *left_out)
-        for origin, subject, clip in [name.split("/", 2)]
-    }
+    ids = {}
+    for sample in (*dataset.ids.tolist(), *left_out):
+        origin, subject, clip = sample.split("/", 2)
+        ids[origin, *clip_key(subject, clip)] = sample
     labels, remarks = {}, []
     for where, row in read_list(file, ("dataset", "subject", "clip", "label")):
         name = ids.get((row["dataset"].casefold(), *clip_key(row["subject"], row["clip"])))
@@ -65,10 +64,13 @@ def _shared_set(parts: Sequence[Dataset], name: str) -> Mapping[str, str] | str:
     return labels
 
 
-def read_composite(tree: Tree, parts: Sequence[Dataset]) -> Dataset:
+def read_composite(tree: FolderTree, parts: Sequence[Dataset]) -> Dataset:
+    """Join the datasets found in one folder, with the challenges' labels as class sets."""
     dataset = copy.replace(join(parts), name="megc", protocol="loso")
     sets = {name: _shared_set(parts, name) for name in ("objective", "megc2018")}
-    if absent := [name for name in PARTS if name not in [part.name for part in parts]]:
+    present = {part.name for part in parts}
+    absent = [name for name in PARTS if name not in present]
+    if absent:
         sets["standard"] = (
             f"MEGC2019 also needs {absent[0]} in {tree.root}. "
             "Add it, give one dataset's own folder, or set data.class_set=megc2018."

@@ -5,9 +5,10 @@ import re
 from pathlib import Path
 
 from jfer.datasets.dataset import Dataset
-from jfer.datasets.readers.entries import Entry, assemble, labels_without
+from jfer.datasets.readers.entries import ListedSample, assemble, labels_without
+from jfer.datasets.readers.folder_tree import FolderTree
 from jfer.datasets.readers.micro.coded_clips import are_crops, clip_key
-from jfer.media.files import Tree, frame_files, list_folder
+from jfer.media.files import frame_files, list_folder
 
 _SUBJECT = r"s\d{1,2}"
 _SLOW_CAMERAS = ("vis", "nir")
@@ -15,7 +16,7 @@ _FAST_FPS, _SLOW_FPS = "100", "25"
 _CALM = "non_micro"
 
 
-def _entries(subjects: list[Path]) -> list[Entry]:
+def _entries(subjects: list[Path]) -> list[ListedSample]:
     entries = []
     for folder in subjects:
         subject = f"s{clip_key(folder.name, '')[0]}"
@@ -31,7 +32,7 @@ def _entries(subjects: list[Path]) -> list[Entry]:
                     "cropped": "yes" if are_crops(frames) else "",
                 }
                 unusable = "" if frames else "the folder holds no images"
-                entries.append(Entry(parent / clip, cells, unusable=unusable))
+                entries.append(ListedSample(parent / clip, cells, unusable=unusable))
     return entries
 
 
@@ -41,7 +42,7 @@ def _camera(folder: Path) -> str:
     return next((camera for camera in _SLOW_CAMERAS if camera in words), "hs")
 
 
-def find_smic(tree: Tree) -> list[Path]:
+def find_smic(tree: FolderTree) -> list[Path]:
     """The one copy to read: the high-speed camera's before the others, and crops before frames."""
     copies = {
         folder: _entries(subjects)
@@ -56,7 +57,7 @@ def find_smic(tree: Tree) -> list[Path]:
     return sorted(copies, key=rank)[:1]
 
 
-def read_smic(tree: Tree, folder: Path) -> Dataset:
+def read_smic(tree: FolderTree, folder: Path) -> Dataset:
     camera = _camera(folder)
     name = f"smic-{camera}" if camera in _SLOW_CAMERAS else "smic"
     dataset = assemble(

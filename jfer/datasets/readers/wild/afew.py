@@ -3,9 +3,10 @@
 from pathlib import Path
 
 from jfer.datasets.dataset import Dataset
-from jfer.datasets.readers.entries import Entry, assemble
+from jfer.datasets.readers.entries import ListedSample, assemble
+from jfer.datasets.readers.folder_tree import FolderTree
 from jfer.errors import JferError
-from jfer.media.files import VIDEO_SUFFIXES, Tree, frame_files, suffix
+from jfer.media.files import VIDEO_SUFFIXES, frame_files, suffix
 
 _CROPS = r"alignedfaces_lbptop_points.*"
 _FPS = "25"
@@ -20,11 +21,12 @@ _CLASSES = {
 }
 
 
-def find_afew(tree: Tree) -> list[Path]:
+def find_afew(tree: FolderTree) -> list[Path]:
+    """The root, if it holds AFEW's splits or its crops."""
     return [tree.root] if tree.folders(rf"(train|val)_afew|{_CROPS}") else []
 
 
-def _split_entries(tree: Tree, split: str) -> list[Entry]:
+def _split_entries(tree: FolderTree, split: str) -> list[ListedSample]:
     crops = {
         name: folder / name
         for top in tree.folders(_CROPS)
@@ -49,11 +51,12 @@ def _split_entries(tree: Tree, split: str) -> list[Entry]:
                 "cropped": "yes" if cropped else "",
                 "fps": _FPS if source.is_dir() else "",  # a video has its own times
             }
-            entries.append(Entry(source, cells))
+            entries.append(ListedSample(source, cells))
     return entries
 
 
-def read_afew(tree: Tree, _: Path) -> Dataset:
+def read_afew(tree: FolderTree, _: Path) -> Dataset:
+    """Read each split's clips, from the makers' crops where they exist."""
     entries = [
         entry
         for split in ("train", "val", "test")

@@ -9,9 +9,10 @@ import numpy as np
 from jfer.datasets.dataset import Dataset
 from jfer.datasets.readers import entries
 from jfer.datasets.readers.class_folders import split_of_folder
+from jfer.datasets.readers.folder_tree import FolderTree
 from jfer.datasets.tables.cells import cell_text, is_missing
 from jfer.datasets.tables.sheets import read_list
-from jfer.media.files import IMAGE_SUFFIXES, Tree, suffix
+from jfer.media.files import IMAGE_SUFFIXES, suffix
 
 _IMAGES = r"manually_annotated_images"
 _BOX = ("face_x", "face_y", "face_width", "face_height")
@@ -46,17 +47,19 @@ def _label(code: str, where: str) -> tuple[str, str]:
     return entries.named_class(code, _CLASSES, where)
 
 
-def _entry(images: Path, split: str, where: str, row: dict[str, str]) -> entries.Entry:
+def _entry(images: Path, split: str, where: str, row: dict[str, str]) -> entries.ListedSample:
     name = row["subdirectory_filepath"].replace("\\", "/")
     label, reason = _label(row["expression"], where)
     cells = {"id": name, "label": label, "split": split}
     if label:
         box = " ".join(row[key] for key in _BOX if not is_missing(row[key], "box"))
         cells |= {"box": box, **_points(row["facial_landmarks"])}
-    return entries.Entry(images / name, cells, where, reason or entries.missing(images / name))
+    return entries.ListedSample(
+        images / name, cells, where, reason or entries.missing(images / name)
+    )
 
 
-def _annotated_parts(tree: Tree) -> list[Path]:
+def _annotated_parts(tree: FolderTree) -> list[Path]:
     """The folders, such as `train_set`, that hold `images` and `annotations/N_exp.npy`."""
     return [
         folder.parent
@@ -66,7 +69,7 @@ def _annotated_parts(tree: Tree) -> list[Path]:
     ]
 
 
-def find_affectnet(tree: Tree) -> list[Path]:
+def find_affectnet(tree: FolderTree) -> list[Path]:
     """The folder of the first release's photos, or the root if it holds the newer release."""
     return tree.folders(_IMAGES)[:1] or ([tree.root] if _annotated_parts(tree) else [])
 
@@ -82,17 +85,17 @@ def _stored_label(file: Path) -> tuple[str, str]:
     return _label(cell_text(code), file.name)
 
 
-def _crop_entries(tree: Tree, part: Path) -> list[entries.Entry]:
+def _crop_entries(tree: FolderTree, part: Path) -> list[entries.ListedSample]:
     images = entries.required(tree.under(part).folders("images"), "AffectNet's images", part)
     split, found = split_of_folder(part.name), []
     for name in (name for name in tree.listings[images].files if suffix(name) in IMAGE_SUFFIXES):
         label, reason = _stored_label(part / "annotations" / f"{Path(name).stem}_exp.npy")
         cells = {"id": f"{part.name}/{name}", "label": label, "split": split, "cropped": "yes"}
-        found.append(entries.Entry(images / name, cells, unusable=reason))
+        found.append(entries.ListedSample(images / name, cells, unusable=reason))
     return found
 
 
-def _photo_entries(tree: Tree, images: Path) -> list[entries.Entry]:
+def _photo_entries(tree: FolderTree, images: Path) -> list[entries.ListedSample]:
     images, found = tree.under(images).folders(_IMAGES)[-1], []
     for split in ("training", "validation"):
         file = entries.required(
@@ -102,7 +105,7 @@ def _photo_entries(tree: Tree, images: Path) -> list[entries.Entry]:
     return found
 
 
-def read_affectnet(tree: Tree, mark: Path) -> Dataset:
+def read_affectnet(tree: FolderTree, mark: Path) -> Dataset:
     """Read either release. `mark` is what `find_affectnet` gave."""
     if tree.folders(_IMAGES):
         found = _photo_entries(tree, mark)

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from jfer.datasets.dataset import Dataset
 from jfer.datasets.readers import entries
+from jfer.datasets.readers.folder_tree import FolderTree
 from jfer.datasets.tables.sheets import read_list
-from jfer.media.files import Tree
 
 LIST = r"label\.lst"
 
@@ -21,7 +21,7 @@ def _box(row: dict[str, str]) -> str:
     return f"{left} {top} {right - left} {bottom - top}" if left < right and top < bottom else ""
 
 
-def read_expw(tree: Tree, labels: Path) -> Dataset:
+def read_expw(tree: FolderTree, labels: Path) -> Dataset:
     photos = entries.required(tree.folders("origin")[::-1], "ExpW's image/origin folder", tree.root)
     found = []
     for where, row in read_list(labels, _COLUMNS):
@@ -30,5 +30,5 @@ def read_expw(tree: Tree, labels: Path) -> Dataset:
         if not box:  # a detector might take another face in the photo
             reason = f"{where} gives it no valid box"
         cells = {"id": f"{row['name']}#{row['face']}", "label": label, "box": box}
-        found.append(entries.Entry(file, cells, where, reason or entries.missing(file)))
+        found.append(entries.ListedSample(file, cells, where, reason or entries.missing(file)))
     return entries.assemble("expw", found)

@@ -11,15 +11,15 @@ from jfer.datasets.columns import build_dataset
 from jfer.datasets.dataset import Dataset
 from jfer.datasets.readers.entries import (
     FER_CLASSES,
-    Entry,
+    ListedSample,
     assemble,
     labels_without,
     missing,
     named_class,
 )
+from jfer.datasets.readers.folder_tree import FolderTree
 from jfer.datasets.tables.sheets import read_list, read_table
 from jfer.errors import JferError
-from jfer.media.files import Tree
 
 TABLE = r"(fer2013|icml_face_data)\.csv"
 
@@ -54,27 +54,26 @@ def _voted_labels(file: Path, ids: list[str]) -> dict[str, str] | str:
             "They are matched by order, so use both files unedited."
         )
     rows = zip(ids, votes, strict=True)
-    return {
-        name: label for name, (_, row) in rows if row["imagename"] and (label := _majority(row))
-    }
+    labels = {name: _majority(row) for name, (_, row) in rows if row["imagename"]}
+    return {name: label for name, label in labels.items() if label}
 
 
-def find_fer(tree: Tree) -> list[Path]:
+def find_fer(tree: FolderTree) -> list[Path]:
     """The table. Kaggle's archive holds it twice, under two names."""
     return tree.tables(r"fer2013\.csv") or tree.tables(TABLE)
 
 
-def _vote_lists(tree: Tree) -> list[Path]:
+def _vote_lists(tree: FolderTree) -> list[Path]:
     lists = tree.tables(r"label\.csv")
     return [file for file in lists if re.fullmatch(_PARTS, file.parent.name, re.I)]
 
 
-def find_ferplus(tree: Tree) -> list[Path]:
+def find_ferplus(tree: FolderTree) -> list[Path]:
     """FER+ as its makers' script unpacks it, unless the table that it comes from is there too."""
     return [tree.root] if _vote_lists(tree) and not find_fer(tree) else []
 
 
-def read_ferplus(tree: Tree, _: Path) -> Dataset:
+def read_ferplus(tree: FolderTree, _: Path) -> Dataset:
     """Read `FER2013Train/label.csv` and its siblings, with the pictures beside them."""
     found = []
     for file in _vote_lists(tree):
@@ -83,21 +82,23 @@ def read_ferplus(tree: Tree, _: Path) -> Dataset:
             image, label = file.parent / row["name"], _majority(row)
             cells = {"id": image.stem, "label": label, "split": split, "cropped": "yes"}
             reason = missing(image) if label else "no class has over half of its votes"
-            found.append(Entry(image, cells, f"{file.parent.name}/{where}", reason))
+            found.append(ListedSample(image, cells, f"{file.parent.name}/{where}", reason))
     if not any(entry.source.is_file() for entry in found if isinstance(entry.source, Path)):
         raise JferError(f"{tree.root} holds FER+'s votes and no pictures. Put fer2013.csv in it.")
     dataset = assemble("ferplus", found, protocol="split")
     return copy.replace(dataset, class_sets={"ferplus": labels_without(dataset)})
 
 
-def read_fer(tree: Tree, file: Path) -> Dataset:
+def read_fer(tree: FolderTree, file: Path) -> Dataset:
+    """Read FER2013's table, with FER+'s labels as a class set if its votes are there too."""
     table = read_table(file, ("emotion", "pixels", "usage"))
     images = np.zeros((len(table.row_numbers), _SIDE, _SIDE), np.uint8)
     labels, unusable = [], {}
     for index, (where, row) in enumerate(table):
         label, reason = named_class(row["emotion"], FER_CLASSES, where)
         labels.append(label)
-        if (pixels := _pixels(row["pixels"])) is None:
+        pixels = _pixels(row["pixels"])
+        if pixels is None:
             reason = f"{where} does not hold {_SIDE**2} pixels from 0 to 255"
         else:
             images[index] = pixels

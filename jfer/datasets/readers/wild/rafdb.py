@@ -4,9 +4,9 @@ from pathlib import Path
 
 from jfer.datasets.dataset import Dataset
 from jfer.datasets.readers import entries
+from jfer.datasets.readers.folder_tree import FolderTree
 from jfer.datasets.tables.sheets import read_list
 from jfer.errors import JferError, UnusableSampleError
-from jfer.media.files import Tree
 
 _CLASSES = dict(
     zip(
@@ -24,7 +24,7 @@ def _is_compound(labels: Path) -> bool:
     return labels.parent.parent.name.casefold() == "compound"
 
 
-def find_rafdb(tree: Tree) -> list[Path]:
+def find_rafdb(tree: FolderTree) -> list[Path]:
     """The compound emotions have a list of the same name."""
     lists = tree.tables(r"list_par?tition_label\.txt")
     return [file for file in lists if not _is_compound(file)] or lists
@@ -43,7 +43,7 @@ def _attributes(file: Path) -> dict[str, str]:
     }
 
 
-def read_rafdb(tree: Tree, labels: Path) -> Dataset:
+def read_rafdb(tree: FolderTree, labels: Path) -> Dataset:
     table = read_list(labels, ("name", "label"))
     if set(table.columns["label"]) >= _COMPOUND_ONLY or _is_compound(labels):
         raise JferError(f"{labels} lists RAF-DB's compound emotions. Give the folder 'basic'.")
@@ -67,5 +67,5 @@ def read_rafdb(tree: Tree, labels: Path) -> Dataset:
             notes.append(f"{stem}: {error}, so it has no gender or age.")
         if aligned:
             cells |= {"cropped": "yes", "eyes": ""}  # the landmarks are the original's
-        found.append(entries.Entry(file, cells, where, reason or entries.missing(file)))
+        found.append(entries.ListedSample(file, cells, where, reason or entries.missing(file)))
     return entries.assemble("rafdb", found, protocol="split").noting(*notes)

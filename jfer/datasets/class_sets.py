@@ -72,6 +72,7 @@ def _relabel(dataset: Dataset, key: str, pairs: list[tuple[str, str]]) -> Datase
 
 
 def edit_classes(dataset: Dataset, settings: DataSettings) -> Dataset:
+    """Apply the config's `data.rename`, `data.merge` and `data.keep`, in that order."""
     dataset = _relabel(dataset, "rename", list(settings.rename))
     dataset = _relabel(
         dataset, "merge", [(old, new) for new, olds in settings.merge for old in olds]
