@@ -109,3 +109,11 @@ def coded_rows(manifest):
         | {"gender": "female" if row["subject"] in ("s01", "s03") else "male"}
         for row in read_rows(manifest)
     ]
+
+
+# The synthetic input of the run in tests/stored.
+STORED_DATA = {
+    "flow": (np.arange(12 * 8 * 8 * 2) ** 2 % 251).astype(np.uint8).reshape(12, 8, 8, 2),
+    "label": np.arange(12) % 2,
+    "subject": np.arange(12) // 4,
+}

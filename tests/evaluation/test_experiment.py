@@ -7,19 +7,12 @@ import faults
 import filelock
 import numpy as np
 import pytest
-from helpers import QUICK, QUICK_FLAGS, ROOT, coded_rows, command
+from helpers import QUICK, QUICK_FLAGS, ROOT, STORED_DATA, coded_rows, command
 from sklearn.metrics import f1_score
 
 import jfer
 from jfer.methods.flow.flow_autoencoder import FlowAutoencoder
 from jfer.storage import digest
-
-# The synthetic input of the run in tests/stored.
-STORED_DATA = {
-    "flow": (np.arange(12 * 8 * 8 * 2) ** 2 % 251).astype(np.uint8).reshape(12, 8, 8, 2),
-    "label": np.arange(12) % 2,
-    "subject": np.arange(12) // 4,
-}
 
 
 def evaluate(data, out=None, **overrides):

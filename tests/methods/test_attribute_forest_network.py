@@ -3,8 +3,8 @@
 import jax
 import numpy as np
 import pytest
-from evaluation.test_leaks import TESTED, first_fold, labels_leak, pixels_leak, same
 from helpers import QUICK_FOREST
+from leaks import TESTED, first_fold, labels_leak, pixels_leak, same
 from trees import picture, text
 
 import jfer

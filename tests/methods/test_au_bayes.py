@@ -3,9 +3,9 @@ import dataclasses
 import jax
 import numpy as np
 import pytest
-from evaluation.test_leaks import TESTED, first_fold, labels_leak, pixels_leak, same
-from features.test_gabor import by_opencv
+from gabor_reference import by_opencv
 from helpers import command
+from leaks import TESTED, first_fold, labels_leak, pixels_leak, same
 from sklearn.metrics import f1_score
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 from sklearn.naive_bayes import BernoulliNB

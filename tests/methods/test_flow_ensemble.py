@@ -5,9 +5,9 @@ import re
 import jax
 import numpy as np
 import pytest
-from evaluation.test_leaks import TESTED, first_fold, labels_leak, pixels_leak, same
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from leaks import TESTED, first_fold, labels_leak, pixels_leak, same
 from scipy import optimize, special
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.metrics import log_loss

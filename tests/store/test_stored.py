@@ -1,6 +1,7 @@
 """Models and checkpoints that a release wrote, on pictures made by a formula, must still open.
 
-`python tests/test_stored.py` adds those of a new format version. Never replace an earlier one.
+`PYTHONPATH=tests python tests/store/test_stored.py` adds those of a new format version.
+Never replace an earlier one.
 """
 
 import json
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from helpers import CODED, QUICK_METHODS, ROOT, read_rows, write_vgg
+from helpers import CODED, QUICK_METHODS, ROOT, STORED_DATA, read_rows, write_vgg
 
 import jfer
 from jfer.store import model_folder
@@ -59,6 +60,13 @@ def test_a_stored_model_gives_the_scores_that_it_gave(model):
     )
 
 
+def test_records_with_renamed_or_added_fields_open_as_todays_classes():
+    selection = jfer.load_model(STORED / "model-1" / "fisher-top").saved.state
+    assert type(selection).__name__ == "SelectionSvm" and selection.inner_plain_score.ndim == 1
+    bayes = jfer.load_model(STORED / "model-1" / "au-bayes").saved.state
+    assert type(bayes.templates[0]).__name__ == "Templates" and bayes.inner_score is None
+
+
 def test_each_method_has_a_stored_model_of_this_format():
     assert {path.name for path in STORED.glob(f"model-{model_folder.FORMAT_VERSION}/*")} == {
         *QUICK_METHODS
@@ -66,8 +74,6 @@ def test_each_method_has_a_stored_model_of_this_format():
 
 
 def test_a_stored_checkpoint_of_version_2_is_resumed_without_training(monkeypatch):
-    from evaluation.test_experiment import STORED_DATA
-
     before = read_rows(shutil.copytree(STORED / "checkpoint-2", Path("run")) / "predictions.csv")
     monkeypatch.setattr(Job, "batches", None)
     result = jfer.evaluate("run/config.toml", STORED_DATA, out="run")
@@ -77,8 +83,6 @@ def test_a_stored_checkpoint_of_version_2_is_resumed_without_training(monkeypatc
 
 
 def store():
-    from evaluation.test_experiment import STORED_DATA
-
     for name, keys in QUICK_METHODS.items():
         if (folder := STORED / f"model-{model_folder.FORMAT_VERSION}" / name).exists():
             continue
