@@ -14,7 +14,7 @@ from benchmarks.timing import CORES, in_new_process, processes, row, timed
 lazy from jfer.config import TrainSettings
 lazy from jfer.methods.flow.flow_autoencoder import AutoencoderSettings
 lazy from jfer.training.batches import Job
-lazy from jfer.training.loop import train_models
+lazy from jfer.training.loop import train_jobs
 
 CASES = [(442, 68, 28), (180, 10, 28), (150, 7, 48)]  # clips, subjects, side
 BATCH = 32
@@ -67,7 +67,7 @@ def measure(case):
         for component in "uv"
     ]
     settings = TrainSettings(epochs=epochs, batch_size=BATCH)
-    ours = timed(functools.partial(train_models, AutoencoderSettings(), jobs, images, settings))
+    ours = timed(lambda: list(train_jobs(AutoencoderSettings(), jobs, images, settings)))
 
     one_fold, peer_epochs = images[jobs[0].rows], 10
     per_model = in_new_process(torch_with_own_threads, one_fold, peer_epochs)

@@ -37,6 +37,8 @@ lazy from jfer.studies.sweep_report import Sweep
 lazy from jfer.studies.sweeps import sweep
 lazy from jfer.tasks.arrays import bootstrap_scores, paired_test
 lazy from jfer.tasks.classes.scores import uar, uf1
+lazy from jfer.training.core import TrainedFolds, predict_folds, train_folds
+lazy from jfer.training.folds import Folds, loso_folds
 
 __all__ = [
     "ApexFlow",
@@ -45,6 +47,7 @@ __all__ = [
     "Dataset",
     "Descriptor",
     "Extractor",
+    "Folds",
     "JferError",
     "Method",
     "Model",
@@ -53,6 +56,7 @@ __all__ = [
     "ScikitMethod",
     "Settings",
     "Sweep",
+    "TrainedFolds",
     "augment_flow",
     "bootstrap_scores",
     "chi_square_kernel",
@@ -71,6 +75,7 @@ __all__ = [
     "load_config",
     "load_dataset",
     "load_model",
+    "loso_folds",
     "magnify_motion",
     "map_folds",
     "map_samples",
@@ -79,9 +84,11 @@ __all__ = [
     "normalize_flow",
     "optical_strain",
     "paired_test",
+    "predict_folds",
     "robustness",
     "sweep",
     "train",
+    "train_folds",
     "tvl1_flow",
     "uar",
     "uf1",

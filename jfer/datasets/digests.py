@@ -12,7 +12,7 @@ from jfer.datasets.dataset import Dataset
 from jfer.errors import UnusableSampleError
 from jfer.media.annotations import Hints, KeyFrames
 from jfer.media.content import content_digest
-from jfer.parallel.chunks import in_chunks
+from jfer.parallel.threads import in_chunks
 from jfer.storage import digest
 
 

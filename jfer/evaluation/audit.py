@@ -23,7 +23,7 @@ from jfer.methods.contract import Fold, Method, Samples
 # These are given a single sample, training rows alone, or no data at all.
 _BLIND_HOOKS = frozenset(
     {"extractor", "network", "inputs", "augment", "estimator", "predict", "score"}
-    | {"annotate", "evidence", "details", "panels", "prepare"}
+    | {"annotate", "evidence", "details", "panels", "prepare", "loss", "optimizer"}
 )
 _NAMING_COLUMNS = ("id", "subject", "split", "dataset")
 _BYTES_AT_ONCE = 2**26

@@ -19,7 +19,7 @@ from jfer.features.crops import face_crops
 from jfer.models.efficientnet import STAGES, EfficientNet, Variant, stage
 from jfer.models.efficientnet.weights import efficientnet_state
 from jfer.store.weights import pretrained, read_only
-from jfer.training.loop import bind
+from jfer.training.variables import bind
 from jfer.types import Array, Tree
 
 _HUB_NAMES = frozendict(

@@ -21,8 +21,8 @@ from jfer.extraction.extractor import Extractor
 from jfer.extraction.stacks import Sequences
 from jfer.faces import detectors
 from jfer.faces.reading import Faces, read_faces
-from jfer.parallel.chunks import in_chunks
 from jfer.parallel.mapping import in_groups, map_samples
+from jfer.parallel.threads import in_chunks
 from jfer.runtime import cache_folder
 from jfer.runtime.user_code import code_digest
 from jfer.store import weights

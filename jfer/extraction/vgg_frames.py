@@ -16,7 +16,7 @@ from jfer.media.spans import Span
 from jfer.models.vgg import VggConvolutions
 from jfer.models.vgg.weights import Preprocessing, convolution_params, preprocess
 from jfer.store.weights import Shape, pretrained
-from jfer.training.steps import bind
+from jfer.training.variables import bind
 from jfer.types import Array, Tree
 
 

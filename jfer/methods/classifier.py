@@ -4,7 +4,7 @@ import abc
 import copy
 import dataclasses
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,28 +13,37 @@ import optax
 from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Float, Int
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from jfer.config import TrainSettings
+from jfer.errors import JferError
 from jfer.methods.contract import Fold, Method, Samples, Workspace
-from jfer.reports.panels import Curves, Panel
+from jfer.methods.hooks import Hook, check_hooks
+from jfer.methods.learning_curves import training_curves, training_details
+from jfer.reports.panels import Panel
+from jfer.tasks.task import Task
 from jfer.training.batches import Job
-from jfer.training.loop import Trained, best_epoch, bind, stream_models
+from jfer.training.loop import Trained, train_jobs
+from jfer.training.rates import adam
+from jfer.training.variables import bind, in_evaluation_mode
 from jfer.types import Array, Details, Tree
+
+_HOOKS = frozendict(
+    network=Hook(("shape", "classes", "rngs")),
+    inputs=Hook(("features",), ("preprocess",)),
+    augment=Hook(("key", "features"), ("augmentation", "data_augmentation", "augment_fn")),
+    loss=Hook(
+        ("outputs", "targets"),
+        ("loss_fn", "loss_function", "compute_loss", "get_loss", "criterion", "objective"),
+    ),
+    optimizer=Hook(("rate",), ("optim", "opt", "tx", "get_optimizer", "configure_optimizers")),
+)
 
 
 class ClassifierTraining(TrainSettings):
     epochs: int = Field(50, ge=1, le=100_000)
     validation: float = Field(0, ge=0, le=0.5)
     balance: bool = False
-
-
-def loss_and_hits(
-    logits: Float[jax.Array, "... C"], labels: Int[Array, "..."]
-) -> tuple[Float[jax.Array, "..."], Float[jax.Array, "..."]]:
-    """Cross-entropy in float32, and one where the largest logit is the label's."""
-    loss = optax.softmax_cross_entropy_with_integer_labels(logits.astype(jnp.float32), labels)
-    return loss, (logits.argmax(-1) == labels).astype(jnp.float32)
 
 
 def class_weights(labels: Int[np.ndarray, " n"], classes: int, balance: bool) -> np.ndarray:
@@ -44,129 +53,219 @@ def class_weights(labels: Int[np.ndarray, " n"], classes: int, balance: bool) ->
     return (balanced if balance else np.ones(classes)).astype(np.float32)
 
 
-def training_details(trained: Trained) -> Details:
-    if trained.validation is None:
-        return {"losses": trained.losses}
-    epoch = np.asarray(best_epoch(trained.validation) + 1)
-    return {"losses": trained.losses, "validation": trained.validation, "epoch": epoch}
+def numbered_task(task_type: type[Task], outputs: int) -> Task:
+    """The task of a network with so many outputs, whose names play no part in training."""
+    return task_type(tuple(map(str, range(outputs))))
 
 
-def training_curves(details: Sequence[Details]) -> list[Panel]:
-    """The panels of each fold's `training_details`."""
-    losses = {"Training": np.stack([fold["losses"] for fold in details])}
-    epochs = np.arange(losses["Training"].shape[1]) + 1
-    caption = "Each fold, and their median. Dropout is on in training."
-    if not (judged := [fold["validation"] for fold in details if "validation" in fold]):
-        return [Curves("Loss", caption, "Epoch", "Cross-entropy", epochs, losses)]
-    loss, accuracy = np.moveaxis(np.stack(judged), -1, 0)
-    return [
-        Curves("Loss", caption, "Epoch", "Cross-entropy", epochs, losses | {"Validation": loss}),
-        Curves(
-            "Validation accuracy",
-            "On training subjects that were held back. Each fold keeps its best epoch.",
-            "Epoch",
-            "Accuracy",
-            epochs,
-            {"Validation": accuracy},
-        ),
-    ]
+class _WithClassWeights(nnx.Module):
+    """The user's network, beside its fold's weight for each class."""
 
-
-class _Weighted(nnx.Module):
     def __init__(self, network: nnx.Module, classes: int) -> None:
         self.network: Any = network
         self.class_weights = nnx.Variable(jnp.ones(classes))
 
 
 @dataclasses.dataclass(frozen=True)
-class _Task:
-    """A `Classifier` as the training loop's `Network`."""
+class _ClassifierHooks:
+    """A `Classifier`'s hooks as the loop's `Trainable`."""
 
     method: Classifier
-    shape: tuple[int, ...]  # of one sample's features
+    feature_shape: tuple[int, ...]  # of one sample
     classes: int
 
-    def build(self, rngs: nnx.Rngs) -> _Weighted:
-        inputs = jax.eval_shape(self.method.inputs, jnp.zeros(self.shape))
-        return _Weighted(self.method.network(inputs.shape, self.classes, rngs), self.classes)
+    def build(self, rngs: nnx.Rngs) -> _WithClassWeights:
+        inputs = jax.eval_shape(self.method.inputs, jnp.zeros(self.feature_shape))
+        shape = jax.tree.map(lambda leaf: leaf.shape, inputs)
+        return _WithClassWeights(self.method.network(shape, self.classes, rngs), self.classes)
 
-    def inherited(self, params: Tree) -> Tree:
+    def optimizer(self, rate: optax.Schedule) -> optax.GradientTransformation:
+        optimizer = self.method.optimizer(rate)
+        if not (hasattr(optimizer, "init") and hasattr(optimizer, "update")):
+            raise JferError(
+                f"{type(self.method).__name__}.optimizer must return an Optax transformation, "
+                f"such as optax.adamw(rate), not a {type(optimizer).__name__}."
+            )
+        return optimizer
+
+    def _array_shapes(self) -> dict[tuple, tuple[int, ...]]:
+        state = nnx.state(nnx.eval_shape(lambda: self.build(nnx.Rngs(0))))
+        return {path: leaf.shape for path, leaf in flatten_dict(nnx.to_pure_dict(state)).items()}
+
+    def inherited(self, saved: Tree) -> Tree:
         """A saved model's arrays, less those whose shape is of another number of classes."""
+        now = self._array_shapes()
+        then = copy.replace(self, classes=len(saved["class_weights"]))._array_shapes()
+        flat = flatten_dict(saved)
+        return unflatten_dict({at: flat[at] for at in flat if now.get(at) == then.get(at)})
 
-        def shapes(task: _Task) -> dict[tuple, tuple[int, ...]]:
-            state = nnx.state(nnx.eval_shape(lambda: task.build(nnx.Rngs(0))))
-            return {
-                path: leaf.shape for path, leaf in flatten_dict(nnx.to_pure_dict(state)).items()
-            }
+    def _outputs(
+        self, model: _WithClassWeights, features: jax.Array, key: jax.Array | None
+    ) -> Float[jax.Array, "B C"]:
+        outputs = model.network(jax.vmap(self.method.inputs)(features), key)
+        wanted = (len(features), self.classes)
+        if getattr(outputs, "shape", None) != wanted:
+            raise JferError(
+                f"The network must give an array of shape (batch, classes), here {wanted}, and it "
+                f"gave {jax.tree.map(jnp.shape, outputs)}."
+            )
+        return outputs.astype(jnp.float32)
 
-        now = shapes(self)
-        then = shapes(copy.replace(self, classes=len(params["class_weights"])))
-        saved = flatten_dict(params).items()
-        return unflatten_dict(
-            {path: leaf for path, leaf in saved if now.get(path) == then.get(path)}
-        )
+    def _row_losses(self, outputs: jax.Array, targets: jax.Array) -> Float[jax.Array, " B"]:
+        losses = self.method.loss(outputs, targets)
+        if getattr(losses, "shape", None) != (len(outputs),):
+            raise JferError(
+                f"{type(self.method).__name__}.loss must give a loss per row, of shape "
+                f"({len(outputs)},), and it gave {jax.tree.map(jnp.shape, losses)}. Sum over the "
+                "classes, and leave the mean over rows to jfer."
+            )
+        return losses
 
-    def loss(self, model: _Weighted, batch: Tree, key: jax.Array) -> jax.Array:
-        (features, labels), (augment_key, dropout_key) = batch, jax.random.split(key)
+    def loss(self, model: _WithClassWeights, batch: Tree, key: jax.Array) -> jax.Array:
+        features, targets = batch
+        augment_key, dropout_key = jax.random.split(key)
         keys = jax.random.split(augment_key, len(features))
-        inputs = jax.vmap(self.method.inputs)(jax.vmap(self.method.augment)(keys, features))
-        losses, _ = loss_and_hits(model.network(inputs, dropout_key), labels)
-        return (losses * model.class_weights[labels]).mean()
+        outputs = self._outputs(model, jax.vmap(self.method.augment)(keys, features), dropout_key)
+        return (self._row_losses(outputs, targets) * model.class_weights[targets]).mean()
 
-    def judge(self, model: _Weighted, batch: Tree) -> Tree:
-        features, labels = batch
-        results = loss_and_hits(model.network(jax.vmap(self.method.inputs)(features), None), labels)
-        return tuple(values * model.class_weights[labels] for values in results)
+    def validation_scores(self, model: _WithClassWeights, batch: Tree) -> tuple[Array, Array]:
+        features, targets = batch
+        outputs = self._outputs(in_evaluation_mode(model), features, None)
+        weights = model.class_weights[targets]
+        task = numbered_task(self.method.task_type, self.classes)
+        losses, scores = self._row_losses(outputs, targets), task.validation_score(outputs, targets)
+        return losses * weights, scores * weights
 
 
 class Classifier(Method):
-    """Give it an `extractor` and a `network`, and it does the rest."""
+    """A method that is one Flax network. Define `extractor` and `network`, and it does the rest.
+
+    The other hooks are `inputs`, `augment`, `loss` and `optimizer`. One that is misspelt or has
+    the wrong signature is an error. All folds train at once, in the loop of `train_folds`.
+
+    Args:
+        train: the `train` table: epochs, batch size, learning rate, validation and so on.
+
+    Example:
+        >>> import jfer
+        >>> class Linear(nnx.Linear):
+        ...     def __call__(self, batch, key):
+        ...         return super().__call__(batch)
+        >>> class Probe(jfer.Classifier):
+        ...     def extractor(self):
+        ...         return jfer.Descriptor()
+        ...     def network(self, shape, classes, rngs):
+        ...         return Linear(shape[0], classes, rngs=rngs)
+        ...     def optimizer(self, rate):
+        ...         return optax.sgd(rate, momentum=0.9)
+        >>> Probe(method="probe", train={"epochs": 5}).train.epochs
+        5
+    """
 
     train: ClassifierTraining = ClassifierTraining()
 
-    @abc.abstractmethod
-    def network(self, shape: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> nnx.Module:
-        """A module whose call `(batch, key)` gives logits. The key is None outside training."""
+    @model_validator(mode="after")
+    def _hooks_are_sound(self) -> Self:
+        check_hooks(self, _HOOKS)
+        return self
 
-    def inputs(self, features: Array) -> Array:
-        """What the network sees of one sample, as a pure function."""
+    @abc.abstractmethod
+    def network(self, shape: Tree, classes: int, rngs: nnx.Rngs) -> nnx.Module:
+        """Build the network.
+
+        Args:
+            shape: that of one sample's `inputs`; if they are a tree, the same tree of shapes.
+            classes: the number of outputs.
+            rngs: for the initial weights.
+
+        Returns:
+            A module whose call `(batch, key)` gives logits. The key is None outside training.
+        """
+
+    def inputs(self, features: Array) -> Tree:
+        """What the network sees of one sample, as a pure function.
+
+        Args:
+            features: what the extractor gave, after `augment` in training.
+
+        Returns:
+            An array, or a tree of arrays for a network with several inputs.
+        """
         return features
 
     def augment(self, key: jax.Array, features: Array) -> Array:
-        """A random variant of one training sample's features, as a pure function."""
+        """Augment one training sample, as a pure function.
+
+        Args:
+            key: new for each sample and step.
+            features: what the extractor gave.
+
+        Returns:
+            A random variant of the features. By default they are unchanged.
+        """
         return features
+
+    def loss(self, outputs: Float[Array, "B C"], targets: Array) -> Float[jax.Array, " B"]:
+        """The loss to train on. By default it is the task's: for classes, cross-entropy.
+
+        Args:
+            outputs: the network's logits for a batch, in float32.
+            targets: each row's class number.
+
+        Returns:
+            A loss per row. jfer weighs them by `train.balance` and takes their mean.
+        """
+        return numbered_task(self.task_type, outputs.shape[-1]).loss(outputs, targets)
+
+    def optimizer(self, rate: optax.Schedule) -> optax.GradientTransformation:
+        """The optimiser. By default it is Adam, with `train.weight_decay` as an L2 penalty.
+
+        Args:
+            rate: the schedule of `train.learning_rate` and `train.schedule` over a fold's steps.
+
+        Returns:
+            Any Optax transformation. jfer adds nothing to it, so no weight decay either.
+        """
+        return adam(rate, self.train.weight_decay)
 
     def fit(
         self, samples: Samples, folds: Sequence[Fold], workspace: Workspace
     ) -> Iterator[Trained]:
+        """Train a network for each fold, and yield its weights and losses. See `Method.fit`."""
         classes = len(samples.classes)
-        task = _Task(self, samples.features.shape[1:], classes)
-        saved = task.inherited(workspace.start.params) if workspace.start else {}
+        hooks = _ClassifierHooks(self, samples.features.shape[1:], classes)
+        saved = hooks.inherited(workspace.start.params) if workspace.start else {}
 
         def start(job: Job) -> Tree:
             weights = class_weights(samples.labels[job.rows], classes, self.train.balance)
             return saved | {"class_weights": weights}
 
-        return stream_models(
-            task,
+        return train_jobs(
+            hooks,
             [samples.job(fold, validation=self.train.validation) for fold in folds],
             (samples.features, samples.labels),
             self.train,
             start=lambda jobs: map(start, jobs),
             compute=self.compute,
-            folder=workspace.checkpoints,
+            checkpoints=workspace.checkpoints,
             progress=workspace.progress,
         )
 
     def predict(self, features: Array, state: Trained) -> Float[jax.Array, " C"]:
-        task = _Task(self, features.shape, len(state.params["class_weights"]))
-        logits = bind(task, state.params).network(self.inputs(features)[None], None)
-        return jax.nn.softmax(logits[0])
+        """One sample's probability for each class. See `Method.predict`."""
+        classes = len(state.params["class_weights"])
+        hooks = _ClassifierHooks(self, features.shape, classes)
+        model = in_evaluation_mode(bind(hooks, state.params))
+        batch = jax.tree.map(lambda leaf: leaf[None], self.inputs(features))
+        return numbered_task(self.task_type, classes).activate(model.network(batch, None)[0])
 
     def details(self, state: Trained, test_features: np.ndarray) -> Details:
+        """A fold's losses, and its validation results if it has any."""
         return training_details(state)
 
     def panels(
         self, samples: Samples, folds: Sequence[Fold], details: Sequence[Details]
     ) -> Sequence[Panel]:
-        return training_curves(details)
+        """The learning curves of all folds."""
+        has_own_loss = type(self).loss is not Classifier.loss
+        return training_curves(details, samples.task, "Loss" if has_own_loss else "")

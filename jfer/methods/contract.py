@@ -20,7 +20,7 @@ from jfer.reports.panels import Panel, spread
 from jfer.tasks.registry import DEFAULT_TASK, task_named
 from jfer.tasks.task import Task
 from jfer.training.batches import Job
-from jfer.training.splits import subject_parts
+from jfer.training.splits import subject_parts, validation_part
 from jfer.types import Array, Columns, Details, Progress, Tree, no_progress
 
 
@@ -74,9 +74,7 @@ class Samples:
     ) -> Bool[np.ndarray, " N"]:
         """Whole subjects with about that share, at most half, of the marked rows."""
         rows, held_out = self.rows(mask), np.zeros(len(mask), bool)
-        if share:
-            parts = self.inner_parts(rows, max(2, round(1 / share)), seed)
-            held_out[rows] = parts == parts.max()
+        held_out[rows] = validation_part(self.groups[rows], self.ids[rows], share, seed)
         return held_out
 
     def job(self, fold: Fold, part: str = "", *, validation: float = 0) -> Job:

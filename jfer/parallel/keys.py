@@ -17,11 +17,16 @@ class _KeyData:
     generator: Any = dataclasses.field(metadata={"static": True})
 
 
+def is_key(leaf: Any) -> bool:
+    """Whether this is an array of `jax.random.key`s."""
+    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
 def unwrap_keys(tree: Tree) -> Tree:
     """Replace each array of keys by a node that holds plain integers."""
 
     def unwrap(leaf: Any) -> Any:
-        if isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key):
+        if is_key(leaf):
             return _KeyData(jax.random.key_data(leaf), jax.random.key_impl(leaf))
         return leaf
 

@@ -1,40 +1,82 @@
-"""Running one head per fold on all cores."""
+"""Work on the host, such as decoding or fitting heads, in a thread per core.
 
-import warnings
-from collections.abc import Callable, Iterable, Iterator
+Threads suffice, since NumPy, OpenCV and scikit-learn's solvers release the GIL.
+"""
+
+import collections
+import contextlib
+import itertools
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import Any
 
 import joblib
 import threadpoolctl
+lazy import cv2
 
 from jfer.errors import JferError
 from jfer.runtime import fixed_jax_settings, host_memory
 
+_SAMPLES_PER_CORE = 24  # in one chunk
+_HEAD_SHARE = 0.75  # of the machine's memory
+
+
+def _map_in_threads[Result](
+    work: Callable[..., Result], calls: Iterable[tuple[Any, ...]], workers: int, ahead: int
+) -> Generator[Result]:
+    """Yield `work(*call)` in order, with at most `ahead` later calls begun or waiting."""
+    work = fixed_jax_settings()(work)
+    pending: collections.deque[Future[Result]] = collections.deque()
+    pool = ThreadPoolExecutor(workers)
+    try:
+        for call in calls:
+            pending.append(pool.submit(work, *call))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+@contextlib.contextmanager
+def _one_library_thread_each() -> Iterator[None]:
+    """With a sample on each core, the libraries' own threads would only spin."""
+    usual = cv2.getNumThreads()
+    cv2.setNumThreads(1)
+    try:
+        with threadpoolctl.threadpool_limits(1, user_api="blas"):
+            yield
+    finally:
+        cv2.setNumThreads(usual)
+
+
+def in_chunks[Result](
+    work: Callable[[int], Result], count: int, per_core: int = _SAMPLES_PER_CORE
+) -> Iterator[dict[int, Result]]:
+    """`work` of each of `count` rows, a chunk at a time. Threads work on the next meanwhile."""
+    cores = joblib.cpu_count()
+    size = per_core * cores
+    results = _map_in_threads(work, zip(range(count)), cores, ahead=size)
+    limits = _one_library_thread_each() if count >= cores else contextlib.nullcontext()
+    with limits, contextlib.closing(results):
+        yield from map(dict, itertools.batched(enumerate(results), size, strict=False))
+
+
+def map_heads[Result](
+    fit: Callable[..., Result], *per_fold: Iterable, workers: int
+) -> Iterator[Result]:
+    """Yield `fit` of each fold's arguments, in order."""
+    with threadpoolctl.threadpool_limits(1, user_api="blas"):
+        yield from _map_in_threads(fit, zip(*per_fold, strict=True), workers, ahead=2 * workers)
+
 
 def workers_for(bytes_each: int) -> int:
-    """One worker per core, or as many as fit in three quarters of the machine's memory."""
+    """One thread per core, or as many as fit in the machine's memory if each needs so much."""
     memory = host_memory()
     if bytes_each > memory:
         raise JferError(
             f"Fitting one fold needs about {bytes_each / 1e9:.0f} GB, and this machine has "
             f"{memory / 1e9:.0f} GB. Use fewer samples, or a larger machine."
         )
-    return max(1, min(joblib.cpu_count(), int(0.75 * memory / bytes_each)))
-
-
-def map_heads[Result](
-    fit: Callable[..., Result], *per_fold: Iterable, workers: int
-) -> Iterator[Result]:
-    """Yield `fit` of each fold's arguments, in order.
-
-    Threads do, since scikit-learn's solvers release the GIL, and they share the features.
-    """
-    fit = fixed_jax_settings()(fit)
-    calls = (joblib.delayed(fit)(*row) for row in zip(*per_fold, strict=True))
-    with threadpoolctl.threadpool_limits(1, user_api="blas"):
-        results = joblib.Parallel(workers, backend="threading", return_as="generator")(calls)
-        try:
-            for result in results:  # noqa: UP028 (`yield from` would close it before we do)
-                yield result
-        finally:
-            with warnings.catch_warnings(module=warnings, action="ignore"):  # of cancelled tasks
-                results.close()
+    return max(1, min(joblib.cpu_count(), int(_HEAD_SHARE * memory / bytes_each)))

@@ -22,7 +22,7 @@ from jfer.evaluation.protocols import protocol_kind
 from jfer.faces import detectors
 from jfer.faces.reading import Faces
 from jfer.media.opening import open_clip
-from jfer.parallel.chunks import in_chunks
+from jfer.parallel.threads import in_chunks
 from jfer.reports import contact_sheet
 from jfer.runtime import cache_folder
 from jfer.storage import digest, write_atomically

@@ -12,16 +12,22 @@ from jfer.storage import digest
 
 @dataclasses.dataclass(frozen=True)
 class Job:
-    """One model to train. Its weights and batch order depend on `key` and on nothing else."""
+    """One model to train. Its weights and batch order depend on `key` and on nothing else.
+
+    Attributes:
+        key: the integers of a random key. Jobs with equal keys are taken to be one job.
+        rows: the rows of the shared data that it trains on, in the order of their ids.
+        held_out: the rows on which its best epoch is chosen.
+    """
 
     key: UInt32[np.ndarray, "2"]
-    rows: Int[np.ndarray, " n"]  # of the shared data, in the order of their ids
-    held_out: Int[np.ndarray, " m"] | None = None  # rows on which the best epoch is chosen
+    rows: Int[np.ndarray, " n"]
+    held_out: Int[np.ndarray, " m"] | None = None
 
     @classmethod
     def of(
         cls,
-        seed: int,
+        seed: int | Sequence[int],
         ids: Sequence[str] | np.ndarray,
         mask: Bool[np.ndarray, " N"],
         part: str = "",
@@ -34,7 +40,8 @@ class Job:
         """
         ids = np.asarray(ids)
         rows = np.flatnonzero(mask)[np.argsort(ids[mask])]
-        key = np.frombuffer(bytes.fromhex(digest([seed, part, ids[rows].tolist()]))[:8], "<u4")
+        hashed = bytes.fromhex(digest([seed, part, ids[rows].tolist()]))
+        key = np.frombuffer(hashed, "<u4", count=2)
         if held_out is None or not held_out[rows].any():
             return cls(key, rows)
         return cls(key, rows[~held_out[rows]], rows[held_out[rows]])
@@ -51,17 +58,17 @@ class Job:
     def steps_per_epoch(self, batch_size: int) -> int:
         return math.ceil(len(self.rows) / batch_size)
 
+    def _epoch(self, epoch: int, batch_size: int) -> Int[np.ndarray, "steps batch"]:
+        """All rows in that epoch's order. The first ones fill up the last batch."""
+        shuffled = np.random.default_rng([*self.key, epoch]).permutation(self.rows)
+        return np.resize(shuffled, (self.steps_per_epoch(batch_size), batch_size))
+
     def batches(self, start: int, stop: int, batch_size: int) -> Int[np.ndarray, "steps batch"]:
-        """The rows of steps `start` to `stop`. An epoch's first batch fills up its last."""
+        """The rows of the steps from `start` up to `stop`."""
         if stop <= start:
             return np.zeros((0, batch_size), int)
         per_epoch = self.steps_per_epoch(batch_size)
-        first, skipped = divmod(start, per_epoch)
-        epochs = [
-            np.resize(
-                np.random.default_rng([*self.key, epoch]).permutation(self.rows),
-                (per_epoch, batch_size),
-            )
-            for epoch in range(first, math.ceil(stop / per_epoch))
-        ]
-        return np.concatenate(epochs)[skipped : skipped + stop - start]
+        epochs = range(start // per_epoch, math.ceil(stop / per_epoch))
+        batches = np.concatenate([self._epoch(epoch, batch_size) for epoch in epochs])
+        offset = epochs.start * per_epoch
+        return batches[start - offset : stop - offset]

@@ -4,56 +4,99 @@ Each is written once, under a new name. A small index beside it, written last, l
 """
 
 import contextlib
+import dataclasses
 import itertools
+import re
 import shutil
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
 import numpy as np
+from jaxtyping import UInt32
 
 from jfer.errors import JferError
-from jfer.parallel.mapping import tree_bytes
-from jfer.storage import load_arrays, save_arrays
-from jfer.types import Tree
+from jfer.parallel.memory import tree_bytes
+from jfer.storage import digest, load_arrays, save_arrays
+from jfer.training.logs import TrainLog
+from jfer.training.steps import TrainState
 lazy from jfer.training.orbax_io import checkpointer
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
-_LARGEST_KEPT_BYTES = 2**30  # of a finished group, once the next is under way
+_LARGEST_KEPT_BYTES = 2**30  # of finished jobs, once the next are under way
+
+# Format 2 knew no optimiser but Adam, whose one count also serves as that of the schedule.
+_RENAMED_SINCE_FORMAT_2 = (
+    (r"^state-optimizer(-\d+)*-", "adam-0-"),
+    (r"^state-(variables-)?", ""),
+    (r"^log-validated$", "judged"),
+    (r"^log-", ""),
+)
 
 
-class _Entry(NamedTuple):
+class Snapshot(NamedTuple):
+    """All that a checkpoint holds. Every array has a row per job."""
+
+    state: TrainState
+    log: TrainLog
+
+
+class _Checkpoint(NamedTuple):
+    """What the index says of one checkpoint."""
+
     path: Path
+    format_version: int
     progress: dict[bytes, int]  # of each job, in the order of the rows
-    is_spent: bool
+    is_disposable: bool  # finished, and too large to keep once the next is written
 
 
-def _name(path: Any) -> str:
+def _plain_name(path: Any) -> str:
     return jax.tree_util.keystr(path, simple=True, separator="-")
 
 
-def _load(path: Path) -> dict[str, Any]:
+def _leaf_name(path: Any) -> str:
+    """A file name that is safe and unique, whatever keys a user's tree has."""
+    readable = re.sub(r"[^A-Za-z0-9_]+", "-", _plain_name(path))[-80:]
+    return f"{readable}-{digest(jax.tree_util.keystr(path))[:8]}"
+
+
+def _leaf_name_in_format_2(path: Any, names: Collection[str]) -> str:
+    name = _plain_name(path)
+    for pattern, replacement in _RENAMED_SINCE_FORMAT_2:
+        name = re.sub(pattern, replacement, name)
+    return name if name in names else f"{name}-data"  # a random key's integers
+
+
+def _storable(leaf: np.ndarray) -> np.ndarray:
+    """NumPy's files cannot name bfloat16 and its like, so those are stored as their bits."""
+    return leaf.view(f"u{leaf.itemsize}") if leaf.dtype.kind == "V" else leaf
+
+
+def _read(checkpoint: _Checkpoint, jobs: list[bytes], like: Snapshot) -> Snapshot:
+    """Those jobs' rows of a checkpoint."""
+    rows = [list(checkpoint.progress).index(job) for job in jobs]
     try:
         with checkpointer() as orbax:
-            return orbax.restore(path.absolute() / "state")
+            stored = orbax.restore(checkpoint.path.absolute() / "state")["state"]
+        # Leaf by leaf, so that a large state is not held twice.
+        for name in stored:
+            stored[name] = stored[name][rows]
+
+        def leaf_at(path: Any, wanted: jax.ShapeDtypeStruct) -> np.ndarray:
+            if checkpoint.format_version == 2:
+                return stored[_leaf_name_in_format_2(path, stored)]
+            leaf = stored[_leaf_name(path)]
+            return leaf.view(wanted.dtype) if wanted.dtype.kind == "V" else leaf
+
+        return jax.tree.map_with_path(leaf_at, like)
     except Exception as error:  # Orbax and TensorStore raise many kinds
         raise JferError(
-            f"The checkpoint in {path.parent} cannot be read. Delete that folder to train again."
+            f"The checkpoint in {checkpoint.path.parent} cannot be read. Delete that folder to "
+            "train again."
         ) from error
-
-
-def _entries(folder: Path) -> Iterator[_Entry]:
-    for path in sorted(folder.glob("[!.]*.npz")):
-        if index := load_arrays(path):
-            if index["format_version"] > FORMAT_VERSION:
-                raise JferError(f"{folder} was written by a newer jfer. Upgrade jfer.")
-            progress = dict(
-                zip(map(np.ndarray.tobytes, index["jobs"]), index["progress"], strict=True)
-            )
-            yield _Entry(path.with_suffix(""), progress, bool(index["is_spent"]))
 
 
 def _remove(path: Path) -> None:
@@ -62,60 +105,93 @@ def _remove(path: Path) -> None:
         shutil.rmtree(path.rename(path.with_name(f".{path.name}")), ignore_errors=True)
 
 
-def save(folder: Path, jobs: np.ndarray, state: Tree, *, is_finished: bool) -> None:
-    """Store `state`, whose leaves have one row per row of `jobs`, in place of earlier ones."""
-    mine, earlier = f"process{jax.process_index()}-", list(_entries(folder))
-    for path in {*folder.glob(f"*{mine}*/")} - {entry.path for entry in earlier}:
-        shutil.rmtree(path, ignore_errors=True)  # what a kill left unfinished
+@dataclasses.dataclass(frozen=True)
+class CheckpointFolder:
+    """The checkpoints of one training. Unless it `keeps_all`, large finished ones are dropped."""
 
-    path = folder.absolute() / f"{mine}{uuid.uuid4().hex[:12]}"
-    leaves = {_name(place): leaf for place, leaf in jax.tree.leaves_with_path(state)}
-    try:
-        path.mkdir(parents=True)
-        with checkpointer() as orbax:
-            orbax.save(path / "state", {"jobs": jobs, "state": leaves})
-    except OSError as error:
-        raise JferError(
-            f"A checkpoint of {tree_bytes(state) / 1e6:,.1f} MB cannot be written in {folder} "
-            f"({error.strerror}). The same command goes on from the last one."
-        ) from error
-    index = {
-        "format_version": FORMAT_VERSION,
-        "jobs": jobs,
-        "progress": state["steps"] + state.get("judged", 0),
-        "is_spent": is_finished and tree_bytes(state) > _LARGEST_KEPT_BYTES,
-    }
-    save_arrays(path.with_suffix(".npz"), index)
+    path: Path
+    keeps_all: bool = False
 
-    names = {job.tobytes() for job in jobs}
-    for entry in earlier:
-        if entry.progress.keys() <= names or (entry.is_spent and entry.path.name.startswith(mine)):
-            _remove(entry.path)
+    def _checkpoints(self) -> list[_Checkpoint]:
+        found = []
+        for file in sorted(self.path.glob("process*.npz")):
+            index = load_arrays(file)
+            if not index:
+                continue
+            version = int(index["format_version"])
+            if version > FORMAT_VERSION:
+                raise JferError(f"{self.path} was written by a newer jfer. Upgrade jfer.")
+            jobs = [key.tobytes() for key in index["jobs"]]
+            progress = dict(zip(jobs, index["progress"], strict=True))
+            found.append(
+                _Checkpoint(file.with_suffix(""), version, progress, index["is_spent"].item())
+            )
+        return found
 
+    def save(
+        self, keys: UInt32[np.ndarray, "jobs 2"], snapshot: Snapshot, *, is_finished: bool
+    ) -> None:
+        """Store the jobs with those keys, in place of their earlier checkpoints."""
+        own_prefix, earlier = f"process{jax.process_index()}-", self._checkpoints()
+        for path in {*self.path.glob(f"*{own_prefix}*/")} - {one.path for one in earlier}:
+            shutil.rmtree(path, ignore_errors=True)  # what a kill left unfinished
 
-def restore(folder: Path, jobs: np.ndarray, like: Tree) -> tuple[int, Tree | None]:
-    """How many leading `jobs` are alike in being saved or not, and their state, shaped `like` that.
+        path = self.path.absolute() / f"{own_prefix}{uuid.uuid4().hex[:12]}"
+        size = tree_bytes(snapshot)
+        leaves = {
+            _leaf_name(at): _storable(leaf) for at, leaf in jax.tree.leaves_with_path(snapshot)
+        }
+        try:
+            path.mkdir(parents=True)
+            with checkpointer() as orbax:
+                orbax.save(path / "state", {"jobs": keys, "state": leaves})
+        except OSError as error:
+            raise JferError(
+                f"A checkpoint of {size / 1e6:,.1f} MB cannot be written in {self.path} "
+                f"({error.strerror}). The same command goes on from the last one."
+            ) from error
+        index = {
+            "format_version": FORMAT_VERSION,
+            "jobs": keys,
+            "progress": snapshot.log.progress,
+            "is_spent": is_finished and size > _LARGEST_KEPT_BYTES and not self.keeps_all,
+        }
+        save_arrays(path.with_suffix(".npz"), index)
 
-    They may lie in several checkpoints, and each comes from the one in which it is furthest.
-    """
-    entries, names = list(_entries(folder)), [job.tobytes() for job in jobs]
-    holders = [
-        max(
-            (e for e in entries if name in e.progress), key=lambda e: e.progress[name], default=None
-        )
-        for name in names
-    ]
-    alike = list(itertools.takewhile(lambda one: (one is None) == (holders[0] is None), holders))
-    if holders[0] is None:
-        return len(alike), None
+        saved_jobs = {key.tobytes() for key in keys}
+        for one in earlier:
+            is_replaced = one.progress.keys() <= saved_jobs
+            if is_replaced or (one.is_disposable and one.path.name.startswith(own_prefix)):
+                _remove(one.path)
 
-    parts = []
-    for entry, run in itertools.groupby(zip(alike, names, strict=False), lambda pair: pair[0]):
-        assert entry is not None
-        rows = [list(entry.progress).index(name) for _, name in run]
-        leaves = _load(entry.path)["state"]
-        # Leaf by leaf, so that a large state is not held twice.
-        parts.append(jax.tree.map_with_path(lambda at, _: leaves.pop(_name(at))[rows], like))  # noqa: B023
-    if len(parts) == 1:
-        return len(alike), parts[0]
-    return len(alike), jax.tree.map(lambda *some: np.concatenate(some), *parts)
+    def restore(
+        self, keys: UInt32[np.ndarray, "jobs 2"], like: Snapshot
+    ) -> tuple[int, Snapshot | None]:
+        """Look up jobs. They may lie in several checkpoints, and each comes from its latest.
+
+        Args:
+            keys: the jobs' keys.
+            like: a snapshot with the structure and the types to read.
+
+        Returns:
+            The number of jobs at the front that all have a checkpoint, or all lack one; and
+            their snapshot if they have.
+        """
+        checkpoints, jobs = self._checkpoints(), [key.tobytes() for key in keys]
+
+        def latest(job: bytes) -> _Checkpoint | None:
+            holders = (one for one in checkpoints if job in one.progress)
+            return max(holders, key=lambda one: one.progress[job], default=None)
+
+        if latest(jobs[0]) is None:
+            unsaved = itertools.takewhile(lambda job: latest(job) is None, jobs)
+            return len(list(unsaved)), None
+        saved = list(itertools.takewhile(latest, jobs))
+        parts = [
+            _read(checkpoint, list(neighbours), like)
+            for checkpoint, neighbours in itertools.groupby(saved, latest)
+            if checkpoint
+        ]
+        if len(parts) == 1:
+            return len(saved), parts[0]
+        return len(saved), jax.tree.map(lambda *rows: np.concatenate(rows), *parts)

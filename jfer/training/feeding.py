@@ -1,17 +1,20 @@
-"""Getting batches to the devices: as rows of data that lies there, or streamed from the host.
+"""Getting batches to the devices: as row numbers of data that lies there, or from the host.
 
 Data is a tree of arrays with one entry per row, or a NamedTuple with a method `batch(rows)` that
 works on NumPy and JAX arrays alike.
 """
 
 import dataclasses
+from collections.abc import Sequence
+from typing import Self
 
 import jax
 import numpy as np
 from jaxtyping import Int
 
-from jfer.parallel.mapping import BATCH_AXIS, Layout, tree_bytes
-from jfer.parallel.memory import fits_on_devices
+from jfer.parallel.memory import fits_on_devices, tree_bytes
+from jfer.parallel.placement import Placement
+from jfer.parallel.programs import BATCH_AXIS
 from jfer.types import Array, Tree
 
 _MOST_SLOTS = 256
@@ -19,13 +22,14 @@ _STREAMED_BYTES = 2**27  # in one call
 
 
 def take(data: Tree, rows: Int[Array, "..."] | int) -> Tree:
-    if hasattr(data, "batch"):
+    """Those rows of the data."""
+    if callable(getattr(data, "batch", None)):
         return data.batch(rows)
     return jax.tree.map(lambda leaf: leaf[rows], data)
 
 
 def batch_at(feed: Tree, slot: jax.Array | int, data: Tree | None) -> Tree:
-    """On a device, one of the batches that a `Feeder` sent."""
+    """On a device, one of the batches that a `Feeder` sent. `data` is its `on_devices`."""
     batch = take(feed, slot) if data is None else take(data, feed[slot])
     if jax.sharding.get_abstract_mesh().shape.get(BATCH_AXIS, 1) > 1:
         return jax.lax.with_sharding_constraint(batch, jax.P(BATCH_AXIS))
@@ -34,20 +38,39 @@ def batch_at(feed: Tree, slot: jax.Array | int, data: Tree | None) -> Tree:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Feeder:
-    """Calling it gives the `feed` of some rows, and `resident` is the `data`, for `batch_at`."""
+    """Makes the *feed* of one call to the devices: a fixed number of slots, each for a batch.
 
-    layout: Layout
+    Attributes:
+        placement: where the jobs lie.
+        data: all rows, on the host.
+        on_devices: the same on the devices, or None if they are too large and must be streamed.
+        slots: the batches in one job's feed.
+        batch_size: the rows in one batch.
+    """
+
+    placement: Placement
     data: Tree
-    resident: Tree | None
-    slots: int  # batches in one feed
+    on_devices: Tree | None
+    slots: int
+    batch_size: int
 
     @classmethod
-    def of(cls, layout: Layout, data: Tree, batch_size: int) -> Feeder:
+    def of(cls, placement: Placement, data: Tree, batch_size: int) -> Self:
         on_disk = any(isinstance(leaf, np.memmap) for leaf in jax.tree.leaves(data))
-        if not on_disk and fits_on_devices(tree_bytes(data), layout.devices * layout.helpers):
-            return cls(layout, data, layout.share(data), _MOST_SLOTS)
-        step_bytes = layout.count * batch_size * tree_bytes(take(data, np.zeros(1, int)))
-        return cls(layout, data, None, int(np.clip(_STREAMED_BYTES // step_bytes, 1, _MOST_SLOTS)))
+        devices = placement.devices * placement.devices_per_entry
+        if not on_disk and fits_on_devices(tree_bytes(data), devices):
+            return cls(placement, data, placement.share(data), _MOST_SLOTS, batch_size)
+        step_bytes = placement.count * batch_size * tree_bytes(take(data, np.zeros(1, int)))
+        slots = int(np.clip(_STREAMED_BYTES // step_bytes, 1, _MOST_SLOTS))
+        return cls(placement, data, None, slots, batch_size)
 
-    def __call__(self, rows: Int[np.ndarray, "jobs slots batch"]) -> Tree:
-        return self.layout.deal(take(self.data, rows) if self.resident is None else rows)
+    def feed(
+        self, batches: Sequence[Int[np.ndarray, "_ batch"]]
+    ) -> tuple[Tree, Int[np.ndarray, " jobs"]]:
+        """The dealt feed of each job's batches of row numbers, and how many slots each fills."""
+        rows = np.zeros((len(batches), self.slots, self.batch_size), np.int32)
+        for job, own in enumerate(batches):
+            rows[job, : len(own)] = own
+        counts = np.array([len(own) for own in batches], np.int32)
+        feed = take(self.data, rows) if self.on_devices is None else rows
+        return self.placement.deal(feed), counts

@@ -1,7 +1,7 @@
 """Dividing subjects into parts, for outer folds and for tuning inside one."""
 
 import numpy as np
-from jaxtyping import Int, Shaped
+from jaxtyping import Bool, Int, Shaped
 
 from jfer.storage import digest
 
@@ -17,7 +17,22 @@ def subject_parts(
     shuffled = np.argsort([digest([seed, name]) for name in names.tolist()])
     load, part_of = np.zeros(parts, int), np.zeros(len(names), int)
     # Large subjects go first, for balance; sizes within a factor of two stay shuffled.
-    for subject in shuffled[np.argsort(-np.log2(sizes[shuffled]).astype(int), kind="stable")]:
+    size_class = np.log2(sizes[shuffled]).astype(int)
+    for subject in shuffled[np.argsort(-size_class, kind="stable")]:
         part_of[subject] = load.argmin()
         load[part_of[subject]] += sizes[subject]
     return part_of[subject_of]
+
+
+def validation_part(
+    subjects: Shaped[np.ndarray, " N"], ids: Shaped[np.ndarray, " N"], share: float, seed: int
+) -> Bool[np.ndarray, " N"]:
+    """Whole subjects with about that share, at most half, of the samples.
+
+    If all samples are one subject's, single samples are held out.
+    """
+    if not share:
+        return np.zeros(len(subjects), bool)
+    units = subjects if len(set(subjects)) > 1 else ids
+    parts = subject_parts(units, max(2, round(1 / share)), seed)
+    return parts == parts.max()

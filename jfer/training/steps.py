@@ -1,60 +1,82 @@
-"""What the devices do for one model: start it, advance it with Adam, and judge it."""
+"""What the devices do for one model: initialise it, take training steps, and validate it."""
 
 import dataclasses
 import functools
-from typing import Any, ClassVar, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
 import optax
-from flax import nnx, traverse_util
+from flax import nnx
+from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Bool, Float, Int, UInt32
 
 from jfer.errors import JferError
 from jfer.training.feeding import batch_at
-from jfer.types import Tree
+from jfer.training.rates import Rates, adam
+from jfer.training.variables import Variables, bind, blueprint_of
+from jfer.types import Array, Tree
 
-_KINDS = ("params", "frozen", "stats")
 
-
-class Network(Protocol):
-    """What the loop trains. It must be hashable, so that equal networks share compiled code.
+class Trainable(Protocol):
+    """What the loop trains. It must be hashable, so that equal ones share compiled code.
 
     It may also have:
 
+    - `optimizer(rate)`, an Optax transformation in place of Adam;
     - `trainable`, an NNX filter of the parameters that are not frozen;
-    - `judge(model, batch)`, each row's loss and score with dropout off, for held-out rows.
-
-    Under mixed precision its parameters and float inputs arrive as bfloat16.
+    - `validation_scores(model, batch)`, each held-out row's loss and score with dropout off;
+    - `casts_floats = False`, to get parameters and inputs in their own types. Otherwise floats
+      arrive as float32, or as bfloat16 under mixed precision.
     """
 
     def __hash__(self) -> int: ...
 
-    def build(self, rngs: nnx.Rngs) -> nnx.Module: ...
+    def build(self, rngs: nnx.Rngs) -> Any:
+        """A new model: an NNX module, or any tree of arrays and modules."""
 
     def loss(self, model: Any, batch: Tree, key: jax.Array) -> Float[jax.Array, ""]: ...
 
 
-@functools.lru_cache(maxsize=64)
-def _structure(network: Any) -> nnx.GraphDef:
-    return nnx.graphdef(nnx.eval_shape(lambda: network.build(nnx.Rngs(0))))
+class TrainState(NamedTuple):
+    """All that the devices hold of one model.
+
+    Attributes:
+        variables: its arrays now.
+        optimizer: the state of the Optax transformation.
+        best: the `params` and `stats` of its best epoch so far, if rows are held out.
+    """
+
+    variables: Variables
+    optimizer: optax.OptState
+    best: Variables | None
+
+    def kept_variables(self) -> Variables:
+        """Those of the best epoch, or else of the last."""
+        if self.best is None:
+            return self.variables
+        return self.best._replace(frozen=self.variables.frozen)
 
 
-def bind(network: Any, params: Tree) -> Any:
-    """The module that a hashable `network` builds, holding `params`."""
-    return nnx.merge(_structure(network), params)
+class Stretch(NamedTuple):
+    """The steps that one model takes in one call.
 
+    Attributes:
+        first_step: the number of steps that it has taken before.
+        count: how many it takes now, one for each slot of the feed from the front.
+        rates: its learning rate over the whole of training.
+        slot_rates: those rates for each slot, from the host's double precision.
+    """
 
-def _split(network: Network, model: nnx.Module) -> dict[str, Tree]:
-    trainable = nnx.All(nnx.Param, getattr(network, "trainable", True))
-    states = nnx.state(model, trainable, nnx.Param, ...)
-    return dict(zip(_KINDS, map(nnx.to_pure_dict, states), strict=True))
+    first_step: Int[Array, "..."]
+    count: Int[Array, "..."]
+    rates: Rates
+    slot_rates: Float[Array, "... slots"]
 
-
-def variables(state: Tree) -> Tree:
-    """All of a model's arrays in one tree, for `bind`."""
-    flat = (traverse_util.flatten_dict(state[kind]) for kind in _KINDS)
-    return traverse_util.unflatten_dict({path: leaf for one in flat for path, leaf in one.items()})
+    def schedule(self, slot: jax.Array) -> optax.Schedule:
+        """`rates.at`. The present step's rate is the host's, so no platform's cosine alters it."""
+        now = self.first_step + slot
+        return lambda step: jnp.where(step == now, self.slot_rates[slot], self.rates.at(step))
 
 
 def _keys(job_key: UInt32[jax.Array, "2"]) -> jax.Array:
@@ -62,106 +84,173 @@ def _keys(job_key: UInt32[jax.Array, "2"]) -> jax.Array:
     return jax.random.split(jax.random.wrap_key_data(job_key, impl="threefry2x32"))
 
 
-def _cast(tree: Tree, dtype: str) -> Tree:
-    def cast(leaf: jax.Array) -> jax.Array:
-        return leaf.astype(dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+def _with_start(arrays: Tree, start: Tree) -> Tree:
+    """A module's arrays, with those in `start` in place of the ones at their paths."""
+    flat = flatten_dict(arrays)
+    for path, given in flatten_dict(start).items():
+        if path not in flat or given.shape != flat[path].shape:
+            wanted = f"shape {flat[path].shape}" if path in flat else "no such array"
+            raise JferError(
+                f"The starting weights do not fit: {'.'.join(map(str, path))} has shape "
+                f"{given.shape}, and this config's network has {wanted}."
+            )
+        flat[path] = given.astype(flat[path].dtype)
+    return unflatten_dict(flat)
 
-    return jax.tree.map(cast, tree)
+
+def _checked_loss(loss: Any) -> Float[jax.Array, ""]:
+    if not isinstance(loss, jax.Array):
+        raise JferError(
+            f"The loss must be one JAX number, not a {type(loss).__name__}. Return it alone."
+        )
+    if loss.shape:
+        raise JferError(f"The loss must be a scalar, not of shape {loss.shape}. Return its mean.")
+    if not jnp.issubdtype(loss.dtype, jnp.floating):
+        raise JferError(f"The loss is of type {loss.dtype}, which has no gradient. Return a float.")
+    return loss.astype(jnp.float32)
 
 
-def _model(network: Network, state: Tree, dtype: str) -> Any:
-    weights = _cast({kind: state[kind] for kind in ("params", "frozen")}, dtype)
-    return bind(network, variables(state | weights))
+@dataclasses.dataclass(frozen=True)
+class Learner:
+    """A network, with all else that the compiled steps depend on.
+
+    Attributes:
+        network: the model and its loss.
+        weight_decay: that of Adam, for a network with no optimiser of its own.
+        dtype: the type of floats in the forward pass, or None to leave them as they are.
+    """
+
+    network: Trainable
+    weight_decay: float = 0
+    dtype: str | None = None
+
+    def optimizer(self, rate: optax.Schedule) -> optax.GradientTransformationExtraArgs:
+        default = functools.partial(adam, weight_decay=self.weight_decay)
+        return optax.with_extra_args_support(getattr(self.network, "optimizer", default)(rate))
+
+    def cast(self, tree: Tree) -> Tree:
+        """The tree with its floats in the type of the forward pass."""
+
+        def cast(leaf: jax.Array) -> jax.Array:
+            return leaf.astype(self.dtype) if jnp.issubdtype(leaf.dtype, jnp.floating) else leaf
+
+        return jax.tree.map(cast, tree) if self.dtype else tree
+
+    def model(self, variables: Variables) -> Any:
+        params, frozen = self.cast((variables.params, variables.frozen))
+        arrays = blueprint_of(self.network).join(Variables(params, frozen, variables.stats))
+        return bind(self.network, arrays)
+
+    def loss(
+        self, params: Tree, variables: Variables, batch: Tree, key: jax.Array
+    ) -> tuple[Float[jax.Array, ""], Tree]:
+        """The loss with those `params`, and the `stats` as the batch leaves them."""
+        blueprint = blueprint_of(self.network)
+        model = self.model(variables._replace(params=params))
+        loss = _checked_loss(self.network.loss(model, self.cast(batch), key))
+        stats = blueprint.split(blueprint.arrays_of(model)).stats
+        return loss, optax.tree.cast_like(stats, variables.stats)
+
+    def step(
+        self, state: TrainState, batch: Tree, key: jax.Array, rate: optax.Schedule
+    ) -> tuple[TrainState, Float[jax.Array, ""]]:
+        """One update on one batch, and the loss before it."""
+        params = state.variables.params
+        loss_of = functools.partial(self.loss, variables=state.variables, batch=batch, key=key)
+        (loss, stats), gradient = jax.value_and_grad(loss_of, has_aux=True)(params)
+        updates, optimizer_state = self.optimizer(rate).update(
+            gradient,
+            state.optimizer,
+            params,
+            # Line searches and schedules that watch the loss ask for these.
+            value=loss,
+            grad=gradient,
+            value_fn=lambda params: loss_of(params)[0],
+        )
+        variables = Variables(optax.apply_updates(params, updates), state.variables.frozen, stats)
+        return TrainState(variables, optimizer_state, state.best), loss
+
+
+# The mapper reuses its compiled code for equal functions, so these are frozen dataclasses.
 
 
 @dataclasses.dataclass(frozen=True)
 class Initializer:
     """A new model's state. Arrays in `start` take the place of the random ones at their paths."""
 
-    network: Network
+    learner: Learner
     keeps_best: bool = False
     runs_once: ClassVar[bool] = True  # so the mapper spends little on compiling it
 
-    def __call__(self, job_key: UInt32[jax.Array, "2"], start: Tree) -> Tree:
-        model = self.network.build(nnx.Rngs(_keys(job_key)[0]))
-        flat = traverse_util.flatten_dict(nnx.to_pure_dict(nnx.state(model)))
-        for path, given in traverse_util.flatten_dict(start).items():
-            if path not in flat or given.shape != flat[path].shape:
-                wanted = f"shape {flat[path].shape}" if path in flat else "no such array"
-                raise JferError(
-                    f"The starting weights do not fit: {'.'.join(map(str, path))} has shape "
-                    f"{given.shape}, and this config's network has {wanted}."
-                )
-            flat[path] = given.astype(flat[path].dtype)
-        state = _split(self.network, bind(self.network, traverse_util.unflatten_dict(flat)))
-        if self.keeps_best:
-            state["best"] = {kind: state[kind] for kind in ("params", "stats")}
-        return state | {"adam": optax.adam(0.0).init(state["params"])}
+    def __call__(self, job_key: UInt32[jax.Array, "2"], rates: Rates, start: Tree) -> TrainState:
+        network = self.learner.network
+        blueprint = blueprint_of(network)
+        arrays = blueprint.arrays_of(network.build(nnx.Rngs(_keys(job_key)[0])))
+        variables = blueprint.split(_with_start(arrays, start) if start else arrays)
+        best = variables._replace(frozen=None) if self.keeps_best else None
+        return TrainState(variables, self.learner.optimizer(rates.at).init(variables.params), best)
 
 
 @dataclasses.dataclass(frozen=True)
 class Trainer:
-    """Calling it advances one model; as a value, it lets the mapper reuse compiled code."""
+    """A model's state after a `Stretch` of steps, and the loss at each."""
 
-    network: Network
-    weight_decay: float
-    dtype: str
-
-    def loss(self, params: Tree, state: Tree, batch: Tree, key: jax.Array) -> Tree:
-        """The loss, and the statistics as the batch leaves them."""
-        model = _model(self.network, state | {"params": params}, self.dtype)
-        loss = self.network.loss(model, _cast(batch, self.dtype), key)
-        return loss.astype(jnp.float32), _split(self.network, model)["stats"]
+    learner: Learner
 
     def __call__(
         self,
-        state: Tree,
+        state: TrainState,
         job_key: UInt32[jax.Array, "2"],
         feed: Tree,
-        rates: Float[jax.Array, " slots"],
-        steps: Int[jax.Array, ""],
-        first_step: Int[jax.Array, ""],
+        stretch: Stretch,
         data: Tree,
-    ) -> tuple[Tree, Float[jax.Array, " slots"]]:
+    ) -> tuple[TrainState, Float[jax.Array, " slots"]]:
         key = _keys(job_key)[1]
 
-        def step(slot: jax.Array, carry: tuple[Tree, jax.Array]) -> tuple[Tree, jax.Array]:
-            moving, losses = carry
-            params, step_key = moving["params"], jax.random.fold_in(key, first_step + slot)
-            (loss, stats), gradient = jax.value_and_grad(self.loss, has_aux=True)(
-                params, state | moving, batch_at(feed, slot, data), step_key
+        def with_changes(changes: Tree) -> TrainState:
+            params, stats, optimizer = changes
+            return TrainState(
+                Variables(params, state.variables.frozen, stats), optimizer, state.best
             )
-            if self.weight_decay:
-                gradient = optax.tree.add_scale(gradient, self.weight_decay, params)
-            updates, moments = optax.adam(rates[slot]).update(gradient, moving["adam"])
-            params = optax.apply_updates(params, updates)
-            return {"params": params, "stats": stats, "adam": moments}, losses.at[slot].set(loss)
 
-        moving = {kind: state[kind] for kind in ("params", "stats", "adam")}
-        moving, losses = jax.lax.fori_loop(0, steps, step, (moving, jnp.zeros(len(rates))))
-        return state | moving, losses
+        def changes_of(now: TrainState) -> Tree:
+            """What a step changes. The loop carries no more, since `vmap` copies all of that."""
+            return now.variables.params, now.variables.stats, now.optimizer
+
+        def step(slot: jax.Array, carry: tuple[Tree, jax.Array]) -> tuple[Tree, jax.Array]:
+            changes, losses = carry
+            step_key = jax.random.fold_in(key, stretch.first_step + slot)
+            after, loss = self.learner.step(
+                with_changes(changes), batch_at(feed, slot, data), step_key, stretch.schedule(slot)
+            )
+            return changes_of(after), losses.at[slot].set(loss)
+
+        losses = jnp.zeros(len(stretch.slot_rates), jnp.float32)
+        changes, losses = jax.lax.fori_loop(0, stretch.count, step, (changes_of(state), losses))
+        return with_changes(changes), losses
 
 
 @dataclasses.dataclass(frozen=True)
-class Judge:
-    """The loss and the score of each row in some batches."""
+class Validator:
+    """The loss and the score of each row in the first `count` batches of a feed."""
 
-    network: Any
-    dtype: str
+    learner: Learner
 
     def __call__(
-        self, state: Tree, feed: Tree, steps: Int[jax.Array, ""], data: Tree
+        self, state: TrainState, feed: Tree, count: Int[jax.Array, ""], data: Tree
     ) -> Float[jax.Array, "slots batch 2"]:
-        model = _model(self.network, state, self.dtype)
+        network: Any = self.learner.network
 
-        def judge(slot: jax.Array | int) -> jax.Array:
-            batch = _cast(batch_at(feed, slot, data), self.dtype)
-            return jnp.stack(self.network.judge(model, batch), -1, dtype=jnp.float32)
+        def validate(slot: jax.Array, results: jax.Array) -> jax.Array:
+            batch = self.learner.cast(batch_at(feed, slot, data))
+            loss_and_score = network.validation_scores(self.learner.model(state.variables), batch)
+            return results.at[slot].set(jnp.stack(loss_and_score, -1, dtype=jnp.float32))
 
-        blank = jnp.zeros((*jax.tree.leaves(feed)[0].shape[:2], 2))
-        return jax.lax.fori_loop(0, steps, lambda slot, all: all.at[slot].set(judge(slot)), blank)
+        slots, batch_size = jax.tree.leaves(feed)[0].shape[:2]
+        return jax.lax.fori_loop(0, count, validate, jnp.zeros((slots, batch_size, 2), jnp.float32))
 
 
-def keep_best(state: Tree, is_best: Bool[jax.Array, ""]) -> Tree:
-    now = {kind: state[kind] for kind in state["best"]}
-    return state | {"best": jax.tree.map(functools.partial(jnp.where, is_best), now, state["best"])}
+def keep_best(state: TrainState, is_best: Bool[jax.Array, ""]) -> TrainState:
+    """The state, with its present variables as the best ones if `is_best`."""
+    now = state.variables._replace(frozen=None)
+    return state._replace(best=jax.tree.map(functools.partial(jnp.where, is_best), now, state.best))

@@ -8,7 +8,7 @@ import jfer
 from jfer.datasets import identity
 from jfer.datasets.digests import sample_digests
 from jfer.extraction import pipeline
-from jfer.parallel import chunks
+from jfer.parallel import threads
 
 
 @pytest.fixture
@@ -90,7 +90,7 @@ def test_videos_folders_and_arrays_give_the_same_features(extract, manifest, cli
 def test_rows_keep_their_order_over_several_chunks(extract, clips, monkeypatch, tmp_path):
     features, _ = extract(clips)
     shutil.rmtree(tmp_path / "cache")
-    monkeypatch.setattr(chunks, "_SAMPLES_PER_CORE", 1)
+    monkeypatch.setattr(threads, "_SAMPLES_PER_CORE", 1)
     backwards = {key: column[::-1] for key, column in clips.items()}
     np.testing.assert_array_equal(extract(backwards)[0], features[::-1])
 

@@ -125,9 +125,9 @@ def test_any_length_is_scored_alike_by_one_compilation(method, rng, compilations
 def test_separate_freezes_dense_layers_that_were_trained_per_frame(method, rng, monkeypatch):
     from jfer.methods.cnn_lstm import method as cnn_lstm
 
-    stages, train = [], cnn_lstm.stream_models
+    stages, train = [], cnn_lstm.train_jobs
     monkeypatch.setattr(
-        cnn_lstm, "stream_models", lambda *a, **k: stages.append([*train(*a, **k)]) or stages[-1]
+        cnn_lstm, "train_jobs", lambda *a, **k: stages.append([*train(*a, **k)]) or stages[-1]
     )
     _, state = fitted(jfer.load_config(method, {"lstm.variant": "separate"}), [5] * 6, rng)
     (per_frame,), _ = stages

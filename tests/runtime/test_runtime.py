@@ -15,8 +15,7 @@ from helpers import command
 
 import jfer
 from jfer.extraction import cache
-from jfer.parallel.chunks import in_chunks
-from jfer.parallel.threads import map_heads
+from jfer.parallel.threads import in_chunks, map_heads
 from jfer.runtime import compiled, fixed_jax_settings, host_memory, limits, settings
 
 UNUSUAL = {

@@ -24,7 +24,7 @@ from jfer.methods.attribute_forest.groups import (
 from jfer.methods.attribute_forest.recipe import Recipe, State
 from jfer.methods.contract import Fold, Samples, Workspace, known_columns
 from jfer.parallel.mapping import map_samples
-from jfer.training.loop import Trained, stream_models
+from jfer.training.loop import Trained, train_jobs
 from jfer.training.splits import subject_parts
 from jfer.types import Progress, Tree
 
@@ -177,14 +177,14 @@ def fit_folds(
 
     networks: Iterable[Trained | None] = [None] * len(folds)
     if has_network:
-        networks = stream_models(
+        networks = train_jobs(
             recipe.network(classes),
             jobs,
             (samples.features, samples.labels),
             recipe.train,
             start=start,
             compute=recipe.compute,
-            folder=workspace.checkpoints,
+            checkpoints=workspace.checkpoints,
             progress=workspace.progress,
         )
     for fit, mask, trained in zip(fits, masks, networks, strict=True):

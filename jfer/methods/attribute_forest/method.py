@@ -22,8 +22,8 @@ from jfer.methods.attribute_forest.geometry import with_geometry
 from jfer.methods.attribute_forest.groups import Members, unread_genders
 from jfer.methods.attribute_forest.photos import photo_features, prepare_photos, refuse_copies
 from jfer.methods.attribute_forest.recipe import Recipe, State
-from jfer.methods.classifier import training_curves, training_details
 from jfer.methods.contract import Fold, Samples, Workspace, known_columns
+from jfer.methods.learning_curves import training_curves, training_details
 from jfer.parallel.mapping import map_samples
 from jfer.parallel.threads import workers_for
 from jfer.reports.panels import Panel
@@ -166,7 +166,7 @@ class AttributeForest(Recipe):
         pooled = jax.tree.map(lambda *parts: np.concatenate(parts), *tested)
         photos = photo_features(self)
         return [
-            *(training_curves(details) if "losses" in details[0] else ()),
+            *(training_curves(details, samples.task) if "losses" in details[0] else ()),
             *report.crop_gallery(self.network(), samples, pooled),
             *report.attribute_table(self.attributes, samples, pooled, details),
             *report.group_table(self.attributes, samples, pooled),

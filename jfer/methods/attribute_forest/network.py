@@ -19,13 +19,13 @@ from jfer.extraction.efficientnet_maps import (
     FrozenMaps,
 )
 from jfer.extraction.still_faces import Pixels, Still
-from jfer.methods.classifier import loss_and_hits
 from jfer.models.efficientnet import EfficientNet, stage
 from jfer.models.instance_attention import Fused, InstanceAttention
-from jfer.training.loop import bind
+from jfer.tasks.classes import Classes
+from jfer.training.variables import bind
 from jfer.types import Array, Tree
 
-type Batch = tuple[Real[jax.Array, "B ..."], Int[jax.Array, " B"]]
+type _FacesAndLabels = tuple[Real[jax.Array, "B ..."], Int[jax.Array, " B"]]
 
 
 class FusionSettings(Settings):
@@ -34,7 +34,7 @@ class FusionSettings(Settings):
     dropout: float = Field(0.3, ge=0, lt=1)
 
 
-class Model(nnx.Module):
+class AttentionModel(nnx.Module):
     def __init__(self, network: Network, rngs: nnx.Rngs) -> None:
         self.backbone = network.backbone.late.build(rngs)
         self.fusion = InstanceAttention(
@@ -79,10 +79,10 @@ class Network(Settings):
             return features[0, -(PICTURE_SIDE**2) :].reshape(PICTURE_SIDE, PICTURE_SIDE, 1)
         return features.reshape(*features.shape[:2], -1)
 
-    def build(self, rngs: nnx.Rngs) -> Model:
-        return Model(self, rngs)
+    def build(self, rngs: nnx.Rngs) -> AttentionModel:
+        return AttentionModel(self, rngs)
 
-    def _entering(self, features: jax.Array, key: jax.Array | None) -> jax.Array:
+    def _trained_input(self, features: jax.Array, key: jax.Array | None) -> jax.Array:
         """One face as the first trained layer takes it. A key draws its augmentation."""
         backbone = self.backbone
         if not backbone.frozen:
@@ -103,26 +103,31 @@ class Network(Settings):
         self, late: EfficientNet, features: jax.Array, key: jax.Array | None = None
     ) -> Float[jax.Array, "B crops D"]:
         keys = None if key is None else jax.random.split(key, len(features))
-        entering = jax.vmap(self._entering)(features, keys)
+        inputs = jax.vmap(self._trained_input)(features, keys)
         if self.backbone.frozen == self.backbone.last:
-            return entering
-        maps = late(entering.reshape(-1, *entering.shape[2:]), training=key is not None)
+            return inputs
+        maps = late(inputs.reshape(-1, *inputs.shape[2:]), training=key is not None)
         maps = maps.reshape(len(features), -1, *maps.shape[1:])
         return jax.vmap(lambda one: self.backbone.instances(one, self.crops))(maps)
 
-    def loss(self, model: Model, batch: Batch, key: jax.Array) -> Float[jax.Array, ""]:
-        (features, labels), (view_key, dropout_key) = batch, jax.random.split(key)
+    def loss(
+        self, model: AttentionModel, batch: _FacesAndLabels, key: jax.Array
+    ) -> Float[jax.Array, ""]:
+        features, labels = batch
+        view_key, dropout_key = jax.random.split(key)
         fused = model.fusion(self._instances(model.backbone, features, view_key)).features
         kept = nnx.Dropout(self.fusion.dropout)(fused, rngs=dropout_key)
         targets = optax.smooth_labels(jax.nn.one_hot(labels, self.classes), self.smoothing)
-        return optax.softmax_cross_entropy(
-            model.classifier(kept).astype(jnp.float32), targets
-        ).mean()
+        logits = model.classifier(kept).astype(jnp.float32)
+        return optax.softmax_cross_entropy(logits, targets).mean()
 
-    def judge(self, model: Model, batch: Batch) -> tuple[jax.Array, jax.Array]:
+    def validation_scores(
+        self, model: AttentionModel, batch: _FacesAndLabels
+    ) -> tuple[jax.Array, jax.Array]:
         features, labels = batch
         fused = model.fusion(self._instances(model.backbone, features)).features
-        return loss_and_hits(model.classifier(fused), labels)
+        logits, task = model.classifier(fused), Classes.numbered(self.classes)
+        return task.loss(logits, labels), task.validation_score(logits, labels)
 
     def embed(self, features: Array, params: Tree) -> Embedding:
         model = bind(self, params)

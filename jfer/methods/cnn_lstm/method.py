@@ -20,18 +20,20 @@ from pydantic import Field, PositiveInt, model_validator
 from jfer.config import ComputeSettings, FaceSettings, Settings, TrainSettings
 from jfer.extraction.stacks import Sequences
 from jfer.extraction.vgg_frames import VggFrames
-from jfer.methods.classifier import loss_and_hits, training_curves, training_details
-from jfer.methods.cnn_lstm.windows import Batch, WindowSettings
+from jfer.methods.classifier import numbered_task
+from jfer.methods.cnn_lstm.windows import WindowBatch, WindowSettings
 from jfer.methods.contract import Fold, Method, Samples, Workspace
+from jfer.methods.learning_curves import training_curves, training_details
 from jfer.models.vgg import feature_count
 from jfer.models.vgg.weights import Preprocessing, dense_params
 from jfer.models.video import VideoNet
 from jfer.parallel.mapping import map_samples
 from jfer.reports.panels import Panel, Timelines, spread
 from jfer.store.weights import load_weights
-from jfer.tasks.scores import confusion_matrix, overall_scores
+from jfer.tasks.task import Task
 from jfer.training.batches import Job
-from jfer.training.loop import Trained, bind, stream_models
+from jfer.training.loop import Start, Trained, train_jobs
+from jfer.training.variables import bind
 from jfer.types import Array, Columns, Details, Tree
 
 _SCORED_BYTES = 2**28  # of windows at once
@@ -55,7 +57,7 @@ class LstmSettings(Settings):
     widths: tuple[PositiveInt, ...] = Field((2048, 2048), min_length=1, max_length=8)
 
 
-class Training(TrainSettings):
+class _Training(TrainSettings):
     epochs: int = Field(20, ge=1, le=100_000)
     learning_rate: float = Field(1e-5, gt=0)
     precision: Literal["float32", "bfloat16", "auto"] = "auto"
@@ -72,9 +74,11 @@ class _Compute(ComputeSettings):
 
 
 @dataclasses.dataclass(frozen=True)
-class _Network:
+class _WindowNetwork:
+    """The dense layers and the LSTMs as the loop's `Trainable`."""
+
     inputs: int
-    classes: int
+    task: Task
     dense: int
     widths: tuple[int, ...]  # none to classify frame by frame
     variant: str
@@ -82,35 +86,41 @@ class _Network:
 
     @property
     def trainable(self) -> nnx.filterlib.Filter:
-        frozen = self.variant == "separate" and self.widths
-        return nnx.Not(nnx.PathContains("dense")) if frozen else True
+        is_second_stage = self.variant == "separate" and bool(self.widths)
+        return nnx.Not(nnx.PathContains("dense")) if is_second_stage else True
 
     def build(self, rngs: nnx.Rngs) -> VideoNet:
         sizes: Any = {"dense": self.dense, "widths": self.widths, "skip": self.variant == "skip"}
-        return VideoNet(self.inputs, self.classes, **sizes, dropout=self.dropout, rngs=rngs)
+        return VideoNet(self.inputs, len(self.task.names), **sizes, dropout=self.dropout, rngs=rngs)
 
-    def _logits(self, model: VideoNet, batch: Batch, key: jax.Array | None) -> Tree:
+    def _logits(self, model: VideoNet, batch: WindowBatch, key: jax.Array | None) -> Tree:
         """Logits at each step, and each step's share in its window's result."""
         step = jnp.arange(batch.steps.shape[1])[:, None]
         counted = step == batch.lengths - 1 if self.widths else step < batch.lengths
         return model(jnp.swapaxes(batch.steps, 0, 1), key), counted / counted.sum(0)
 
-    def judge(self, model: VideoNet, batch: Batch, key: jax.Array | None = None) -> Tree:
+    def validation_scores(
+        self, model: VideoNet, batch: WindowBatch, key: jax.Array | None = None
+    ) -> tuple[Float[jax.Array, " B"], Float[jax.Array, " B"]]:
+        """Each window's loss and score. A key turns dropout on."""
         logits, shares = self._logits(model, batch, key)
-        results = loss_and_hits(logits, jnp.broadcast_to(batch.labels, shares.shape))
-        return tuple((values * shares).sum(0) for values in results)
+        targets = jnp.broadcast_to(batch.labels, shares.shape)
+        losses = self.task.loss(logits, targets)
+        scores = self.task.validation_score(logits, targets)
+        return (losses * shares).sum(0), (scores * shares).sum(0)
 
-    def loss(self, model: VideoNet, batch: Batch, key: jax.Array) -> jax.Array:
-        return self.judge(model, batch, key)[0].mean()
+    def loss(self, model: VideoNet, batch: WindowBatch, key: jax.Array) -> jax.Array:
+        losses, _ = self.validation_scores(model, batch, key)
+        return losses.mean()
 
-    def __call__(self, window: Batch, params: Tree) -> Float[jax.Array, " C"]:
+    def __call__(self, window: WindowBatch, params: Tree) -> Float[jax.Array, " C"]:
         """One window's class probabilities."""
         batch = jax.tree.map(lambda leaf: leaf[None], window)
         logits, shares = self._logits(bind(self, params), batch, None)
-        return shares[:, 0] @ jax.nn.softmax(logits[:, 0])
+        return shares[:, 0] @ self.task.activate(logits[:, 0])
 
 
-class State(NamedTuple):
+class CnnLstmState(NamedTuple):
     network: Trained
     inner_uf1: Float[np.ndarray, ""] | None  # of the validation clips
 
@@ -132,7 +142,7 @@ class CnnLstm(Method):
     cnn: CnnSettings = CnnSettings()
     windows: WindowSettings = WindowSettings()
     lstm: LstmSettings = LstmSettings()
-    train: Training = Training()
+    train: _Training = _Training()
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
@@ -161,16 +171,19 @@ class CnnLstm(Method):
             mirror=cnn.mirror,
         )
 
-    def _network(self, inputs: int, classes: int) -> _Network:
+    def _network(self, inputs: int, classes: int) -> _WindowNetwork:
         lstm = self.lstm
-        return _Network(
-            inputs, classes, self.cnn.dense, lstm.widths, lstm.variant, self.train.dropout
+        task = numbered_task(self.task_type, classes)
+        return _WindowNetwork(
+            inputs, task, self.cnn.dense, lstm.widths, lstm.variant, self.train.dropout
         )
 
-    def _network_of(self, params: Tree) -> _Network:
+    def _network_of(self, params: Tree) -> _WindowNetwork:
         return self._network(len(params["mean"]), len(params["classifier"]["bias"]))
 
-    def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[State]:
+    def fit(
+        self, samples: Samples, folds: Sequence[Fold], workspace: Workspace
+    ) -> Iterator[CnnLstmState]:
         clips: Sequences = samples.features
         windows, of_clip = self.windows.cut(clips, samples.labels)
         network = self._network(clips.frames.shape[-1], len(samples.classes))
@@ -179,11 +192,18 @@ class CnnLstm(Method):
         fold_of = {job.name: fold for job, fold in zip(jobs, folds, strict=True)}
 
         def train(
-            network: _Network, jobs: Sequence[Job], start: Any, name: str
+            network: _WindowNetwork, jobs: Sequence[Job], start: Start, name: str
         ) -> Iterator[Trained]:
-            options: Any = {"compute": self.compute, "progress": workspace.progress, "start": start}
-            folder = workspace.checkpoints and workspace.checkpoints / name
-            return stream_models(network, jobs, windows, self.train, folder=folder, **options)
+            return train_jobs(
+                network,
+                jobs,
+                windows,
+                self.train,
+                start=start,
+                compute=self.compute,
+                checkpoints=workspace.checkpoints / name if workspace.checkpoints else None,
+                progress=workspace.progress,
+            )
 
         def first_weights(some: Sequence[Job]) -> Iterable[Tree]:
             if self.cnn.pretrained_dense:
@@ -194,29 +214,31 @@ class CnnLstm(Method):
             models = train(copy.replace(network, widths=()), some, first_weights, "frames")
             return (_without_classifier(model.params) for model in models)
 
-        start: Any = trained_per_frame if self.lstm.variant == "separate" else first_weights
+        start: Start = trained_per_frame if self.lstm.variant == "separate" else first_weights
         if workspace.start:
             start = _without_classifier(workspace.start.network.params)
         models = train(network, jobs, start, "windows")
         return map(functools.partial(self._state, samples), clip_jobs, models, strict=True)
 
-    def _state(self, samples: Samples, job: Job, trained: Trained) -> State:
+    def _state(self, samples: Samples, job: Job, trained: Trained) -> CnnLstmState:
         if job.held_out is None:
-            return State(trained, None)
-        predicted = self.score(State(trained, None), samples.features[job.held_out], {}).argmax(1)
-        confusion = confusion_matrix(samples.labels[job.held_out], predicted, len(samples.classes))
-        return State(trained, np.asarray(overall_scores(confusion)["uf1"]))
+            return CnnLstmState(trained, None)
+        outputs = self.score(CnnLstmState(trained, None), samples.features[job.held_out], {})
+        targets, predicted = samples.labels[job.held_out], samples.task.decode(outputs)
+        return CnnLstmState(trained, samples.task.selection_score(targets, predicted))
 
-    def predict(self, features: Float[Array, "T views D"], state: State) -> Float[jax.Array, " C"]:
+    def predict(
+        self, features: Float[Array, "T views D"], state: CnnLstmState
+    ) -> Float[jax.Array, " C"]:
         windows, _ = self.windows.cut(Sequences.of(features, np.array([len(features)])))  # type: ignore[arg-type]
         params = state.network.params
-        return jax.vmap(self._network_of(params), (0, None))(
-            windows.batch(slice(None)), params
-        ).mean(0)
+        by_window = jax.vmap(self._network_of(params), (0, None))
+        return by_window(windows.batch(slice(None)), params).mean(0)
 
-    def _by_window(self, state: State, clips: Sequences) -> Sequences:
+    def _by_window(self, state: CnnLstmState, clips: Sequences) -> Sequences:
         """Each clip's probabilities, window by window. Unlike `predict`, it has one shape."""
-        (windows, of_clip), params = self.windows.cut(clips), state.network.params
+        windows, of_clip = self.windows.cut(clips)
+        params = state.network.params
         size = max(1, _SCORED_BYTES // windows.batch(slice(1)).steps.nbytes)
         chunks = [
             map_samples(
@@ -229,16 +251,19 @@ class CnnLstm(Method):
         ]
         return Sequences.of(np.concatenate(chunks), of_clip.lengths)
 
-    def score(self, state: State, features: Sequences, known: Columns) -> Float[np.ndarray, "N C"]:
+    def score(
+        self, state: CnnLstmState, features: Sequences, known: Columns
+    ) -> Float[np.ndarray, "N C"]:
         return np.stack([windows.mean(0) for windows in self._by_window(state, features)])
 
-    def evidence(self, state: State, features: Array) -> Mapping[str, Array]:
-        features, side = jnp.asarray(features, jnp.float32), self.face.size >> self.cnn.blocks
+    def evidence(self, state: CnnLstmState, features: Array) -> Mapping[str, Array]:
+        features = jnp.asarray(features, jnp.float32)
+        side = self.face.size // 2**self.cnn.blocks  # each block halves it
         gradient = jax.grad(lambda features: jnp.log(self.predict(features, state).max()))(features)
         shares = (gradient * (features - state.network.params["mean"]))[:, 0]
         return {"Support for the label": shares.reshape(len(shares), side, side, -1).sum((0, 3))}
 
-    def details(self, state: State, test_features: Sequences) -> Details:
+    def details(self, state: CnnLstmState, test_features: Sequences) -> Details:
         views, kept = test_features.frames.shape[1], spread(len(test_features), _KEPT_PER_FOLD)
         timelines = {
             f"timeline {place}": windows.reshape(-1, views, windows.shape[1]).mean(1)
@@ -263,7 +288,7 @@ class CnnLstm(Method):
             samples.classes,
             clips,  # type: ignore[arg-type]
         )
-        return *training_curves(details), timelines
+        return *training_curves(details, samples.task), timelines
 
 
 def _without_classifier(params: Tree) -> Tree:

@@ -11,7 +11,7 @@ from jfer.extraction.stacks import Sequences
 from jfer.types import Array
 
 
-class Batch(NamedTuple):
+class WindowBatch(NamedTuple):
     steps: Float[Array, "... T D"]  # a short clip's last frame fills up its window
     lengths: Int[Array, "..."]
     labels: Int[Array, "..."]
@@ -26,9 +26,9 @@ class Windows(NamedTuple):
     lengths: Int[Array, " W"]
     labels: Int[Array, " W"]
 
-    def batch(self, rows: Int[Array, "..."] | slice) -> Batch:
+    def batch(self, rows: Int[Array, "..."] | slice) -> WindowBatch:
         steps = self.frames[self.positions[rows], self.views[rows]]
-        return Batch(steps, self.lengths[rows], self.labels[rows])
+        return WindowBatch(steps, self.lengths[rows], self.labels[rows])
 
 
 class WindowSettings(Settings):

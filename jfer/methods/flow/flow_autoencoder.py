@@ -5,6 +5,7 @@ Wen, Yang, Ma, Zhang and Li, 2021, doi:10.3778/j.issn.1002-8331.1911-0399.
 
 import copy
 import functools
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -25,7 +26,8 @@ from jfer.parallel.mapping import in_groups, map_samples
 from jfer.parallel.threads import map_heads, workers_for
 from jfer.reports.panels import Curves, Gallery, Panel, spread
 from jfer.training.batches import Job
-from jfer.training.loop import Trained, bind, train_models
+from jfer.training.loop import Trained, train_jobs
+from jfer.training.variables import bind
 from jfer.types import Array, Details, Tree
 
 _COMPONENTS = ("u", "v")
@@ -53,7 +55,7 @@ class AutoencoderSettings(Settings):
         return jnp.square(model(batch) - batch).mean()
 
 
-class State(NamedTuple):
+class AutoencoderState(NamedTuple):
     autoencoders: tuple[Trained, ...]  # none for a dataset of ready features
     head: RbfSvm
 
@@ -67,7 +69,9 @@ class FlowAutoencoder(Method):
     def extractor(self) -> ApexFlow:
         return ApexFlow(size=self.flow.size)
 
-    def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[State]:
+    def fit(
+        self, samples: Samples, folds: Sequence[Fold], workspace: Workspace
+    ) -> Iterator[AutoencoderState]:
         workers = workers_for(rbf_bytes(len(samples.features), samples.features[0].size))
         if samples.features.ndim == 2:
             trained: list[tuple[Trained, ...]] = [()] * len(folds)
@@ -76,14 +80,14 @@ class FlowAutoencoder(Method):
             images = map_samples(self.flow, samples.features)
             trained = self._train_autoencoders(images, samples, folds, workspace)
 
-        def fit_head(fold: Fold, autoencoders: tuple[Trained, ...]) -> State:
+        def fit_head(fold: Fold, autoencoders: tuple[Trained, ...]) -> AutoencoderState:
             rows = samples.rows(fold.train)
             codes = images[rows]
             if autoencoders:
                 codes = _encode_in_groups(self.autoencoder, autoencoders, codes)
             parts = samples.inner_parts(rows, self.svm.inner_folds, fold.seed)
             head = fit_rbf_svm(codes, samples.labels[rows], parts, samples.task, self.svm)
-            return State(autoencoders, head)
+            return AutoencoderState(autoencoders, head)
 
         return map_heads(fit_head, folds, trained, workers=workers)
 
@@ -99,26 +103,27 @@ class FlowAutoencoder(Method):
         for fold in folds:
             for index, component in enumerate(_COMPONENTS):
                 job = Job.of(fold.seed, samples.ids, fold.learn, component)
-                jobs.append(copy.replace(job, rows=2 * job.rows + index))
+                # In the flattened images, each sample's components lie side by side.
+                jobs.append(copy.replace(job, rows=len(_COMPONENTS) * job.rows + index))
                 starts[job.name] = saved[index].params if saved else {}
-        trained = train_models(
+        trained = train_jobs(
             self.autoencoder,
             jobs,
             images.reshape(-1, *images.shape[2:]),
             self.train,
             start=lambda some: [starts[job.name] for job in some],
             compute=self.compute,
-            folder=workspace.checkpoints,
+            checkpoints=workspace.checkpoints,
             progress=workspace.progress,
         )
-        return list(zip(trained[::2], trained[1::2], strict=True))
+        return list(itertools.batched(trained, len(_COMPONENTS), strict=True))
 
-    def predict(self, features: Array, state: State) -> Float[jax.Array, " C"]:
+    def predict(self, features: Array, state: AutoencoderState) -> Float[jax.Array, " C"]:
         if state.autoencoders:
             features = _encode(self.autoencoder, state.autoencoders, self.flow(features)[None])[0]
         return rbf_svm_scores(state.head, features)
 
-    def details(self, state: State, test_features: np.ndarray) -> Details:
+    def details(self, state: AutoencoderState, test_features: np.ndarray) -> Details:
         head = state.head
         chosen = {
             "features": np.asarray(len(head.mean)),

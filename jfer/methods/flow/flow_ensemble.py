@@ -21,7 +21,7 @@ from jfer.heads.kernel_ensemble import (
     balanced_probabilities,
     fit_kernel_ensemble,
 )
-from jfer.methods.classifier import training_curves
+from jfer.methods.classifier import numbered_task
 from jfer.methods.contract import Fold, Samples, Workspace
 from jfer.methods.flow.flow_classifier import (
     FlowClassifier,
@@ -30,11 +30,11 @@ from jfer.methods.flow.flow_classifier import (
     Scaling,
     StrainFlowSettings,
 )
+from jfer.methods.learning_curves import training_curves
 from jfer.models import SSSNet
 from jfer.parallel.mapping import map_samples
 from jfer.parallel.threads import map_heads, workers_for
 from jfer.reports.panels import Panel, Table
-from jfer.tasks.scores import confusion_matrix, overall_scores
 from jfer.types import Array, Columns, Details, Tree
 
 _MOST_NETWORKS = 64
@@ -60,7 +60,7 @@ class NetworkSettings(Settings):
     share: float = Field(0.5, ge=0, le=1)
 
 
-class State(NamedTuple):
+class EnsembleState(NamedTuple):
     kernels: KernelEnsemble
     networks: tuple[FlowNetwork, ...]
 
@@ -95,9 +95,11 @@ class FlowEnsemble(FlowClassifier):
         start = copy.replace(workspace, start=saved[0] if saved else None)
         trained = super().fit(samples, members, start) if members else iter(())
         networks = [tuple(itertools.islice(trained, count)) for _ in folds]
-        return map(State, map_heads(fit_kernels, folds, workers=workers), networks, strict=True)
+        return map(
+            EnsembleState, map_heads(fit_kernels, folds, workers=workers), networks, strict=True
+        )
 
-    def _parts(self, features: Array, state: State) -> Float[jax.Array, "parts C"]:
+    def _parts(self, features: Array, state: EnsembleState) -> Float[jax.Array, "parts C"]:
         """The probabilities of the whole, then of the kernel machines and of any networks."""
         parts = [balanced_probabilities(state.kernels, flow_views(features))]
         whole = parts[0]
@@ -109,7 +111,7 @@ class FlowEnsemble(FlowClassifier):
         weighted = jnp.stack([whole, *parts]) * state.kernels.prior
         return weighted / jnp.maximum(weighted.sum(1, keepdims=True), jnp.finfo(jnp.float32).tiny)
 
-    def predict(self, features: Array, state: State) -> Float[jax.Array, " C"]:  # type: ignore[override]
+    def predict(self, features: Array, state: EnsembleState) -> Float[jax.Array, " C"]:  # type: ignore[override]
         return self._parts(features, state)[0]
 
     def score(self, state: Tree, features: np.ndarray, known: Columns) -> Float[np.ndarray, "N C"]:
@@ -117,21 +119,21 @@ class FlowEnsemble(FlowClassifier):
 
     def details(self, state: Tree, test_features: np.ndarray) -> Details:
         head = state.kernels
+        outputs = map_samples(self._parts, test_features, shared=(state,))
         found = {
             "weights": head.weights,
             "grid": np.array([(machine.gamma, machine.ridge) for machine in head.machines]),
-            "decisions": map_samples(self._parts, test_features, shared=(state,)).argmax(-1),
+            "decisions": numbered_task(self.task_type, outputs.shape[-1]).decode(outputs),
         }
-        each = [FlowClassifier.details(self, one, test_features) for one in state.networks[:1]]
-        return found | dict(*each)
+        if not state.networks:
+            return found
+        return {**found, **super().details(state.networks[0], test_features)}
 
     def panels(
         self, samples: Samples, folds: Sequence[Fold], details: Sequence[Details]
     ) -> Sequence[Panel]:
         labels = np.concatenate([samples.labels[fold.test] for fold in folds])
         decisions = np.concatenate([fold["decisions"] for fold in details]).T
-        confusions = [confusion_matrix(labels, one, len(samples.classes)) for one in decisions]
-        scores = overall_scores(np.stack(confusions))
         gamma, ridge = np.median([fold["grid"] for fold in details], axis=0).T
         weights = np.stack([fold["weights"] for fold in details])
         return [
@@ -140,9 +142,7 @@ class FlowEnsemble(FlowClassifier):
                 "On the test samples. Choosing a part by this table would be tuning on them.",
                 {
                     "Part": ["Both", "Kernel machines", "Networks"][: len(decisions)],
-                    "UF1": scores["uf1"],
-                    "UAR": scores["uar"],
-                    "Accuracy": scores["accuracy"],
+                    **samples.task.score_table([(labels, one) for one in decisions]),
                 },
             ),
             Table(
@@ -155,5 +155,5 @@ class FlowEnsemble(FlowClassifier):
                     "Ridge": ridge,
                 },
             ),
-            *(training_curves(details) if self.networks.count else ()),
+            *(training_curves(details, samples.task) if self.networks.count else ()),
         ]
