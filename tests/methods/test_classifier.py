@@ -1,58 +1,21 @@
-"""Batch statistics, validation, groups and streaming in the loop, through a classifier."""
+"""A classifier's hooks; and through it, batch statistics, validation, groups and streaming."""
 
 import dataclasses
 
 import chex
 import jax
 import numpy as np
+import optax
 import pytest
 from flax import nnx
+from networks import METHOD, Linear, fit, folds, samples  # noqa: F401
 
 import jfer
-from jfer.extraction.top_histograms import Descriptor
-from jfer.methods.classifier import Classifier, class_weights
-from jfer.methods.contract import Fold, Samples, Workspace
+from jfer.methods.classifier import class_weights
+from jfer.methods.contract import Workspace
 from jfer.parallel import memory
 from jfer.training import loop
-
-
-class Net(nnx.Module):
-    def __init__(self, inputs, classes, rngs):
-        self.norm, self.dropout = nnx.BatchNorm(inputs, momentum=0.5, rngs=rngs), nnx.Dropout(0.2)
-        self.out = nnx.Linear(inputs, classes, rngs=rngs)
-
-    def __call__(self, batch, key):
-        batch = self.norm(batch, use_running_average=key is None)
-        return self.out(self.dropout(batch, deterministic=key is None, rngs=key))
-
-
-class Linear(Classifier):
-    def extractor(self):
-        return Descriptor()
-
-    def network(self, shape, classes, rngs):
-        return Net(shape[0], classes, rngs)
-
-
-TRAIN = {"epochs": 8, "batch_size": 8, "learning_rate": 0.1, "validation": 0.25}
-METHOD = Linear(method="linear", train=TRAIN, compute={"checkpoint_seconds": 0})
-
-
-@pytest.fixture
-def samples(rng):
-    labels, subjects = np.arange(66) % 3, np.repeat(list("abcde"), [6, 9, 12, 18, 21])
-    features = (rng.normal(size=(66, 12)) + 1.5 * np.eye(12)[labels] + 50).astype(np.float32)
-    return Samples(features, labels, ("x", "y", "z"), np.arange(66).astype(str), subjects)
-
-
-@pytest.fixture
-def folds(samples):
-    tests = [samples.groups == name for name in "abcde"]
-    return [Fold("", ~test, test, ~test) for test in tests]
-
-
-def fit(samples, folds, method=METHOD, **workspace):
-    return list(method.fit(samples, folds, Workspace(**workspace)))
+from jfer.training.logs import best_epoch
 
 
 def test_the_kept_weights_are_those_of_the_best_epoch_on_held_back_subjects(samples, folds):
@@ -65,7 +28,7 @@ def test_the_kept_weights_are_those_of_the_best_epoch_on_held_back_subjects(samp
         scores = METHOD.score(state, samples.features[job.held_out], {})
         labels = samples.labels[job.held_out]
         measured = -np.log(scores[np.arange(len(labels)), labels]).mean()
-        epochs.append(loop.best_epoch(state.validation))
+        epochs.append(best_epoch(state.validation))
         np.testing.assert_allclose(measured, state.validation[epochs[-1], 0], rtol=1e-3)
         assert np.isclose((scores.argmax(1) == labels).mean(), state.validation[:, 1].max())
     assert min(epochs) < 7
@@ -129,3 +92,84 @@ def test_balanced_weights_are_scikit_learns():
     labels = np.array([0, 0, 0, 2, 2, 3])
     expected = compute_class_weight("balanced", classes=np.array([0, 2, 3]), y=labels)
     np.testing.assert_allclose(class_weights(labels, 4, True)[[0, 2, 3]], expected, rtol=1e-6)
+
+
+def with_hooks(**hooks):
+    train = {"epochs": 3, "batch_size": 8, "learning_rate": 0.1}
+    return type("Hooked", (Linear,), {"__module__": __name__, **hooks})(method="x", train=train)
+
+
+def test_an_optimizer_hook_of_sgd_at_zero_leaves_the_weights(samples, folds):
+    def network(self, shape, classes, rngs):
+        model = Linear.network(self, shape, classes, rngs)
+        model.out.kernel[...] = jax.numpy.full((12, 3), 0.25)
+        return model
+
+    method = with_hooks(network=network, optimizer=lambda self, rate: optax.sgd(0.0))
+    (state,) = fit(samples, folds[:1], method)
+    weights = state.params["network"]
+    assert (weights["out"]["kernel"] == 0.25).all() and not weights["out"]["bias"].any()
+    assert (weights["norm"]["scale"] == 1).all()
+
+
+def test_the_rate_is_optaxs_cosine_schedule_over_each_folds_own_steps(samples, folds):
+    def optimizer(self, rate):
+        def update(gradient, count, params):  # adds up the present rate and the next
+            return optax.tree.full_like(params, rate(count) + rate(count + 1)), count + 1
+
+        return optax.GradientTransformation(lambda params: 0, update)
+
+    method = with_hooks(optimizer=optimizer)
+    method = method.model_copy(
+        update={"train": method.train.model_copy(update={"schedule": "cosine"})}
+    )
+    for fold, state in zip(folds, fit(samples, folds, method)):
+        steps = np.arange(3 * np.ceil(fold.train.sum() / 8))
+        rate = optax.cosine_decay_schedule(0.1, len(steps))
+        expected = (rate(steps) + rate(steps + 1)).sum()
+        np.testing.assert_allclose(state.params["network"]["out"]["bias"], expected, rtol=1e-5)
+
+
+def test_a_loss_hook_changes_the_predictions_of_a_network_with_two_inputs(samples, folds):
+    class Halves(nnx.Linear):
+        def __call__(self, batch, key):
+            return super().__call__(jax.numpy.hstack([batch["left"], batch["right"]]))
+
+    method = with_hooks(
+        inputs=lambda self, features: {"left": features[:2] - 50, "right": features[2:] - 50},
+        network=lambda self, shape, classes, rngs: Halves(
+            shape["left"][0] + shape["right"][0], classes, rngs=rngs
+        ),
+        loss=lambda self, outputs, targets: Linear.loss(self, outputs, (targets + 1) % 3),
+    )
+    (state,) = fit(samples, folds[:1], method)
+    predicted = method.score(state, samples.features, {}).argmax(1)
+    assert (predicted == (samples.labels + 1) % 3).mean() > 0.7
+
+
+@pytest.mark.parametrize(
+    ("name", "hook", "remedy"),
+    [
+        ("optimiser", lambda self, rate: None, r"def optimizer\(self, rate\)"),
+        ("loss_fn", lambda self, outputs, targets: None, r"def loss\(self, outputs, targets\)"),
+        ("losses", lambda self, outputs, targets: None, "name it _losses"),
+        ("augmentation", lambda self, key, features: None, "def augment"),
+        ("optimizer", lambda self: None, r"must be `def optimizer\(self, rate\)"),
+        ("loss", lambda self, model, batch, key: None, "must be `def loss"),
+        ("loss", lambda self, targets, outputs: None, "must be `def loss"),
+        ("loss", lambda self, outputs, targets: outputs.mean(), "a loss per row"),
+        ("optimizer", lambda self, rate: optax.adam, "must return an Optax transformation"),
+    ],
+)
+def test_a_faulty_hook_is_refused_with_the_remedy(name, hook, remedy, samples, folds):
+    with pytest.raises(jfer.JferError, match=remedy):
+        fit(samples, folds, with_hooks(**{name: hook}))
+
+
+def test_helper_methods_are_allowed():
+    method = with_hooks(
+        hidden_size=lambda self: 4,
+        preprocess=lambda self, features: features + 1,
+        inputs=lambda self, features: self.preprocess(features),
+    )
+    assert method.inputs(1) == 2

@@ -11,10 +11,10 @@ import chex
 import numpy as np
 import pytest
 from helpers import PROGRAM, ROOT, read_rows
-from methods.test_classifier import METHOD, fit, folds, samples  # noqa: F401
+from networks import METHOD, fit, folds, samples  # noqa: F401
 
 import jfer
-from jfer.parallel.mapping import Layout
+from jfer.parallel.placement import Placement
 
 NETWORK = [ROOT / "examples" / "flow_network.py", "--set=hidden=4", "--set=train.validation=0.3"]
 
@@ -89,10 +89,12 @@ def test_two_processes_share_a_run_and_one_finishes_what_a_kill_left(clips):
 def test_batches_split_over_devices_train_the_same_model(batch_size, samples, folds, monkeypatch):
     """With batch statistics and dropout, and also where the devices do not divide the batch."""
     method = jfer.load_config(METHOD, {"train.batch_size": batch_size, "train.epochs": 3})
-    whole, helpers, run = fit(samples, folds[:1], method), set(), Layout.run
+    whole, sharing, run = fit(samples, folds[:1], method), set(), Placement.run
     monkeypatch.setattr(
-        Layout, "run", lambda self, *a, **k: helpers.add(self.helpers) or run(self, *a, **k)
+        Placement,
+        "run",
+        lambda self, *a, **k: sharing.add(self.devices_per_entry) or run(self, *a, **k),
     )
     split = fit(samples, folds[:1], jfer.load_config(method, {"compute.split_batches": "always"}))
-    assert helpers == {3}
+    assert sharing == {3}
     chex.assert_trees_all_close(split, whole, rtol=5e-3, atol=5e-3)

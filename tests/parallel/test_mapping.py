@@ -9,12 +9,12 @@ import numpy as np
 import pytest
 
 import jfer
-from jfer.parallel import mapping
+from jfer.parallel import programs
 
 
 @pytest.fixture(params=["cpu", "accelerator"])
 def platform(request, monkeypatch):
-    monkeypatch.setattr(mapping, "_on_cpu", lambda: request.param == "cpu")
+    monkeypatch.setattr(programs, "on_cpu", lambda: request.param == "cpu")
 
 
 def collatz_steps(start):
@@ -44,8 +44,8 @@ def test_padding_never_feeds_a_function_zeros(platform):
 
 
 def test_all_devices_are_used_but_no_more_than_folds(monkeypatch):
-    used, across = [], mapping._across_devices
-    monkeypatch.setattr(mapping, "_across_devices", lambda *a: used.append(a[2]) or across(*a))
+    used, across = [], programs.program_for
+    monkeypatch.setattr(programs, "program_for", lambda *a: used.append(a[2]) or across(*a))
     for count in (2, 68):
         jfer.map_folds(jnp.negative, np.ones(count))
     assert used == [2, 3]

@@ -13,12 +13,12 @@ import jax
 import numpy as np
 import pytest
 from helpers import QUICK_FISHER, command
-from methods.test_classifier import METHOD, fit, folds, samples  # noqa: F401
+from networks import METHOD, fit, folds, samples  # noqa: F401
 
 import jfer
 from jfer import runtime
 from jfer.extraction import cache
-from jfer.training import loop
+from jfer.training.cohort import Cohort
 
 SLOW_SAVES = jfer.load_config(METHOD, {"compute.checkpoint_seconds": 1e3})
 FLAGS = [f"--set={key}={value}" for key, value in QUICK_FISHER.items()]
@@ -49,18 +49,18 @@ def features(clips, **keys):
 def test_a_signal_saves_the_steps_so_far_and_then_takes_its_course(
     number, samples, folds, monkeypatch
 ):
-    unbroken, advance, taken, seen = fit(samples, folds, SLOW_SAVES), loop._Group.advance, [], []
+    unbroken, advance, taken, seen = fit(samples, folds, SLOW_SAVES), Cohort.advance, [], []
 
     def signalled(group, stride):
         if len(taken) == 2:
             os.kill(os.getpid(), number)
         result = advance(group, stride)
-        taken.append(group.log["steps"].sum())
+        taken.append(group.log.steps.sum())
         return result
 
     usual = signal.signal(number, signal.default_int_handler)
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(loop._Group, "advance", signalled)
+        patch.setattr(Cohort, "advance", signalled)
         fit(samples, folds, SLOW_SAVES, checkpoints=Path("saved"))
     signal.signal(number, usual)
     resumed = fit(
@@ -75,7 +75,7 @@ def test_a_signal_saves_the_steps_so_far_and_then_takes_its_course(
 
 
 def test_groups_shrink_when_the_device_runs_out(samples, folds, monkeypatch):
-    together, advance, sizes = fit(samples, folds), loop._Group.advance, []
+    together, advance, sizes = fit(samples, folds), Cohort.advance, []
 
     def limited(group, stride):
         sizes.append(len(group.jobs))
@@ -83,7 +83,7 @@ def test_groups_shrink_when_the_device_runs_out(samples, folds, monkeypatch):
             raise jax.errors.JaxRuntimeError("RESOURCE_EXHAUSTED: Out of memory")
         return advance(group, stride)
 
-    monkeypatch.setattr(loop._Group, "advance", limited)
+    monkeypatch.setattr(Cohort, "advance", limited)
     room = 2
     chex.assert_trees_all_close(fit(samples, folds), together, rtol=1e-3, atol=1e-4)
     assert list(dict.fromkeys(sizes)) == [5, 2, 1]

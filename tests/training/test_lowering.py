@@ -17,7 +17,10 @@ import jfer
 from jfer.evaluation.inputs import ExperimentInputs, as_samples
 from jfer.methods.contract import Workspace, known_columns
 from jfer.methods.presets import presets, split_sweep
-from jfer.parallel import mapping
+from jfer.parallel import programs
+from jfer.parallel.memory import shapes_of
+from jfer.parallel.placement import Placement
+from jfer.training.steps import Trainer, Validator
 
 PLATFORMS = ("cuda", "tpu")
 BASELINE = {"face.size": 32, "train.epochs": 1}
@@ -72,9 +75,10 @@ def exports(monkeypatch, tmp_path):
 
     def run(layout, fn, *dealt, shared=(), consume=0):
         pair = jax.tree.map(lambda leaf: np.repeat(np.asarray(leaf)[0, :1], 2, 0), dealt)
-        arguments = mapping.abstract((pair, jax.tree.map(np.asarray, shared)))
-        dtypes = ("bfloat16", "float32") if hasattr(fn, "dtype") else ()
-        for one in [dataclasses.replace(fn, dtype=dtype) for dtype in dtypes] or [fn]:
+        arguments = shapes_of((pair, jax.tree.map(np.asarray, shared)))
+        dtypes = ("bfloat16", "float32") if isinstance(fn, Trainer | Validator) else ()
+        forms = [type(fn)(dataclasses.replace(fn.learner, dtype=dtype)) for dtype in dtypes]
+        for one in forms or [fn]:
             if (key := (one, *jax.tree.leaves(arguments))) not in exports:
 
                 def group(pair, shared, one=one):
@@ -100,7 +104,7 @@ def exports(monkeypatch, tmp_path):
         for key, value in list(vars(module).items()) if name.startswith("jfer.") else ():
             if isinstance(value, jax.stages.Wrapped):
                 monkeypatch.setattr(module, key, Watched(value, exports))
-    monkeypatch.setattr(mapping.Layout, "run", run)
+    monkeypatch.setattr(Placement, "run", run)
     monkeypatch.setattr(jax, "jit", watch_new)
     return exports
 
@@ -134,9 +138,9 @@ def test_every_method_has_a_case():
 
 def test_the_mapper_lowers_with_an_entry_on_several_devices(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    mapped = mapping._across_devices(lambda entry, shared: entry @ shared, 2, 1, 3)
+    mapped = programs.program_for(lambda entry, shared: entry @ shared, 2, 1, 3)
     arguments = (np.ones(1, np.int32), (np.ones((1, 4, 5), np.float32),), (np.ones(5, np.float32),))
-    assert export(mapped.__wrapped__, (), arguments).nr_devices == 3
+    assert export(mapped.__wrapped__, (), programs.Operands(*arguments)).nr_devices == 3
 
 
 def test_what_lowers_only_for_cpus_is_caught(exports):
