@@ -1,6 +1,7 @@
 import re
 import shutil
 
+import numpy as np
 import pytest
 from helpers import ROOT
 
@@ -18,7 +19,8 @@ def text(page):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES if "```python" in text(page)], ids=lambda page: page.name
 )
-def test_python_blocks_run(page, manifest):
+def test_python_blocks_run(page, manifest, flows):
+    np.savez("megc2019_flow.npz", **flows)
     shutil.copytree(manifest.parent, ".", dirs_exist_ok=True)
     for block in re.findall(r"```python\n(.*?)```", text(page), re.DOTALL):
         exec(block, {})
