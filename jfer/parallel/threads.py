@@ -6,7 +6,8 @@ Threads suffice, since NumPy, OpenCV and scikit-learn's solvers release the GIL.
 import collections
 import contextlib
 import itertools
-from collections.abc import Callable, Generator, Iterable, Iterator
+import sys
+from collections.abc import Callable, Generator, Iterable, Iterator, Sized
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
@@ -67,8 +68,11 @@ def map_heads[Result](
     fit: Callable[..., Result], *per_fold: Iterable, workers: int
 ) -> Iterator[Result]:
     """Yield `fit` of each fold's arguments, in order."""
+    # Arguments that are made on demand may be large, so only a few are fetched ahead.
+    are_ready = all(isinstance(arguments, Sized) for arguments in per_fold)
+    ahead = sys.maxsize if are_ready and workers > 1 else 2 * (workers - 1)
     with threadpoolctl.threadpool_limits(1, user_api="blas"):
-        yield from _map_in_threads(fit, zip(*per_fold, strict=True), workers, ahead=2 * workers)
+        yield from _map_in_threads(fit, zip(*per_fold, strict=True), workers, ahead)
 
 
 def workers_for(bytes_each: int) -> int:
