@@ -16,6 +16,10 @@ if "PYTEST_XDIST_WORKER" not in os.environ:  # workers and subprocesses inherit 
     _cache = tempfile.TemporaryDirectory(prefix="jfer-tests-")
     os.environ["JFER_CACHE_DIR"] = _cache.name
 
+import shape_checks
+
+shape_checks.install()
+
 import hypothesis
 import jax
 import numpy as np

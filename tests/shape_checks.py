@@ -19,7 +19,15 @@ import beartype
 import jax
 import jaxtyping
 
-CHECKED = ["jfer.features", "jfer.models"]
+CHECKED = [
+    "jfer.datasets",
+    "jfer.faces",
+    "jfer.features",
+    "jfer.media",
+    "jfer.models",
+    "jfer.runtime",
+]
+"""The packages and modules that are checked. Tests' own code and subprocesses never are."""
 
 _DTYPES = ("Bool", "Complex", "Float", "Int", "Real", "Shaped", "UInt8", "UInt32", "UInt64")
 _HAS_SHAPE = re.compile(rf"\b({'|'.join(_DTYPES)})\[")

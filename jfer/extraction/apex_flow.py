@@ -41,7 +41,7 @@ class ApexFlow(Extractor):
             raise UnusableSampleError("it is a single frame, and optical flow needs two")
         return span.onset, span.apex
 
-    def __call__(self, faces: UInt8[Array, "2 H W"]) -> Float[jax.Array, "size size 2"]:
+    def __call__(self, faces: UInt8[Array, "2 H W"]) -> Float[jax.Array, "size size C"]:
         return self._resize(tvl1_flow(faces[0], faces[1]))
 
     def _resize(self, flow: Array) -> jax.Array:

@@ -54,7 +54,7 @@ class Extractor(Settings, abc.ABC):
             The positions of the frames that it needs.
         """
 
-    def gather(self, faces: UInt8[Any, "picked H W"]) -> Real[Any, "T H W"]:
+    def gather(self, faces: UInt8[Any, "picked H W ..."]) -> Real[Any, "T H W ..."]:
         """Bring the picked faces to one shape, where clips differ in their number.
 
         Args:

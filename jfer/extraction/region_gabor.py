@@ -86,4 +86,4 @@ class RegionGabor(GaborSettings, Extractor):
     def __call__(self, faces: Real[Array, "T H W"]) -> Float[jax.Array, " D"]:
         each = jax.vmap(lambda face: jnp.concatenate([self._region(face, b) for b in self.boxes]))
         features = each(faces)
-        return (features[1:] - features[0] if self.relative else features).ravel()
+        return (features[1:] - features[:1] if self.relative else features).ravel()

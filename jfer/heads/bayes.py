@@ -52,13 +52,14 @@ def fit_naive_bayes(
 
 def posterior(model: NaiveBayes, present: Bool[Array, "*N U"]) -> Float[jax.Array, "*N C"]:
     """P(class | units), in which an absent unit is evidence too."""
-    each = jnp.where(present[..., None, :], model.likelihood, 1 - model.likelihood)
-    return jax.nn.softmax(jnp.log(model.prior) + jnp.log(each).sum(-1))
+    prior, likelihood = (jnp.expand_dims(part, range(present.ndim - 1)) for part in model)
+    each = jnp.where(present[..., None, :], likelihood, 1 - likelihood)
+    return jax.nn.softmax(jnp.log(prior) + jnp.log(each).sum(-1))
 
 
 def region_weights(
-    frequencies: Sequence[Float[np.ndarray, "C U"]],
-    related: Sequence[Bool[np.ndarray, "C U"]],
+    frequencies: Sequence[Float[np.ndarray, "C _U"]],
+    related: Sequence[Bool[np.ndarray, "C _U"]],
     counted: Bool[np.ndarray, "R C"],
 ) -> Float[np.ndarray, "R C"]:
     """Each region's share in the summed frequencies of a class's related units.
@@ -71,7 +72,7 @@ def region_weights(
 
 
 def region_posteriors(
-    head: RegionalBayes, present: Sequence[Bool[Array, "*N U"]]
+    head: RegionalBayes, present: Sequence[Bool[Array, "*N _U"]]
 ) -> Float[jax.Array, "*N R C"]:
     """Each region's `posterior`, given the units of each."""
     return jnp.stack([posterior(*one) for one in zip(head.models, present, strict=True)], axis=-2)
@@ -85,9 +86,12 @@ def fuse(
     The product, with the prior counted once, is naive Bayes on all units together.
     """
     tiny = jnp.finfo(jnp.float32).tiny
+    sample_axes = range(posteriors.ndim - 2)
     if fusion == "joint":
-        prior = head.models[0].prior
-        evidence = jnp.log(jnp.maximum(posteriors, tiny)) - jnp.log(jnp.maximum(prior, tiny))
+        prior = jnp.expand_dims(head.models[0].prior, sample_axes)
+        log_prior = jnp.log(jnp.maximum(prior, tiny))[..., None, :]
+        evidence = jnp.log(jnp.maximum(posteriors, tiny)) - log_prior
         return jax.nn.softmax(jnp.log(prior) + evidence.sum(-2))
-    fused = jnp.sum(posteriors * (head.weights if fusion == "learned" else 1), axis=-2)
+    weights = jnp.expand_dims(head.weights, sample_axes) if fusion == "learned" else 1
+    fused = jnp.sum(posteriors * weights, axis=-2)
     return fused / jnp.maximum(fused.sum(-1, keepdims=True), tiny)

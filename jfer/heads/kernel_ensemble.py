@@ -152,7 +152,7 @@ def machine_outputs(
     machine: Machine, variants: Float[Array, "variants D"]
 ) -> Float[jax.Array, " C"]:
     """One sample's regression output for each class."""
-    standard = (variants - machine.mean) / machine.scale
+    standard = (variants - machine.mean[None]) / machine.scale[None]
     kernel = rbf_kernel(standard, machine.support, machine.gamma / variants.shape[1]).mean(0) + 1
     return jnp.matmul(kernel, machine.duals, precision="highest")
 

@@ -140,6 +140,6 @@ def find_units(head: Templates, features: Float[Array, " D"]) -> Bool[jax.Array,
     for projection in head.projections:
         place = jnp.matmul(place, projection, precision="highest")
     ranks = jnp.arange(len(head.places))
-    distances = jnp.where(ranks < head.used, jnp.square(head.places - place).sum(1), jnp.inf)
+    distances = jnp.where(ranks < head.used, jnp.square(head.places - place[None]).sum(1), jnp.inf)
     votes = jnp.asarray(head.units)[jnp.argsort(distances)].sum(0, where=ranks[:, None] < head.k)
     return votes / head.k >= head.threshold - _TINY

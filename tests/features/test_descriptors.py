@@ -78,7 +78,9 @@ def some_clips(rng, shape):
         ((3, 55, 5), (2, 1, 1), 5, (1, 1, 1)),
     ],
 )
-def test_lbp_top_equals_a_plain_loop(rng, shape, blocks, points, radii):
+def test_lbp_top_equals_a_plain_loop(rng, shape, blocks, points, radii, request):
+    if points == 8:  # the default
+        request.getfixturevalue("optimised")
     clips = some_clips(rng, shape)
     described = jax.vmap(lambda clip: jfer.lbp_top(clip, blocks, points=points, radii=radii))(clips)
     expected = [plain_lbp(clip, blocks, points, radii) for clip in clips]
@@ -111,7 +113,11 @@ def test_every_pattern_gets_its_uniform_label(points):
     ("shape", "blocks", "bins"),
     [((7, 13, 12), (3, 4, 2), 8), ((4, 55, 6), (2, 1, 1), 9), ((5, 8, 9), (1, 2, 3), 20)],
 )
-def test_gradient_descriptors_equal_a_plain_loop(rng, describe, weighted, shape, blocks, bins):
+def test_gradient_descriptors_equal_a_plain_loop(
+    rng, describe, weighted, shape, blocks, bins, request
+):
+    if bins == 8:  # the default
+        request.getfixturevalue("optimised")
     clips = some_clips(rng, shape)
     described = jax.vmap(lambda clip: describe(clip, blocks=blocks, bins=bins))(clips)
     expected = [plain_gradients(clip, blocks, bins, weighted) for clip in clips]

@@ -40,8 +40,9 @@ def distance(flow, reference):
     [((71, 90), jfer.map_samples), ((30, 25), lambda fn, *xs: jax.vmap(fn)(*xs))],
     ids=["five scales, one at a time", "three scales, under vmap"],
 )
-@pytest.mark.usefixtures("optimised")
-def test_tvl1_matches_opencv(clips, shape, mapper):
+def test_tvl1_matches_opencv(clips, shape, mapper, request):
+    if mapper is jfer.map_samples:  # as in a run
+        request.getfixturevalue("optimised")
     pairs = pairs_of(clips, *shape)
     reference = opencv_flows(*pairs)
     assert distance(0, reference) > 0.3

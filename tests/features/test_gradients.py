@@ -48,6 +48,7 @@ def test_a_gradient_equals_finite_differences_and_is_finite_at_zeros(name, rng):
 
 
 def test_an_empty_bin_has_the_slope_with_which_it_would_fill():
+    @jax.jit
     def total(x):
         return jfer.chi_square_kernel(x, HISTOGRAMS[:1]).sum()
 

@@ -28,7 +28,7 @@ def test_a_case_worked_on_paper():
     labels = np.array([0, 0, 0, 1, 1])
     eyes = np.array([[1], [1], [0], [0], [1]], bool)
     mouth = np.array([[1, 0], [1, 1], [1, 0], [0, 1], [0, 1]], bool)
-    related = [np.array([[1], [1]]), np.array([[1, 0], [0, 1]])]
+    related = [np.ones((2, 1), bool), np.eye(2, dtype=bool)]
     head = regional([eyes, mouth], labels, 2, related, [[True, True]] * 2)
     posteriors = bayes.region_posteriors(head, [np.array([True]), np.array([False, True])])
 
