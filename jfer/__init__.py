@@ -23,6 +23,8 @@ lazy from jfer.features.kernels import chi_square_kernel, intersection_kernel
 lazy from jfer.features.lbp import lbp_top
 lazy from jfer.features.temporal import interpolate_time, magnify_motion
 lazy from jfer.features.tvl1 import tvl1_flow
+lazy from jfer.heads.fitted import FittedHeads
+lazy from jfer.heads.over_folds import forest_folds, rbf_svm_folds, selection_svm_folds
 lazy from jfer.methods.classifier import Classifier
 lazy from jfer.methods.contract import Method
 lazy from jfer.methods.presets import load_config
@@ -47,6 +49,7 @@ __all__ = [
     "Dataset",
     "Descriptor",
     "Extractor",
+    "FittedHeads",
     "Folds",
     "JferError",
     "Method",
@@ -65,6 +68,7 @@ __all__ = [
     "evaluate",
     "extract",
     "fisher_score",
+    "forest_folds",
     "gabor_magnitudes",
     "higo_top",
     "hog_top",
@@ -85,7 +89,9 @@ __all__ = [
     "optical_strain",
     "paired_test",
     "predict_folds",
+    "rbf_svm_folds",
     "robustness",
+    "selection_svm_folds",
     "sweep",
     "train",
     "train_folds",

@@ -20,7 +20,7 @@ from jfer.reports.panels import Panel, spread
 from jfer.tasks.registry import DEFAULT_TASK, task_named
 from jfer.tasks.task import Task
 from jfer.training.batches import Job
-from jfer.training.splits import subject_parts, validation_part
+from jfer.training.splits import inner_parts, validation_part
 from jfer.types import Array, Columns, Details, Progress, Tree, no_progress
 
 
@@ -66,8 +66,7 @@ class Samples:
 
     def inner_parts(self, rows: np.ndarray, parts: int, seed: int) -> Int[np.ndarray, " n"]:
         """Subject-wise parts of `rows` for tuning; sample-wise if they are all one subject's."""
-        groups = self.groups[rows]
-        return subject_parts(groups if len(set(groups)) > 1 else self.ids[rows], parts, seed)
+        return inner_parts(self.groups[rows], self.ids[rows], parts, seed)
 
     def validation(
         self, mask: Bool[np.ndarray, " N"], share: float, seed: int

@@ -24,6 +24,13 @@ def subject_parts(
     return part_of[subject_of]
 
 
+def inner_parts(
+    subjects: Shaped[np.ndarray, " N"], ids: Shaped[np.ndarray, " N"], parts: int, seed: int
+) -> Int[np.ndarray, " N"]:
+    """`subject_parts` of a fold's training samples; by sample if they are all one subject's."""
+    return subject_parts(subjects if len(set(subjects)) > 1 else ids, parts, seed)
+
+
 def validation_part(
     subjects: Shaped[np.ndarray, " N"], ids: Shaped[np.ndarray, " N"], share: float, seed: int
 ) -> Bool[np.ndarray, " N"]:
@@ -33,6 +40,5 @@ def validation_part(
     """
     if not share:
         return np.zeros(len(subjects), bool)
-    units = subjects if len(set(subjects)) > 1 else ids
-    parts = subject_parts(units, max(2, round(1 / share)), seed)
+    parts = inner_parts(subjects, ids, max(2, round(1 / share)), seed)
     return parts == parts.max()

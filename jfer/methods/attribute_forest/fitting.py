@@ -21,7 +21,7 @@ from jfer.methods.attribute_forest.groups import (
     likeliest_group,
     only_group,
 )
-from jfer.methods.attribute_forest.recipe import Recipe, State
+from jfer.methods.attribute_forest.recipe import AttributeForestState, Recipe
 from jfer.methods.contract import Fold, Samples, Workspace, known_columns
 from jfer.parallel.mapping import map_samples
 from jfer.training.loop import Trained, train_jobs
@@ -36,7 +36,7 @@ type Mask = Bool[np.ndarray, " N"]
 type Vectors = Float[np.ndarray, "n D"]
 
 
-def _start(recipe: Recipe, saved: State | None, classes: int) -> Tree:
+def _start(recipe: Recipe, saved: AttributeForestState | None, classes: int) -> Tree:
     """A saved model's weights, with its classifier if that fits; or else the backbone's."""
     if saved is None:
         return {"backbone": recipe.backbone.late.load(recipe.backbone.weights)}
@@ -49,7 +49,7 @@ def _start(recipe: Recipe, saved: State | None, classes: int) -> Tree:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class _Fit:
+class _FoldFit:
     """The steps of one fold's fit. Each reads only the rows that it is given, and the photos."""
 
     recipe: Recipe
@@ -134,7 +134,9 @@ class _Fit:
         group_of = likeliest_group(self._shares(vectors[:count], forest), possible[:count], members)
         return Estimator(forest, members, checked), group_of
 
-    def state(self, mask: Mask, trained: Trained | None, progress: Progress) -> State:
+    def state(
+        self, mask: Mask, trained: Trained | None, progress: Progress
+    ) -> AttributeForestState:
         recipe, samples, rows = self.recipe, self.samples, self.samples.rows(mask)
         progress("Fitting the head", 0, 3)
         embedded = self._describe(recipe.embed, rows, trained)
@@ -152,7 +154,8 @@ class _Fit:
                 fused, labels, group_of, len(samples.classes), groups, recipe.forest, self.seed
             )
         progress("Fitting the head", 3, 3)
-        return State(trained, estimator, head, *map(np.asarray, fused.shape))
+        faces, width = fused.shape
+        return AttributeForestState(trained, estimator, head, np.asarray(faces), np.asarray(width))
 
 
 def fit_folds(
@@ -161,15 +164,17 @@ def fit_folds(
     photos: Extraction | None,
     folds: Sequence[Fold],
     workspace: Workspace,
-) -> Iterator[State]:
+) -> Iterator[AttributeForestState]:
+    """Train all folds' networks together, and then fit each fold's forests on its features."""
     has_network, classes = samples.features.ndim > 2, len(samples.classes)
     if workspace.start is not None and not has_network:
         raise JferError("train.init_from starts a network, and these features have none. Drop it.")
     start = _start(recipe, workspace.start, classes) if has_network else None
-    fits = [_Fit(recipe, samples, photos, fold.seed) for fold in folds]
+    fits = [_FoldFit(recipe, samples, photos, fold.seed) for fold in folds]
     masks, jobs = [], []
     for fit, fold in zip(fits, folds, strict=True):
-        masks.append(learn := fit.balanced(fold.train, start))
+        learn = fit.balanced(fold.train, start)
+        masks.append(learn)
         if not np.array_equal(fold.learn, fold.train):
             learn = fit.balanced(fold.learn, start)
         learning = copy.replace(fold, train=learn)

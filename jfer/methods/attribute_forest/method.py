@@ -21,7 +21,7 @@ from jfer.methods.attribute_forest.fitting import fit_folds
 from jfer.methods.attribute_forest.geometry import with_geometry
 from jfer.methods.attribute_forest.groups import Members, unread_genders
 from jfer.methods.attribute_forest.photos import photo_features, prepare_photos, refuse_copies
-from jfer.methods.attribute_forest.recipe import Recipe, State
+from jfer.methods.attribute_forest.recipe import AttributeForestState, Recipe
 from jfer.methods.contract import Fold, Samples, Workspace, known_columns
 from jfer.methods.learning_curves import training_curves, training_details
 from jfer.parallel.mapping import map_samples
@@ -74,7 +74,9 @@ class AttributeForest(Recipe):
         # As a column it is part of the run's identity, so no run resumes on other photos.
         return prepared.with_columns(**{"attributes.data": [content] * len(prepared)})
 
-    def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[State]:
+    def fit(
+        self, samples: Samples, folds: Sequence[Fold], workspace: Workspace
+    ) -> Iterator[AttributeForestState]:
         if self.classifier.kind == "svm":  # to refuse before any long work
             workers_for(rbf_bytes(min(len(samples.ids), self.balance.faces), self.fusion.size))
         photos = photo_features(self, workspace.progress)
@@ -82,7 +84,7 @@ class AttributeForest(Recipe):
             refuse_copies(photos.dataset, samples)
         return fit_folds(self, samples, photos, folds, workspace)
 
-    def opinion(self, features: Array, state: State) -> Opinion:
+    def opinion(self, features: Array, state: AttributeForestState) -> Opinion:
         """One face's scores in each group, and how likely it is to be in each."""
         embedding = self.embed(features, state.network)
         if isinstance(state.head, RbfSvm):
@@ -94,11 +96,13 @@ class AttributeForest(Recipe):
         shares = self.shares(getattr(embedding, self.attributes.features), state.attributes.forest)
         return Opinion(plain, by_group, shares, embedding.weights)
 
-    def predict(self, features: Array, state: State) -> Float[jax.Array, " C"]:
+    def predict(self, features: Array, state: AttributeForestState) -> Float[jax.Array, " C"]:
         opinion = self.opinion(features, state)
         return jnp.asarray(marginalise(opinion.by_group, opinion.shares, True))
 
-    def _opinions(self, state: State, features: np.ndarray) -> tuple[Opinion, Members]:
+    def _opinions(
+        self, state: AttributeForestState, features: np.ndarray
+    ) -> tuple[Opinion, Members]:
         """Many faces' opinions, and the groups that they speak of."""
         everyone = np.ones((1, len(self.attributes.names("both"))), bool)
         members = np.asarray(state.attributes.members) if state.attributes else everyone
@@ -110,10 +114,12 @@ class AttributeForest(Recipe):
         possible = self.attributes.possible(known, len(opinions.shares)) @ members.T
         return np.asarray(marginalise(opinions.by_group, opinions.shares, possible))
 
-    def score(self, state: State, features: np.ndarray, known: Columns) -> Float[np.ndarray, "N C"]:
+    def score(
+        self, state: AttributeForestState, features: np.ndarray, known: Columns
+    ) -> Float[np.ndarray, "N C"]:
         return self._scores(*self._opinions(state, features), known)
 
-    def annotate(self, state: State, features: np.ndarray) -> Columns:
+    def annotate(self, state: AttributeForestState, features: np.ndarray) -> Columns:
         if not self.conditions:
             return {}
         estimates = dict.fromkeys(("gender", "age"), np.full(len(features), -1))
@@ -125,13 +131,13 @@ class AttributeForest(Recipe):
             for name in ("gender", "age")
         }
 
-    def evidence(self, state: State, features: Array) -> Mapping[str, Array]:
+    def evidence(self, state: AttributeForestState, features: Array) -> Mapping[str, Array]:
         if state.network is None or self.features.kind != "attention":
             return {}
         weights = self._opinions(state, np.asarray(features)[None])[0].weights[0]
         return {"Attention, against its mean": paint_crops(weights - weights.mean(), _MAP_SIDE)}
 
-    def details(self, state: State, test_features: np.ndarray) -> Details:
+    def details(self, state: AttributeForestState, test_features: np.ndarray) -> Details:
         opinions, members = self._opinions(state, test_features)
         details = {"features": state.features, "faces used": state.faces, "members": members}
         if isinstance(state.head, RbfSvm):

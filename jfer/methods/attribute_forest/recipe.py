@@ -54,7 +54,9 @@ class FineTuning(TrainSettings):
     smoothing: float = Field(0, ge=0, lt=1)
 
 
-class State(NamedTuple):
+class AttributeForestState(NamedTuple):
+    """What one fold's fit gives."""
+
     network: Trained | None  # none where the features are ready
     attributes: Estimator | None  # none where all faces are one group
     head: ConditionalForest | RbfSvm
