@@ -21,9 +21,13 @@ import jaxtyping
 
 CHECKED = [
     "jfer.datasets",
+    "jfer.extraction",
     "jfer.faces",
     "jfer.features",
+    "jfer.heads",
     "jfer.media",
+    "jfer.methods.au_bayes",
+    "jfer.methods.fisher_top",
     "jfer.models",
     "jfer.runtime",
 ]
@@ -31,6 +35,8 @@ CHECKED = [
 
 _DTYPES = ("Bool", "Complex", "Float", "Int", "Real", "Shaped", "UInt8", "UInt32", "UInt64")
 _HAS_SHAPE = re.compile(rf"\b({'|'.join(_DTYPES)})\[")
+# Of a list, beartype checks one item. By default it draws that at random.
+_TYPECHECKER = beartype.beartype(conf=beartype.BeartypeConf(is_random=False))
 
 
 class _OfAnyArray:
@@ -58,7 +64,7 @@ def _with_shape_checks(fn):
         fn.__code__, fn.__globals__, None, fn.__defaults__, fn.__closure__, fn.__kwdefaults__
     )
     twin.__annotations__ = shapes
-    return jaxtyping.jaxtyped(twin, typechecker=beartype.beartype)
+    return jaxtyping.jaxtyped(twin, typechecker=_TYPECHECKER)
 
 
 def checked(fn):

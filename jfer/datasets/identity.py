@@ -164,7 +164,7 @@ class FrameIndex(NamedTuple):
         """The chosen samples, and all that share a frame with one of them."""
         return chosen | self.showing(self.hashes[chosen[self.rows]])
 
-    def clusters(self) -> list[Int[np.ndarray, " n"]]:
+    def clusters(self) -> list[Int[np.ndarray, " _n"]]:
         """The rows of each set of samples that are linked by shared frames."""
         shared = self.only_shared()
         _, first, frames = np.unique(shared.hashes, return_index=True, return_inverse=True)

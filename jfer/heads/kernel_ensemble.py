@@ -125,7 +125,7 @@ def view_weights(
 
 
 def fit_kernel_ensemble(
-    views: Sequence[Float[np.ndarray, "M variants D"]],
+    views: Sequence[Float[np.ndarray, "M variants _D"]],
     train: Int[np.ndarray, " N"],
     learn: Int[np.ndarray, " n"],
     labels: Int[np.ndarray, " N"],
@@ -158,7 +158,7 @@ def machine_outputs(
 
 
 def balanced_probabilities(
-    head: KernelEnsemble, views: Sequence[Float[Array, "variants D"]]
+    head: KernelEnsemble, views: Sequence[Float[Array, "variants _D"]]
 ) -> Float[jax.Array, " C"]:
     """One sample's probabilities if all classes were equally common, so before `prior`."""
     outputs = [machine_outputs(*pair) for pair in zip(head.machines, views, strict=True)]

@@ -57,7 +57,7 @@ def test_posteriors_and_the_joint_fusion_equal_scikit_learn(seed, smoothing):
     rng = np.random.default_rng(seed)
     labels, units = np.append([0, 1, 3], rng.choice([0, 1, 3], 27)), rng.random((30, 6)) < 0.3
     parts = np.split(units, 2, axis=1)
-    head = regional(parts, labels, 4, [np.ones((4, 3))] * 2, np.ones((2, 4), bool), smoothing)
+    head = regional(parts, labels, 4, [np.ones((4, 3), bool)] * 2, np.ones((2, 4), bool), smoothing)
     prior = np.bincount(labels)[[0, 1, 3]] + smoothing
 
     def expected(columns):

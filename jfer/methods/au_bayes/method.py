@@ -220,7 +220,7 @@ class AuBayes(Method):
 
     def _fit_bayes(
         self,
-        units: Sequence[Bool[np.ndarray, "N U"]],
+        units: Sequence[Bool[np.ndarray, "N _U"]],
         labels: Int[np.ndarray, " N"],
         classes: Sequence[str],
     ) -> RegionalBayes:

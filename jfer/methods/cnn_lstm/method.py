@@ -96,8 +96,9 @@ class _WindowNetwork:
     def _logits(self, model: VideoNet, batch: WindowBatch, key: jax.Array | None) -> Tree:
         """Logits at each step, and each step's share in its window's result."""
         step = jnp.arange(batch.steps.shape[1])[:, None]
-        counted = step == batch.lengths - 1 if self.widths else step < batch.lengths
-        return model(jnp.swapaxes(batch.steps, 0, 1), key), counted / counted.sum(0)
+        lengths = batch.lengths[None]
+        counted = step == lengths - 1 if self.widths else step < lengths
+        return model(jnp.swapaxes(batch.steps, 0, 1), key), counted / counted.sum(0, keepdims=True)
 
     def validation_scores(
         self, model: VideoNet, batch: WindowBatch, key: jax.Array | None = None

@@ -108,7 +108,7 @@ class FlowEnsemble(FlowClassifier):
             each = jax.lax.map(functools.partial(FlowClassifier.predict, self, features), stacked)
             parts.append(each.mean(0))
             whole += self.networks.share * (parts[1] - whole)
-        weighted = jnp.stack([whole, *parts]) * state.kernels.prior
+        weighted = jnp.stack([whole, *parts]) * state.kernels.prior[None]
         return weighted / jnp.maximum(weighted.sum(1, keepdims=True), jnp.finfo(jnp.float32).tiny)
 
     def predict(self, features: Array, state: EnsembleState) -> Float[jax.Array, " C"]:  # type: ignore[override]
