@@ -40,8 +40,8 @@ def _is_module(node: Any) -> bool:
     return isinstance(node, nnx.Module)
 
 
-def _flat_arrays(module: nnx.Module, *filters: nnx.filterlib.Filter) -> dict[_Path, Any]:
-    return flatten_dict(nnx.to_pure_dict(nnx.state(module, *filters)))
+def _flat_arrays(module: nnx.Module, only: nnx.filterlib.Filter = ...) -> dict[_Path, Any]:
+    return flatten_dict(nnx.to_pure_dict(nnx.state(module, only)))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
