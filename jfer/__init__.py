@@ -37,8 +37,8 @@ lazy from jfer.studies.export import extract
 lazy from jfer.studies.robustness import Robustness, robustness
 lazy from jfer.studies.sweep_report import Sweep
 lazy from jfer.studies.sweeps import sweep
-lazy from jfer.tasks.arrays import bootstrap_scores, paired_test
 lazy from jfer.tasks.classes.scores import uar, uf1
+lazy from jfer.tasks.plain_arrays import bootstrap_scores, paired_test
 lazy from jfer.training.core import TrainedFolds, predict_folds, train_folds
 lazy from jfer.training.folds import Folds, loso_folds
 

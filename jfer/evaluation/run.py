@@ -8,9 +8,9 @@ from typing import Any
 import jax
 
 from jfer.datasets.loading import DataLike
-from jfer.evaluation.checks import check_for_leaks
 from jfer.evaluation.experiment import Experiment
 from jfer.evaluation.inputs import ExperimentInputs
+from jfer.evaluation.leak_check import check_for_leaks
 from jfer.evaluation.result import Result
 from jfer.evaluation.runner import Trial
 from jfer.evaluation.summary import summarise

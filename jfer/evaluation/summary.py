@@ -7,8 +7,8 @@ import numpy as np
 from jaxtyping import Int
 from natsort import natsorted
 
-from jfer.evaluation.checks import LeakCheck
 from jfer.evaluation.experiment import Experiment
+from jfer.evaluation.leak_check import LeakCheck
 from jfer.evaluation.result import Result
 from jfer.methods.contract import Fold, Samples
 from jfer.reports.coverage import BETTER_DETECTOR, coverage_notes

@@ -42,7 +42,7 @@ class Inspection:
     faults: tuple[str, ...]
 
 
-class _Decoded(NamedTuple):
+class _DecodedSample(NamedTuple):
     identity: Identity
     cropped: bool
 
@@ -74,7 +74,7 @@ def _survey(dataset: Dataset, progress: Progress) -> tuple[list[str], dict[int, 
 
 
 def _identities(
-    dataset: Dataset, sources: Sequence[str], decoded: Mapping[int, _Decoded]
+    dataset: Dataset, sources: Sequence[str], decoded: Mapping[int, _DecodedSample]
 ) -> np.ndarray:
     """Each sample's frames where it was decoded, and a hash of its source and key frames."""
 
@@ -130,7 +130,7 @@ def _tiles(
     rows: Sequence[int],
     face: FaceSettings,
     remarks: dict[int, list[str]],
-    decoded: dict[int, _Decoded],
+    decoded: dict[int, _DecodedSample],
     progress: Progress,
 ) -> Iterator[contact_sheet.Tile]:
     """Each row's face at its apex. What decoding shows is added to `remarks` and `decoded`."""
@@ -141,7 +141,7 @@ def _tiles(
             faces, identity = read_identified(dataset, row, lambda span: span[1:], face)
         except UnusableSampleError as error:
             return str(error)
-        decoded[row] = _Decoded(identity, faces.cropped)
+        decoded[row] = _DecodedSample(identity, faces.cropped)
         return faces
 
     for chunk in in_chunks(one, len(rows)):
@@ -222,7 +222,7 @@ def inspect_dataset(
     sheets: list[Path] = []
     remarks: dict[int, list[str]] = {}
     duplicates: list[str] = []
-    decoded: dict[int, _Decoded] = {}
+    decoded: dict[int, _DecodedSample] = {}
     if dataset.has_pixels:  # equal flows or features may well be chance
         hashes, remarks = _survey(dataset, progress)
         rows = _rows_to_decode(dataset, len(dataset) if everything else MOST_DECODED)

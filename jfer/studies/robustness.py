@@ -13,9 +13,9 @@ import pydantic
 
 from jfer.datasets.loading import DataLike
 from jfer.errors import JferError
-from jfer.evaluation.checks import check_for_leaks
 from jfer.evaluation.experiment import Experiment
 from jfer.evaluation.inputs import ExperimentInputs
+from jfer.evaluation.leak_check import check_for_leaks
 from jfer.evaluation.resuming import DAMAGED
 from jfer.evaluation.runner import Trial
 from jfer.evaluation.summary import measure_coverage

@@ -12,7 +12,7 @@ import jfer
 
 
 @pytest.mark.usefixtures("optimised")
-def test_the_demo_learns_its_synthetic_clips():
+def test_the_demo_learns_its_synthetic_clips(optimised):
     result = command("demo", "--out", "demo")
     metrics = json.loads(Path("demo/metrics.json").read_text())
     assert metrics["uf1"] >= 0.8

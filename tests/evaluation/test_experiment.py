@@ -1,4 +1,3 @@
-import csv
 import json
 import shutil
 from pathlib import Path
@@ -6,8 +5,10 @@ from pathlib import Path
 import faults
 import filelock
 import numpy as np
+import probes
 import pytest
-from helpers import QUICK, QUICK_FLAGS, ROOT, STORED_DATA, coded_rows, command
+from helpers import QUICK, ROOT, STORED_DATA, coded_rows, command, read_rows
+from probes import Nearest
 from sklearn.metrics import f1_score
 
 import jfer
@@ -20,8 +21,22 @@ def evaluate(data, out=None, **overrides):
 
 
 def rows_of(folder):
-    with Path(folder, "predictions.csv").open(encoding="utf-8", newline="") as file:
-        return list(csv.DictReader(file))
+    return read_rows(Path(folder, "predictions.csv"))
+
+
+def probe(data, out=None, **overrides):
+    """A run with nothing to compile, for what does not depend on the method."""
+    return jfer.evaluate(Nearest(), data, out=out, overrides=overrides)
+
+
+@pytest.fixture
+def table(flows):
+    """The flows' samples, with a column of each flow as its features."""
+    return {
+        "features": flows["flow"][:, :, 0, 0],
+        "label": flows["label"],
+        "subject": flows["subject"],
+    }
 
 
 def test_a_run_folder_holds_consistent_results(flows, rng):
@@ -61,21 +76,20 @@ def test_labels_without_signal_score_at_chance(flows, rng):
     assert evaluate(flows).metrics["accuracy"] < 0.55
 
 
-def test_a_fixed_split_scores_only_its_test_rows(flows):
-    result = evaluate(flows | {"split": np.where(flows["subject"] == "b", "test", "train")})
+def test_a_fixed_split_scores_only_its_test_rows(table):
+    result = probe(table | {"split": np.where(table["subject"] == "b", "test", "train")})
     assert result.predictions["id"].tolist() == [str(row) for row in range(9, 18)]
     assert result.metrics["per_fold"]["test"]["train"] == 36
 
 
-def test_ready_features_go_straight_to_the_svm(flows):
-    features = flows.pop("flow")[:, :, 0, 0]
-    assert evaluate(flows | {"features": features}).metrics["uf1"] > 0.9
+def test_ready_features_go_straight_to_the_svm(table):
+    assert evaluate(table).metrics["uf1"] > 0.9
 
 
-def test_fitting_on_all_samples_is_marked_in_every_output(flows):
-    np.savez("flows.npz", **flows)
+def test_fitting_on_all_samples_is_marked_in_every_output(table):
+    np.savez("table.npz", **table)
     leaky = ["--set", "protocol.fit_on=all", "--out", "run"]
-    output = command("run", "flow-autoencoder", "--data", "flows.npz", *QUICK_FLAGS, *leaky).stdout
+    output = command("run", probes.__file__, "--data", "table.npz", *leaky).stdout
     assert "NOT LEAK-FREE" in output
     assert "NOT LEAK-FREE" in Path("run/report.html").read_text()
     assert json.loads(Path("run/metrics.json").read_text())["leak_free"] is False
@@ -97,37 +111,45 @@ def test_a_second_experiment_of_the_same_shape_compiles_nothing(flows, compilati
     assert not compilations
 
 
-def test_only_unfinished_folds_are_fitted_again(flows, monkeypatch):
-    expected = rows_of(evaluate(flows, "run").folder)
+def test_only_unfinished_folds_are_fitted_again(table, monkeypatch):
+    expected = rows_of(probe(table, "run").folder)
     next(Path("run/folds").iterdir()).write_bytes(b"")
-    fitted, fit = [], FlowAutoencoder.fit
-    monkeypatch.setattr(FlowAutoencoder, "fit", lambda *a: fitted.extend(a[2]) or fit(*a))
-    assert rows_of(evaluate(flows, "run", **{"compute.checkpoint_seconds": 5}).folder) == expected
+    fitted, fit = [], Nearest.fit
+    monkeypatch.setattr(Nearest, "fit", lambda *a: fitted.extend(a[2]) or fit(*a))
+    assert rows_of(probe(table, "run", **{"compute.checkpoint_seconds": 5}).folder) == expected
     assert len(fitted) == 1
 
 
-def test_a_folder_is_never_shared_with_another_experiment(flows):
-    before = rows_of(evaluate(flows, "run").folder)
+@pytest.mark.parametrize(("count", "word"), [(4, "few"), (6, "many")])
+def test_a_fit_must_give_one_state_for_each_fold(count, word, table, monkeypatch):
+    fit = Nearest.fit
+    monkeypatch.setattr(Nearest, "fit", lambda *a: [next(fit(*a))] * count)
+    with pytest.raises(jfer.JferError, match=f"too {word} states"):
+        probe(table)
+
+
+def test_a_folder_is_never_shared_with_another_experiment(table):
+    before = rows_of(probe(table, "run").folder)
     for data, overrides, message in [
-        (flows, {"train.epochs": 4}, "train.epochs=3, not 4"),
-        (flows, {"data.rename.0": "zero"}, 'data.rename.0=unset, not "zero"'),
-        (flows | {"label": flows["label"][::-1]}, {}, "the label column differs"),
-        (flows | {"flow": -flows["flow"]}, {}, "the content differs"),
-        ({key: column[1:] for key, column in flows.items()}, {}, "number of samples differs"),
+        (table, {"train.epochs": 4}, "train.epochs=600, not 4"),
+        (table, {"data.rename.0": "zero"}, 'data.rename.0=unset, not "zero"'),
+        (table | {"label": table["label"][::-1]}, {}, "the label column differs"),
+        (table | {"features": -table["features"]}, {}, "the content differs"),
+        ({key: column[1:] for key, column in table.items()}, {}, "number of samples differs"),
     ]:
         with pytest.raises(jfer.JferError, match=message):
-            evaluate(data, "run", **overrides)
+            probe(data, "run", **overrides)
     with filelock.FileLock("run/.lock"), pytest.raises(jfer.JferError, match="Another command"):
-        evaluate(flows, "run")
+        probe(table, "run")
     assert rows_of("run") == before
 
     record = json.loads(Path("run/run.json").read_text())
     Path("run/run.json").write_text(json.dumps(record | {"format_version": 99}))
     with pytest.raises(jfer.JferError, match="newer jfer"):
-        evaluate(flows, "run")
+        probe(table, "run")
     Path("run/run.json").unlink()
     with pytest.raises(jfer.JferError, match="files that are not a run's"):
-        evaluate(flows, "run")
+        probe(table, "run")
 
 
 def test_a_run_killed_twice_ends_exactly_as_an_unbroken_one(manifest, tmp_path):

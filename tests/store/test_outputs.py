@@ -123,7 +123,7 @@ def test_files_that_no_checksum_vouches_for_are_kept():
 def fitted(monkeypatch):
     """The folds that are fitted, apart from the audit's."""
     names, fit = [], Nearest.fit
-    monkeypatch.setattr("jfer.evaluation.checks.audit_fit", lambda *_: "")
+    monkeypatch.setattr("jfer.evaluation.leak_check.audit_fit", lambda *_: "")
     monkeypatch.setattr(Nearest, "fit", lambda *a: names.extend(f.name for f in a[2]) or fit(*a))
     return names
 

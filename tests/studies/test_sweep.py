@@ -3,9 +3,10 @@ import io
 from pathlib import Path
 
 import numpy as np
+import probes
 import pytest
 import scipy.io
-from helpers import QUICK, QUICK_FISHER, QUICK_FLAGS, command
+from helpers import QUICK, QUICK_FISHER, command
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -80,10 +81,10 @@ def test_a_sweep_reads_its_data_again_only_for_other_samples(weak, monkeypatch):
     assert [cell.result.metrics["samples"] for cell in cells] == [everything] * 2 + [fewer] * 2
 
 
-def test_the_command_sweeps_a_file_with_any_method(flows):
-    np.savez("flows.npz", **flows)
-    Path("grid.toml").write_text('method = "flow-autoencoder"\n[sweep]\ntrain.epochs = [500, 600]')
-    flags = ["--data", "flows.npz", *QUICK_FLAGS, "--out", "sweep"]  # whose epochs replace those
+def test_the_command_sweeps_a_file_with_any_method(weak):
+    np.savez("weak.npz", **weak)
+    Path("grid.toml").write_text(f"method = '{probes.__file__}'\n[sweep]\ntrain.epochs = [5, 6]")
+    flags = ["--data", "weak.npz", "--set=train.epochs=3", "--out", "sweep"]  # in place of those
     assert "needs a grid" in command("sweep", "grid.toml", *flags).stderr
     assert "is for `jfer sweep`" in command("run", "grid.toml", *flags).stderr
     assert "nested choice" in command("sweep", "grid.toml", *flags, "--grid", "seed=[0, 1]").stdout

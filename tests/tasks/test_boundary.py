@@ -54,7 +54,6 @@ def test_a_breach_is_seen(source):
     assert list(breaches(source))
 
 
-@pytest.mark.xfail(reason="some methods still name metrics", strict=False)
 def test_no_code_outside_tasks_names_a_metric_or_branches_on_the_task():
     files = [file for file in PACKAGE.rglob("*.*") if not file.is_relative_to(PACKAGE / "tasks")]
     files.remove(PACKAGE / "__init__.py")  # it exports uf1 and uar

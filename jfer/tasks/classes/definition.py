@@ -20,8 +20,8 @@ from jfer.datasets.spellings import label_key
 from jfer.errors import JferError
 from jfer.tasks.bootstrap import defined, interval
 from jfer.tasks.classes import calibration, labels
+from jfer.tasks.classes.confusion import class_scores, confusion_matrix, overall_scores
 from jfer.tasks.prediction_tables import PredictionTable
-from jfer.tasks.scores import class_scores, confusion_matrix, overall_scores
 from jfer.tasks.task import Metric, Task
 from jfer.types import Array, Columns
 
