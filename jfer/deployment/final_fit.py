@@ -58,13 +58,13 @@ def _fit_and_calibrate(runner: Runner, held_out: Sequence[Fold]) -> tuple[Tree, 
     return state, samples.task.calibrate(scores, targets)
 
 
-def _hashes(inputs: ExperimentInputs, calibrate: bool) -> Iterator[dict[str, Any]]:
-    return (hashes | {"choice to calibrate": calibrate} for hashes in inputs.data_hashes())
+def _hashes(folder: Path, inputs: ExperimentInputs, calibrate: bool) -> Iterator[dict[str, Any]]:
+    return (hashes | {"choice to calibrate": calibrate} for hashes in inputs.data_hashes(folder))
 
 
-def _training_names(inputs: ExperimentInputs, calibrate: bool) -> Iterator[str]:
+def _training_names(folder: Path, inputs: ExperimentInputs, calibrate: bool) -> Iterator[str]:
     """What a model's card may call this training; first, what it is called today."""
-    for hashes in _hashes(inputs, calibrate):
+    for hashes in _hashes(folder, inputs, calibrate):
         yield run_folder.folder_name(inputs.method, inputs.dataset, hashes).rpartition("-")[2]
 
 
@@ -72,7 +72,7 @@ def _is_finished(folder: Path, inputs: ExperimentInputs, calibrate: bool) -> boo
     if not (folder / model_folder.RECORD).exists():
         return False
     if model_folder.read_record(folder)["card"]["training"] not in _training_names(
-        inputs, calibrate
+        folder, inputs, calibrate
     ):
         raise JferError(f"{folder} holds another model. Give another --out, or delete it.")
     return True
@@ -80,7 +80,7 @@ def _is_finished(folder: Path, inputs: ExperimentInputs, calibrate: bool) -> boo
 
 def _train(folder: Path, inputs: ExperimentInputs, calibrate: bool, progress: Progress) -> None:
     method, start, work = inputs.method, inputs.start, folder / _UNFINISHED
-    run_folder.check(work, method, _hashes(inputs, calibrate))
+    run_folder.check(work, method, _hashes(folder, inputs, calibrate))
     found = inputs.extract(progress)
     samples = inputs.samples(found.dataset, found.features)
     frames = FrameIndex.of(samples.identities, samples.groups)
@@ -88,13 +88,13 @@ def _train(folder: Path, inputs: ExperimentInputs, calibrate: bool, progress: Pr
     seen = [frames.hashes, inputs.fingerprints(found.dataset)]
     if start:
         seen.append(start.seen)
-    with run_folder.claim(work, method, _hashes(inputs, calibrate)):
+    with run_folder.claim(work, method, _hashes(folder, inputs, calibrate)):
         settle_features(work, inputs, found, is_finished=False)
         runner = Runner(method, samples, inputs.workspace(work, progress))
         state, calibration = _fit_and_calibrate(runner, held_out)
         card = describe(inputs, found, samples) | {
             "calibration": calibration,
-            "training": next(_training_names(inputs, calibrate)),
+            "training": next(_training_names(folder, inputs, calibrate)),
             "knows_frames": start is None or start.card.get("knows_frames", False),
         }
         model = saved.SavedModel(

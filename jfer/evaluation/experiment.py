@@ -43,7 +43,7 @@ class Experiment:
         """Check the folds and the folder, and then extract the features."""
         folder = Path(out).expanduser() if out else inputs.folder_in(run_folder.DEFAULT_HOME)
         inputs.plan(inputs.dataset)  # to refuse before any long work
-        run_folder.check(folder, inputs.method, inputs.data_hashes())
+        run_folder.check(folder, inputs.method, inputs.data_hashes(folder))
         dataset, features, _ = inputs.extract(progress)
         try:
             return cls(
@@ -93,7 +93,7 @@ class Experiment:
     def claimed(self, trials: Iterable[Trial]) -> Iterator[list[str]]:
         """Hold the folder, in order to put the folds to those trials. Yields notes on resuming."""
         notes = []
-        with run_folder.claim(self.folder, self.method, self.inputs.data_hashes()):
+        with run_folder.claim(self.folder, self.method, self.inputs.data_hashes(self.folder)):
             if cluster.is_leader():
                 is_finished = all(trial.stored(fold) for trial in trials for fold in self.folds)
                 found = Extraction(self.dataset, self.samples.features)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +15,7 @@ from jfer.datasets.dataset import Dataset
 from jfer.datasets.digests import fingerprint, sample_digests
 from jfer.datasets.loading import DataLike, load_dataset
 from jfer.evaluation import old_hashes
-from jfer.evaluation.hashes import run_hashes
+from jfer.evaluation.hashes import run_hashes, with_stored_weights
 from jfer.evaluation.protocols import Plan, plan_folds
 from jfer.evaluation.starting_model import read_starting_model, refuse_seen_subjects
 from jfer.extraction.pipeline import Extraction, Pipeline, extract_features
@@ -98,16 +99,21 @@ class ExperimentInputs:
     def _hashes(self) -> dict[str, Any]:
         return run_hashes(self.method, self.pipeline, self.dataset, self.digests)
 
-    def data_hashes(self) -> Iterator[dict[str, Any]]:
-        """Today's `run_hashes`, and then those that a run of jfer 0.2.1 may hold instead."""
-        yield self._hashes
-        for reading in old_hashes.earlier_readings(self.dataset):
-            yield run_hashes(self.method, self.pipeline, reading, sample_digests(reading))
+    def data_hashes(self, folder: Path) -> Iterator[dict[str, Any]]:
+        """Today's `run_hashes`, and then those that an earlier run in `folder` may hold instead."""
+        readings = (
+            run_hashes(self.method, self.pipeline, reading, sample_digests(reading))
+            for reading in old_hashes.earlier_readings(self.dataset)
+        )
+        for hashes in itertools.chain([self._hashes], readings):
+            yield hashes
+            if self.pipeline.extractor.draws_weights:
+                yield from with_stored_weights(hashes, folder)
 
     def folder_in(self, home: Path) -> Path:
         """The folder below `home` that is named for this experiment."""
         names = (
-            run_folder.folder_name(self.method, self.dataset, one) for one in self.data_hashes()
+            run_folder.folder_name(self.method, self.dataset, one) for one in self.data_hashes(home)
         )
         return run_folder.find_folder(home, names)
 

@@ -27,6 +27,12 @@ def starting_folder(method: Method) -> Path | None:
     return Path(given).expanduser() if given else None
 
 
+def _have_same_weights(first: Pipeline, second: Pipeline) -> bool:
+    if first.extractor.draws_weights and first.extractor == second.extractor:
+        return True  # but for rounding, which differs between releases of JAX
+    return first.weights_digest == second.weights_digest
+
+
 def read_starting_model(method: Method, pipeline: Pipeline) -> SavedModel | None:
     """That model, which must be of the same method and the same frozen layers."""
     folder = starting_folder(method)
@@ -38,7 +44,7 @@ def read_starting_model(method: Method, pipeline: Pipeline) -> SavedModel | None
             f"train.init_from is a model of {name}, and this config is {method.method}."
         )
     model = read_model(folder, type(method))
-    if model.pipeline.weights_digest != pipeline.weights_digest:
+    if not _have_same_weights(model.pipeline, pipeline):
         raise JferError(
             "train.init_from was trained on top of other frozen layers than this config's. "
             f"Use the settings in {folder / 'model.json'}."

@@ -146,6 +146,10 @@ class FrozenMaps(Still):
     def colour(self) -> bool:  # type: ignore[override]
         return self.backbone.colour
 
+    @property
+    def draws_weights(self) -> bool:  # type: ignore[override]
+        return self.backbone.weights == "random"
+
     def constants(self) -> tuple[Tree, ...]:
         return (self.backbone.early.load(self.backbone.weights),)
 

@@ -26,6 +26,7 @@ class Extractor(Settings, abc.ABC):
         colour: whether faces are RGB, with a last axis of three, and not grey.
         per_frame: whether it treats each face alone, so that clips may differ in length.
         group_size: how many samples a device computes at once, as `map_samples` takes it.
+        draws_weights: whether `constants` are drawn from a fixed seed, and not read from a file.
 
     Example:
         >>> class Difference(Extractor):
@@ -42,6 +43,7 @@ class Extractor(Settings, abc.ABC):
     colour: ClassVar[bool] = False
     per_frame: ClassVar[bool] = False
     group_size: ClassVar[int] = 0
+    draws_weights: ClassVar[bool] = False
 
     @abc.abstractmethod
     def pick(self, span: Span) -> Sequence[int]:

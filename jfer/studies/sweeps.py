@@ -52,7 +52,7 @@ def _points(grid: Mapping[str, Any]) -> list[dict[str, Any]]:
 
 def _default_names(methods: Sequence[Method], first: ExperimentInputs) -> Iterator[str]:
     """The folder's name under each of the data's hashes."""
-    for hashes in first.data_hashes():
+    for hashes in first.data_hashes(run_folder.DEFAULT_HOME):
         names = [run_folder.folder_name(method, first.dataset, hashes) for method in methods]
         yield f"sweep-{names[0].rpartition('-')[0]}-{digest(names)[:8]}"
 

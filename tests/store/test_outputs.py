@@ -1,6 +1,7 @@
 """The one rule for `--out`, in every command."""
 
 from pathlib import Path
+from typing import ClassVar
 
 import filelock
 import numpy as np
@@ -154,3 +155,24 @@ def test_a_killed_run_of_release_0_2_1_goes_on_if_its_cache_shows_the_same_featu
         file.unlink()
     jfer.evaluate(Nearest(), data, out="run")
     assert len(fitted) == 3 + refitted
+
+
+def test_a_run_is_known_though_its_random_weights_round_otherwise(data, fitted, monkeypatch):
+    class Drawn(Pixels):
+        draws_weights: ClassVar[bool] = True
+
+        def constants(self):
+            return (np.float32(drawn),)
+
+        def __call__(self, faces, weight):
+            return super().__call__(faces) * weight
+
+    monkeypatch.setattr(Nearest, "extractor", lambda self: Drawn())
+    drawn = 1
+    folder = jfer.evaluate(Nearest(), data).folder
+    next((folder / "folds").iterdir()).unlink()
+    drawn = 1 + 1e-6
+    assert (jfer.evaluate(Nearest(), data).folder, len(fitted)) == (folder, 4)
+    monkeypatch.setattr(Drawn, "draws_weights", False)
+    with pytest.raises(jfer.JferError, match="the pretrained network differs"):
+        jfer.evaluate(Nearest(), data, out=folder)
