@@ -100,7 +100,7 @@ class _ClassifierHooks:
         return unflatten_dict({at: flat[at] for at in flat if now.get(at) == then.get(at)})
 
     def _outputs(
-        self, model: _WithClassWeights, features: jax.Array, key: jax.Array | None
+        self, model: _WithClassWeights, features: Array, key: jax.Array | None
     ) -> Float[jax.Array, "B C"]:
         outputs = model.network(jax.vmap(self.method.inputs)(features), key)
         wanted = (len(features), self.classes)

@@ -170,12 +170,26 @@ class Method(ExperimentSettings, abc.ABC):
         return task_named(self._served_task(self.task))  # pydantic does not check a default
 
     def prepare(self, dataset: Dataset) -> Dataset:
-        """The samples to work on. It may refuse the dataset, or leave rows out with reasons."""
+        """Choose the samples to work on, before any is decoded.
+
+        Args:
+            dataset: the data, as the config's `data` table gives it.
+
+        Returns:
+            That dataset, perhaps with rows left out by `Dataset.without`.
+
+        Raises:
+            JferError: the method cannot work on this data.
+        """
         return dataset
 
     @abc.abstractmethod
     def extractor(self) -> Extractor:
-        """What turns one sample's aligned faces into its features, which are cached."""
+        """The method's first step.
+
+        Returns:
+            What turns one sample's aligned faces into its features, which are cached.
+        """
 
     @abc.abstractmethod
     def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[Tree]:
@@ -187,6 +201,9 @@ class Method(ExperimentSettings, abc.ABC):
             samples: the features and targets of all rows.
             folds: masks over those rows, each with its seed.
             workspace: where a long fit may save and show its progress.
+
+        Yields:
+            The state of each fold: numeric arrays in dicts, lists, tuples and NamedTuples.
         """
 
     @abc.abstractmethod
@@ -202,15 +219,40 @@ class Method(ExperimentSettings, abc.ABC):
         """
 
     def score(self, state: Tree, features: Any, known: Columns) -> Float[np.ndarray, "N C"]:
-        """`predict` for many samples, given their `known_columns`."""
+        """Run `predict` on many samples, over all devices.
+
+        Args:
+            state: what `fit` gave for the fold.
+            features: the samples' features, with a row for each.
+            known: their `gender` and `age` columns, where the data has them.
+
+        Returns:
+            A row of outputs for each sample.
+        """
         return map_samples(self.predict, features, shared=(state,))
 
     def annotate(self, state: Tree, features: Any) -> Columns:
-        """Columns of text to put beside those samples' predictions."""
+        """Add columns to the table of predictions.
+
+        Args:
+            state: what `fit` gave for the fold.
+            features: the samples' features, with a row for each.
+
+        Returns:
+            Columns of text by name, with an entry for each sample.
+        """
         return {}
 
     def evidence(self, state: Tree, features: Array) -> Mapping[str, Array]:
-        """Named maps over one sample's aligned face: heat as (h, w), or flow as (h, w, 2)."""
+        """Show what a prediction rests on, for `jfer predict --pictures`.
+
+        Args:
+            state: what `fit` gave.
+            features: one sample's features.
+
+        Returns:
+            Maps over the aligned face by title: heat as (h, w), or flow as (h, w, 2).
+        """
         return {"Optical flow": features[..., :2]} if self.extractor().yields == "flow" else {}
 
     def details(self, state: Tree, test_features: Any) -> Details:
@@ -219,11 +261,27 @@ class Method(ExperimentSettings, abc.ABC):
         A sweep reads two of those: `features`, how many the classifier sees, and `inner_uf1`, the
         fitted model's score on splits of the training subjects. Without that score, a sweep makes
         inner fits of its own.
+
+        Args:
+            state: what `fit` gave for the fold.
+            test_features: the features of the fold's test samples.
+
+        Returns:
+            Arrays by name.
         """
         return {}
 
     def panels(
         self, samples: Samples, folds: Sequence[Fold], details: Sequence[Details]
     ) -> Sequence[Panel]:
-        """The method's own figures for the report."""
+        """Describe the method's own figures for the report.
+
+        Args:
+            samples: all rows of the run.
+            folds: the folds of the first seed.
+            details: what `details` gave for each of those folds.
+
+        Returns:
+            Figures and tables as data, from `jfer.reports.panels`.
+        """
         return ()

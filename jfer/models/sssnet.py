@@ -12,7 +12,7 @@ from jfer.types import Array
 SMALLEST_SIDE = 16
 
 
-class _Block(nnx.Module):
+class _ConvolutionBlock(nnx.Module):
     """Convolution, ReLU, max-pool and batch norm."""
 
     def __init__(self, side: int, inputs: int, outputs: int, pool: int, rngs: nnx.Rngs) -> None:
@@ -62,8 +62,8 @@ class SSSNet(nnx.Module):
             raise ValueError(f"side must be at least {SMALLEST_SIDE}, not {side}")
         first, second, hidden = widths
         self.side, self.rate = side, dropout
-        self.first = _Block(5, 3, first, 3, rngs)
-        self.second = _Block(3, first, second, 2, rngs)
+        self.first = _ConvolutionBlock(5, 3, first, 3, rngs)
+        self.second = _ConvolutionBlock(3, first, second, 2, rngs)
         after_first = (side - 4) // 3
         after_second = (after_first - 2) // 2
         self.hidden = Weights(second * after_second**2, hidden, rngs=rngs)

@@ -63,13 +63,13 @@ class Stretch(NamedTuple):
 
     Attributes:
         first_step: the number of steps that it has taken before.
-        count: how many it takes now, one for each slot of the feed from the front.
+        steps: how many it takes now, one for each slot of the feed from the front.
         rates: its learning rate over the whole of training.
         slot_rates: those rates for each slot, from the host's double precision.
     """
 
     first_step: Int[Array, "..."]
-    count: Int[Array, "..."]
+    steps: Int[Array, "..."]
     rates: Rates
     slot_rates: Float[Array, "... slots"]
 
@@ -226,7 +226,7 @@ class Trainer:
             return changes_of(after), losses.at[slot].set(loss)
 
         losses = jnp.zeros(len(stretch.slot_rates), jnp.float32)
-        changes, losses = jax.lax.fori_loop(0, stretch.count, step, (changes_of(state), losses))
+        changes, losses = jax.lax.fori_loop(0, stretch.steps, step, (changes_of(state), losses))
         return with_changes(changes), losses
 
 

@@ -57,7 +57,7 @@ class LstmSettings(Settings):
     widths: tuple[PositiveInt, ...] = Field((2048, 2048), min_length=1, max_length=8)
 
 
-class _Training(TrainSettings):
+class _LstmTraining(TrainSettings):
     epochs: int = Field(20, ge=1, le=100_000)
     learning_rate: float = Field(1e-5, gt=0)
     precision: Literal["float32", "bfloat16", "auto"] = "auto"
@@ -143,7 +143,7 @@ class CnnLstm(Method):
     cnn: CnnSettings = CnnSettings()
     windows: WindowSettings = WindowSettings()
     lstm: LstmSettings = LstmSettings()
-    train: _Training = _Training()
+    train: _LstmTraining = _LstmTraining()
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:

@@ -40,11 +40,11 @@ from jfer.types import Array, Columns, Details, Tree
 _MOST_NETWORKS = 64
 
 
-class _Flow(StrainFlowSettings):
+class _EnsembleFlow(StrainFlowSettings):
     normalize: Scaling = "centred"
 
 
-class _Training(FlowTraining):
+class _EnsembleTraining(FlowTraining):
     epochs: int = Field(40, ge=1, le=100_000)
     learning_rate: float = Field(2e-3, gt=0)
     schedule: Literal["constant", "cosine"] = "cosine"
@@ -66,10 +66,10 @@ class EnsembleState(NamedTuple):
 
 
 class FlowEnsemble(FlowClassifier):
-    flow: _Flow = _Flow()
+    flow: _EnsembleFlow = _EnsembleFlow()
     kernels: KernelSettings = KernelSettings()
     networks: NetworkSettings = NetworkSettings()
-    train: _Training = _Training()
+    train: _EnsembleTraining = _EnsembleTraining()
 
     def network(self, shape: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> SSSNet:
         widths, dropout = self.networks.widths, self.networks.dropout

@@ -7,18 +7,18 @@ from jfer.methods.flow.flow_classifier import FlowClassifier, FlowTraining, Stra
 from jfer.models import SSSNet
 
 
-class _Flow(StrainFlowSettings):
+class _SssnetFlow(StrainFlowSettings):
     size: int = Field(64, ge=28, le=256)
 
 
-class _Training(FlowTraining):
+class _SssnetTraining(FlowTraining):
     epochs: int = Field(200, ge=1, le=100_000)
     learning_rate: float = Field(1e-4, gt=0)
 
 
 class Sssnet(FlowClassifier):
-    flow: _Flow = _Flow()
-    train: _Training = _Training()
+    flow: _SssnetFlow = _SssnetFlow()
+    train: _SssnetTraining = _SssnetTraining()
 
     def network(self, shape: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> SSSNet:
         return SSSNet(classes=classes, side=shape[0], rngs=rngs)

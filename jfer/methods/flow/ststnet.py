@@ -9,18 +9,18 @@ from jfer.methods.flow.flow_classifier import FlowClassifier, FlowTraining, Stra
 from jfer.models import STSTNet
 
 
-class _Flow(StrainFlowSettings):
+class _StstnetFlow(StrainFlowSettings):
     size: Literal[28] = 28
 
 
-class _Training(FlowTraining):
+class _StstnetTraining(FlowTraining):
     epochs: int = Field(500, ge=1, le=100_000)
     learning_rate: float = Field(5e-5, gt=0)
 
 
 class Ststnet(FlowClassifier):
-    flow: _Flow = _Flow()
-    train: _Training = _Training()
+    flow: _StstnetFlow = _StstnetFlow()
+    train: _StstnetTraining = _StstnetTraining()
 
     def network(self, shape: tuple[int, ...], classes: int, rngs: nnx.Rngs) -> STSTNet:
         return STSTNet(classes=classes, rngs=rngs)
