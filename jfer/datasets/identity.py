@@ -30,12 +30,21 @@ _SUBJECTS_SHARING_A_TITLE = 3
 _MOST_EXPORTED = 4096  # hashes of one sample
 
 
+def _is_blank(frame: Frame) -> bool:
+    for pixels in (frame[len(frame) // 2], frame):  # as a rule, the middle row settles it
+        darkest, brightest, *_ = cv2.minMaxLoc(pixels)
+        if brightest - darkest > _BLANK_RANGE:
+            return False
+    return True
+
+
 class HashedClip(Clip):
     """A clip that hashes a stretch of its frames as they pass, so that none is decoded twice."""
 
     def __init__(self, clip: Clip, onset: int, offset: int) -> None:
         self._clip, self._next, self._offset = clip, onset, offset
         self._hashes: set[int] = set()
+        self._last: tuple[int, Frame] | None = None  # so that no frame is made grey twice
         self._mirror()
 
     def _mirror(self) -> None:
@@ -51,13 +60,15 @@ class HashedClip(Clip):
                 raise
             except UnusableSampleError:  # it matters only if the method asks for this frame
                 continue
-            darkest, brightest, *_ = cv2.minMaxLoc(frame)
-            if brightest - darkest > _BLANK_RANGE:
+            self._last = self._next - 1, frame
+            if not _is_blank(frame):
                 self._hashes.add(xxhash.xxh3_64_intdigest(frame.data, seed=len(frame)))
 
     def _read(self, position: int, colour: bool) -> Frame:
         try:
             self._hash_up_to(position)
+            if not colour and self._last and self._last[0] == position:
+                return self._last[1]
             return self._clip.colour_frame(position) if colour else self._clip.frame(position)
         finally:
             self._mirror()  # a video may turn out shorter than it announced

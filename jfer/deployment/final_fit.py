@@ -1,5 +1,6 @@
 """Fitting a method on everything, as one more fold, and saving it."""
 
+import copy
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -71,6 +72,11 @@ def _training_names(folder: Path, inputs: ExperimentInputs, calibrate: bool) -> 
 def _is_finished(folder: Path, inputs: ExperimentInputs, calibrate: bool) -> bool:
     if not (folder / model_folder.RECORD).exists():
         return False
+    name = model_folder.read_record(folder)["config"]["method"]
+    if inputs.pipeline.extractor.draws_weights and name == inputs.method.method:
+        # Another release of JAX rounds the same draws otherwise.
+        drawn = read_model(folder, type(inputs.method)).pipeline.constants
+        inputs = copy.replace(inputs, pipeline=copy.replace(inputs.pipeline, constants=drawn))
     if model_folder.read_record(folder)["card"]["training"] not in _training_names(
         folder, inputs, calibrate
     ):

@@ -6,6 +6,7 @@ longer matches. So a still head keeps a still transform, which detecting anew wo
 
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from jfer.faces import alignment, motion
@@ -30,6 +31,11 @@ _RIGID[round(0.12 * _SIDE) : round(0.62 * _SIDE), round(0.15 * _SIDE) : round(0.
 _HEAD = alignment.transform_from_box(-0.25 * _SIDE, -0.3 * _SIDE, 1.5 * _SIDE, 1.5 * _SIDE, _SIDE)
 
 
+def _contrast(face: Frame) -> float:
+    """The standard deviation, in a tenth of NumPy's time."""
+    return cv2.meanStdDev(face)[1].item()
+
+
 class _Key(NamedTuple):
     """An aligned picture of the face, and the points of it that are tracked."""
 
@@ -50,7 +56,9 @@ def _register(key: _Key, frame: Frame, guess: Transform) -> tuple[Transform, flo
     found = motion.moved(key.face, face, key.points)
     turn, shift = motion.head_motion(key.points, found)
     residual = motion.median(abs(turn * key.points + shift - found))
-    if not (residual < _LOST and abs(turn - 1) < 0.25 and face.std() > key.face.std() / 4):
+    if not (
+        residual < _LOST and abs(turn - 1) < 0.25 and _contrast(face) > _contrast(key.face) / 4
+    ):
         return guess, np.inf
     return alignment.compose(guess, alignment.similarity(turn, shift)), residual
 

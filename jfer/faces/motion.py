@@ -18,7 +18,7 @@ _FINEST = 0.05  # pixels; the least spread of residuals that a fit believes
 
 def median(values: np.ndarray) -> float:
     """NumPy's own spends ten times as long on checks, and this runs a dozen times per frame."""
-    ordered = np.sort(values)
+    ordered = sorted(values.tolist())
     return (ordered[len(values) // 2] + ordered[(len(values) - 1) // 2]) / 2
 
 

@@ -11,7 +11,6 @@ from helpers import QUICK, QUICK_FLAGS, command, program, write_video
 import jfer
 
 
-@pytest.mark.usefixtures("optimised")
 def test_the_demo_learns_its_synthetic_clips(optimised):
     result = command("demo", "--out", "demo")
     metrics = json.loads(Path("demo/metrics.json").read_text())

@@ -171,8 +171,10 @@ def test_a_run_is_known_though_its_random_weights_round_otherwise(data, fitted, 
     drawn = 1
     folder = jfer.evaluate(Nearest(), data).folder
     next((folder / "folds").iterdir()).unlink()
+    jfer.train(Nearest(), data, out="model", calibrate=False)
     drawn = 1 + 1e-6
-    assert (jfer.evaluate(Nearest(), data).folder, len(fitted)) == (folder, 4)
+    jfer.train(Nearest(), data, out="model", calibrate=False)
+    assert (jfer.evaluate(Nearest(), data).folder, len(fitted)) == (folder, 5)
     monkeypatch.setattr(Drawn, "draws_weights", False)
     with pytest.raises(jfer.JferError, match="the pretrained network differs"):
         jfer.evaluate(Nearest(), data, out=folder)

@@ -73,8 +73,11 @@ def test_each_method_has_a_stored_model_of_this_format():
     }
 
 
-def test_a_stored_checkpoint_of_version_2_is_resumed_without_training(monkeypatch):
-    before = read_rows(shutil.copytree(STORED / "checkpoint-2", Path("run")) / "predictions.csv")
+@pytest.mark.parametrize("version", [2, checkpoints.FORMAT_VERSION])
+def test_a_stored_checkpoint_is_resumed_without_training(version, monkeypatch):
+    before = read_rows(
+        shutil.copytree(STORED / f"checkpoint-{version}", Path("run")) / "predictions.csv"
+    )
     monkeypatch.setattr(Job, "batches", None)
     result = jfer.evaluate("run/config.toml", STORED_DATA, out="run")
     np.testing.assert_allclose(
@@ -96,7 +99,7 @@ def store():
         jfer.evaluate(STORED / "run-1" / "config.toml", STORED_DATA, out=folder)
         shutil.rmtree(folder / "folds")
         next(folder.rglob("commit_success.txt")).write_text("")  # Orbax puts the path there
-        for name in ("report.html", "metrics.json", ".lock"):
+        for name in ("report.html", "metrics.json", ".jfer-written"):
             (folder / name).unlink(missing_ok=True)
 
 
