@@ -75,7 +75,7 @@ def _is_finished(folder: Path, inputs: ExperimentInputs, calibrate: bool) -> boo
     name = model_folder.read_record(folder)["config"]["method"]
     if inputs.pipeline.extractor.draws_weights and name == inputs.method.method:
         # Another release of JAX rounds the same draws otherwise.
-        drawn = read_model(folder, type(inputs.method)).pipeline.constants
+        drawn = saved.read_model(folder, type(inputs.method)).pipeline.constants
         inputs = copy.replace(inputs, pipeline=copy.replace(inputs.pipeline, constants=drawn))
     if model_folder.read_record(folder)["card"]["training"] not in _training_names(
         folder, inputs, calibrate
