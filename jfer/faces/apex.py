@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
+lazy from scipy.ndimage import gaussian_filter1d
 
 from jfer.faces import motion
 from jfer.faces.alignment import EYES
