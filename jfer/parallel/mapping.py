@@ -14,6 +14,7 @@ from jfer.parallel import programs
 from jfer.parallel.keys import unwrap_keys, wrap_keys
 from jfer.parallel.memory import shapes_of, tree_bytes
 from jfer.parallel.placement import Placement, as_arrays, choose_group_size
+from jfer.platforms import on_cpu
 from jfer.types import Tree
 
 _CPU_CHUNK_BYTES, _ACCELERATOR_CHUNK_BYTES = 4 * 2**20, 64 * 2**20  # per device
@@ -64,7 +65,7 @@ def _samples_per_device(fn: Callable[..., Tree], arrays: Tree, shared: Tree) -> 
     """How many samples, with their results, make one device's part of a chunk."""
     sample = shapes_of(arrays, skip_axes=1)
     result = programs.traced_once(programs.by_value(fn)).eval_shape(*sample, *shapes_of(shared))
-    budget = _CPU_CHUNK_BYTES if programs.on_cpu() else _ACCELERATOR_CHUNK_BYTES
+    budget = _CPU_CHUNK_BYTES if on_cpu() else _ACCELERATOR_CHUNK_BYTES
     return int(np.clip(budget // max(tree_bytes((sample, result)), 1), 1, _MOST_SLOTS))
 
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from jfer.parallel import programs
 from jfer.parallel.keys import unwrap_keys
+from jfer.platforms import on_cpu
 from jfer.types import Tree
 
 _ACCELERATOR_GROUP = 256
@@ -17,7 +18,7 @@ _ACCELERATOR_GROUP = 256
 
 def choose_group_size(requested: int, most: int) -> int:
     """One entry at a time is fastest on CPU, where it stays in cache; accelerators need many."""
-    default = 1 if programs.on_cpu() else _ACCELERATOR_GROUP
+    default = 1 if on_cpu() else _ACCELERATOR_GROUP
     return min(requested or default, most)
 
 

@@ -15,6 +15,7 @@ import numpy as np
 from jfer.config import Settings
 from jfer.parallel.keys import unwrap_keys, wrap_keys
 from jfer.parallel.memory import shapes_of
+from jfer.platforms import on_cpu
 from jfer.runtime import current_jax_settings
 from jfer.types import Tree
 
@@ -30,10 +31,6 @@ class Operands(NamedTuple):
     used_slots: Tree  # per device; later slots are padding
     per_entry: Tree  # arrays of shape (devices, slots, ...)
     shared: Tree  # what every entry sees whole
-
-
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
 
 
 def device_mesh(devices: int, devices_per_entry: int) -> jax.sharding.Mesh:
@@ -65,7 +62,7 @@ def traced_once(fn: EntryFunction) -> Any:
 
 
 def _compiler_options(fn: EntryFunction, devices: int) -> dict[str, Any]:
-    if not on_cpu():
+    if jax.default_backend() != "cpu":
         return {}
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
     if getattr(fn, "runs_once", False):
@@ -115,7 +112,7 @@ def _with_pmap(on_device: EntryFunction, options: dict[str, Any]) -> EntryFuncti
     def call(*arguments: Tree) -> Tree:
         shapes = shapes_of(arguments)
         leaves, structure = jax.tree.flatten(shapes)
-        signature = (structure, current_jax_settings(), *leaves)
+        signature = (structure, on_cpu(), current_jax_settings(), *leaves)
         if signature not in executables:
             executables[signature] = mapped.lower(*shapes).compile(options)
         return executables[signature](*arguments)

@@ -13,7 +13,8 @@ from jaxtyping import Float
 from jfer.config import ComputeSettings, TrainSettings
 from jfer.parallel.memory import fewer_after, models_at_once, shapes_of, tree_bytes
 from jfer.parallel.placement import Placement
-from jfer.parallel.programs import on_cpu, traced_once
+from jfer.parallel.programs import traced_once
+from jfer.platforms import on_cpu
 from jfer.training.batches import Job
 from jfer.training.checkpoints import CheckpointFolder, Snapshot
 from jfer.training.cohort import Cohort

@@ -1,3 +1,4 @@
+import contextlib
 import os
 import subprocess
 import sys
@@ -10,11 +11,13 @@ import pytest
 
 import jfer
 from jfer.parallel import programs
+from jfer.platforms import accelerator_forms
 
 
 @pytest.fixture(params=["cpu", "accelerator"])
-def platform(request, monkeypatch):
-    monkeypatch.setattr(programs, "on_cpu", lambda: request.param == "cpu")
+def platform(request):
+    with contextlib.nullcontext() if request.param == "cpu" else accelerator_forms():
+        yield
 
 
 def collatz_steps(start):
