@@ -59,6 +59,7 @@ def _pairs(value: Any) -> Any:
 
 type _Name = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 type _Names = Annotated[tuple[_Name, ...], BeforeValidator(_names)]
+type _Units = Annotated[tuple[Annotated[int, Field(ge=1, le=99)], ...], BeforeValidator(_names)]
 type Pairs[Value] = Annotated[
     tuple[tuple[_Name, Value], ...],
     BeforeValidator(_pairs),
@@ -79,6 +80,9 @@ class DataSettings(Settings):
     rename: Pairs[_Name] = ()
     merge: Pairs[_Names] = ()
     keep: _Names = ()
+    # The targets of task=units and task=values. They are left out of configs that have none.
+    units: _Units = Field((), exclude_if=lambda units: not units)
+    values: _Names = Field((), exclude_if=lambda names: not names)
 
 
 class FaceSettings(Settings):

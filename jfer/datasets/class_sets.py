@@ -3,14 +3,50 @@
 import copy
 from collections.abc import Sequence
 
+import numpy as np
 from natsort import natsorted
 
 from jfer.config import DataSettings
-from jfer.datasets.dataset import Dataset
+from jfer.datasets.columns import NO_LABEL_COLUMN, WHY_UNLABELLED
+from jfer.datasets.dataset import Dataset, Remark
 from jfer.datasets.spellings import label_key, one_spelling
+from jfer.datasets.targets import usual_targets
 from jfer.errors import JferError
 
 OUTSIDE_SET = "it is not in the class set"
+
+
+def _in_source_order(
+    remarks: tuple[Remark, ...], before: Dataset, rows: list[int]
+) -> tuple[Remark, ...]:
+    """Sort the remarks of `before`, followed by those of its `rows`, as the table lists them."""
+    if before.source_rows is None:
+        return remarks
+    count = len(before.excluded)
+    earlier = np.setdiff1d(np.arange(len(before) + count), before.source_rows)[:count]
+    order = np.argsort(np.append(earlier, before.source_rows[rows]))
+    return tuple(remarks[index] for index in order)
+
+
+def without_unlabelled(dataset: Dataset) -> Dataset:
+    """Leave out the samples that have no label, unless none has and the dataset gives more."""
+    if WHY_UNLABELLED not in dataset.other_columns:
+        return dataset
+    reasons = dataset.other_columns[WHY_UNLABELLED]
+    if not any(dataset.labels):
+        if dataset.columns.keys() & {"gender", "age"} or usual_targets(dataset):
+            return dataset
+        if NO_LABEL_COLUMN in reasons:
+            raise JferError(
+                f"{dataset.name} has no column named label. Add one; or add aus for task=units, "
+                "or name columns of numbers in data.values for task=values."
+            )
+    rows = np.flatnonzero((dataset.labels == "") & (reasons != "")).tolist()
+    labelled = dataset.without({row: reasons[row] for row in rows}, by_choice=True)
+    others = {key: cells for key, cells in labelled.other_columns.items() if key != WHY_UNLABELLED}
+    unusable = tuple(sample for sample in labelled.unusable if sample.label)
+    excluded = _in_source_order(labelled.excluded, dataset, rows)
+    return copy.replace(labelled, other_columns=others, unusable=unusable, excluded=excluded)
 
 
 def _labelled_by(dataset: Dataset, name: str) -> Dataset:

@@ -10,7 +10,7 @@ from jfer.datasets.people import one_subject_spelling, subject_faults
 from jfer.datasets.spellings import one_spelling
 from jfer.datasets.tables import cells as parsers
 from jfer.datasets.tables.cells import ExplainedCellError, TimeAsFrameError, is_missing, visible
-from jfer.datasets.tables.units import action_units, vector_length
+from jfer.datasets.tables.units import WRITTEN_UNITS, action_units, vector_length
 from jfer.errors import JferError
 from jfer.media.annotations import Hints, KeyFrames
 
@@ -22,6 +22,9 @@ COLUMNS = (
     *Hints._fields,
     *("aus", "gender", "age", "landmarks"),
 )
+WHY_UNLABELLED = "why unlabelled"
+"""One of the `other_columns`. No table has such a header, since headers lose their spaces."""
+NO_LABEL_COLUMN = "there is no column named label"
 MOST_SAMPLES = 2_000_000
 MOST_CLASSES = 256
 LONGEST_CELL = 1024
@@ -144,6 +147,22 @@ def _no_label(written: str) -> str:
     return f"it has no label: '{written}' marks a missing value. Give a class another name"
 
 
+def _without_vectors(cells: Sequence[str]) -> Sequence[str]:
+    """The cells of units, less those that only their column shows to be unreadable."""
+    _, errors = _parse("aus", cells)
+    return ["" if row in errors else cell for row, cell in enumerate(cells)] if errors else cells
+
+
+def _why_unlabelled(
+    cells: Mapping[str, Sequence[str]], labels: Sequence[str], left_out: Mapping[int, str]
+) -> list[str]:
+    reasons = list(cells.get(WHY_UNLABELLED, [""] * len(labels)))
+    for row, label in enumerate(labels):
+        if not (label or reasons[row] or row in left_out):
+            reasons[row] = _no_label(cells["label"][row]) if "label" in cells else NO_LABEL_COLUMN
+    return reasons
+
+
 def check_count(name: object, count: int) -> None:
     """Refuse a dataset with more samples than the limit."""
     if count > MOST_SAMPLES:
@@ -166,10 +185,10 @@ def build_dataset(
         name: what the user calls the dataset.
         stage: what `inputs` holds.
         inputs: one path or array per row.
-        cells: the columns as written, with `id` among them.
+        cells: the columns as written, with `id` among them. Unknown ones become `other_columns`.
         locate: says where a row is written.
-        unusable: the rows to leave out, with reasons. So is a row with no label, or with a key
-            frame, a time or a hint that cannot be read.
+        unusable: the rows to leave out, with reasons. So is a row with a key frame, a time or a
+            hint that cannot be read. One with no label stays, since a task may need none.
         identities: the hashes of each row's frames, where they are known.
         literal: the columns in which a word such as `NA` is a name and not a missing value.
     """
@@ -208,6 +227,12 @@ def build_dataset(
 
     arrays = {key: np.array(column, str) for key, column in columns.items()}
     faults = dict(_faults(columns, cells, locate))
+    left_out = {**unreadable, **(unusable or {})}
+    others = {key: column for key, column in cells.items() if key not in COLUMNS and any(column)}
+    if any(cells.get("aus", ())) and WRITTEN_UNITS not in others:
+        others[WRITTEN_UNITS] = _without_vectors(cells["aus"])
+    if not all(columns["label"]):
+        others[WHY_UNLABELLED] = _why_unlabelled(cells, columns["label"], left_out)
     dataset = Dataset(
         name,
         stage,
@@ -218,10 +243,6 @@ def build_dataset(
         identities=identities,
         source_rows=np.arange(len(inputs)),
         row_of_message=notes | faults,
+        other_columns={key: np.array(column, object) for key, column in others.items()},
     )
-    # Data that only supplies attributes needs no labels.
-    needs_labels = any(columns["label"]) or not columns.keys() & {"gender", "age"}
-    written = cells.get("label", columns["label"])
-    unlabelled = np.flatnonzero(needs_labels & (dataset.labels == "")).tolist()
-    reasons = {row: _no_label(written[row]) for row in unlabelled}
-    return dataset.without({**unreadable, **reasons, **(unusable or {})})
+    return dataset.without(left_out)

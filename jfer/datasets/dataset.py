@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from jfer.datasets.tables.units import WRITTEN_UNITS
 from jfer.media.annotations import Hints, KeyFrames
 
 type Stage = Literal["files", "frames", "image", "flow", "features"]
@@ -22,7 +23,7 @@ class Remark(NamedTuple):
 
 
 class Unusable(NamedTuple):
-    """A labelled sample that cannot be used, and so is missing from a score."""
+    """An annotated sample that cannot be used, and so is missing from a score."""
 
     id: str
     label: str
@@ -41,6 +42,8 @@ class Dataset:
         stage: what `inputs` holds: paths, or arrays that enter a method at that stage.
         inputs: one path or array per sample.
         columns: text arrays with one entry per sample. `id` and `label` are always there.
+        other_columns: the source's further columns, as arrays of `str` objects. Those that a
+            config's `data.values` names are also among the `columns`.
         excluded: samples that the source lists and that are left out, with reasons.
         notes: what a reader of the results should know.
         layout: the kind of source, such as `manifest` or `casme2`.
@@ -52,6 +55,8 @@ class Dataset:
         unusable: those of `excluded` that the user wanted: all but the classes that a config drops.
         source_rows: for each sample, its index in the table or the arrays that were read.
         row_of_message: for each of `notes` and `faults` that is about one row, that row's index.
+        source_name: the file name of the manifest, if it was one.
+        row_numbers: the number that the manifest's editor shows for each index of `source_rows`.
 
     Examples:
         >>> import jfer
@@ -80,6 +85,9 @@ class Dataset:
     unusable: tuple[Unusable, ...] = dataclasses.field(default=(), repr=False)
     source_rows: np.ndarray | None = dataclasses.field(default=None, repr=False)
     row_of_message: Mapping[str, int] = dataclasses.field(default_factory=dict, repr=False)
+    other_columns: Mapping[str, np.ndarray] = dataclasses.field(default_factory=dict, repr=False)
+    source_name: str = dataclasses.field(default="", repr=False)
+    row_numbers: Sequence[int] = dataclasses.field(default=(), repr=False)
 
     def __len__(self) -> int:
         return len(self.inputs)
@@ -113,6 +121,15 @@ class Dataset:
         """One sample's path or array. An image comes as a clip of one frame."""
         return self.inputs[row][None] if self.stage == "image" else self.inputs[row]
 
+    def place(self, row: int) -> str:
+        """Where a sample is written, such as `clips.csv, row 7`, or else its id."""
+        if self.source_name and self.source_rows is not None:
+            return f"{self.source_name}, row {self.row_numbers[self.source_rows[row]]}"
+        return f"{self.name}, sample '{self.ids[row]}'"
+
+    def _is_annotated(self, row: int) -> bool:
+        return bool(self.labels[row]) or any(cells[row] for cells in self.other_columns.values())
+
     def _cells(self, row: int, keys: tuple[str, ...]) -> list[str]:
         return [self.columns[key][row] if key in self.columns else "" for key in keys]
 
@@ -137,14 +154,17 @@ class Dataset:
     def with_columns(self, **columns: Sequence[str] | np.ndarray) -> Dataset:
         """A copy with these text columns added or replaced. Each has one entry per sample."""
         arrays = {name: np.array(cells, str) for name, cells in columns.items()}
-        return copy.replace(self, columns={**self.columns, **arrays})
+        others = dict(self.other_columns)
+        if "aus" in columns:
+            others.pop(WRITTEN_UNITS, None)
+        return copy.replace(self, columns={**self.columns, **arrays}, other_columns=others)
 
     def without(self, reasons: Mapping[int, str], *, by_choice: bool = False) -> Dataset:
         """A copy with some samples moved to `excluded`.
 
         Args:
             reasons: for each row to leave out, why.
-            by_choice: whether the user asked for it. If not, the labelled ones become `unusable`.
+            by_choice: whether the user asked for it. If not, the annotated ones become `unusable`.
         """
         if not reasons:
             return self
@@ -153,12 +173,13 @@ class Dataset:
         excluded = [Remark(str(self.ids[row]), reasons[row]) for row in sorted(reasons)]
         splits = self.columns.get("split", np.full(len(self), ""))
         columns = self.ids, self.labels, self.groups, splits
-        lost = [] if by_choice else [row for row in sorted(reasons) if self.labels[row]]
+        lost = [] if by_choice else [row for row in sorted(reasons) if self._is_annotated(row)]
         unusable = [Unusable(*(str(column[row]) for column in columns)) for row in lost]
         return copy.replace(
             self,
             inputs=self.inputs[keep],
             columns={name: column[keep] for name, column in self.columns.items()},
+            other_columns={name: column[keep] for name, column in self.other_columns.items()},
             excluded=(*self.excluded, *excluded),
             unusable=(*self.unusable, *unusable),
             identities=None if self.identities is None else self.identities[keep],

@@ -2,7 +2,7 @@
 
 import collections
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -59,6 +59,15 @@ def _inputs(parts: Sequence[Dataset]) -> tuple[Stage, np.ndarray]:
         )
     sources = (part.source(row) for part in parts for row in range(len(part)))
     return "files", np.fromiter(sources, object, sum(map(len, parts)))
+
+
+def _stacked(tables: Sequence[tuple[Mapping[str, np.ndarray], int]]) -> dict[str, np.ndarray]:
+    """The columns of tables with so many rows each, blank where a table lacks one."""
+    keys = dict.fromkeys(key for columns, _ in tables for key in columns)
+    return {
+        key: np.concatenate([columns.get(key, np.full(count, "")) for columns, count in tables])
+        for key in keys
+    }
 
 
 def _identities(parts: Sequence[Dataset]) -> np.ndarray | None:
@@ -173,11 +182,10 @@ def join(parts: Sequence[Dataset], same_people: bool | None = None) -> Dataset:
     parts = [_prefixed(part) for part in named]
     name = "+".join(part.name for part in parts)
     check_count(name, sum(map(len, parts)))
-    columns = {
-        key: np.concatenate([part.columns.get(key, np.full(len(part), "")) for part in parts])
-        for key in COLUMNS
-        if (all if key == "split" else any)(key in part.columns for part in parts)
-    }
+    columns = _stacked([(part.columns, len(part)) for part in parts])
+    columns = {key: columns[key] for key in COLUMNS if key in columns} | columns
+    if not all("split" in part.columns for part in parts):
+        columns.pop("split", None)
     for key in columns.keys() & {"label", "gender"}:
         columns[key] = np.array(one_spelling(columns[key].tolist()), str)
     ids, uses = np.unique(columns["id"], return_counts=True)
@@ -199,6 +207,7 @@ def join(parts: Sequence[Dataset], same_people: bool | None = None) -> Dataset:
         faults=faults,
         identities=_identities(parts),
         unusable=tuple(sample for part in parts for sample in part.unusable),
+        other_columns=_stacked([(part.other_columns, len(part)) for part in parts]),
     )
 
 

@@ -8,12 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from jfer.config import DataSettings
-from jfer.datasets.class_sets import choose_class_set, edit_classes
+from jfer.datasets.class_sets import choose_class_set, edit_classes, without_unlabelled
 from jfer.datasets.dataset import Dataset
 from jfer.datasets.joining import join, train_and_test, with_people_across_sources
 from jfer.datasets.people import one_subject_spelling, subject_faults
 from jfer.datasets.readers.arrays import from_arrays
 from jfer.datasets.readers.layouts import read_path
+from jfer.datasets.readers.wild.affectnet import with_stored_affect
+from jfer.datasets.targets import with_target_columns
 from jfer.errors import JferError
 
 type DataLike = Dataset | Mapping[str, Any] | str | os.PathLike[str]
@@ -41,6 +43,17 @@ def _with_subjects(dataset: Dataset, pattern: str) -> Dataset:
     return copy.replace(dataset.with_columns(subject=subjects), faults=faults)
 
 
+def _with_targets(dataset: Dataset, settings: DataSettings) -> Dataset:
+    """The samples of the class set. Units and values need no label, so by default all serve."""
+    if not (settings.units or settings.values):
+        return choose_class_set(without_unlabelled(dataset), settings.class_set)
+    if settings.class_set not in ("standard", "all"):
+        dataset = choose_class_set(dataset, settings.class_set)
+    if settings.values:
+        dataset = with_stored_affect(dataset)
+    return with_target_columns(dataset, settings.units, settings.values)
+
+
 def read_dataset(data: DataLike, settings: DataSettings = DataSettings()) -> Dataset:
     """One dataset in its chosen class set, with its faults listed and not raised."""
     is_settled = isinstance(data, Dataset) and "subject" in data.columns
@@ -48,7 +61,7 @@ def read_dataset(data: DataLike, settings: DataSettings = DataSettings()) -> Dat
         data = from_arrays(data)
     elif not isinstance(data, Dataset):
         data = read_path(Path(data).expanduser())
-    dataset = _with_subjects(choose_class_set(data, settings.class_set), settings.subject_pattern)
+    dataset = _with_subjects(_with_targets(data, settings), settings.subject_pattern)
     return dataset if is_settled else with_people_across_sources(dataset, settings.same_people)
 
 

@@ -11,6 +11,7 @@ import scipy.io
 from jfer.datasets.digests import sample_digests
 from jfer.datasets.identity import as_table
 from jfer.datasets.loading import DataLike, load_dataset
+from jfer.datasets.targets import usual_targets
 from jfer.errors import JferError
 from jfer.extraction.pipeline import extract_features
 from jfer.extraction.stacks import Sequences
@@ -61,6 +62,7 @@ def extract(
         arrays = {"frame_features": features.frames, "frame_counts": features.lengths}
     return {
         **arrays,
+        **{name: cells.astype(str) for name, cells in usual_targets(dataset).items()},
         **dataset.columns,
         "identity": as_table(dataset.identities),
         "excluded": np.array(dataset.excluded, str).reshape(-1, 2),

@@ -13,7 +13,7 @@ import numpy as np
 from jfer.datasets.columns import COLUMNS, build_dataset
 from jfer.datasets.dataset import Dataset, Stage
 from jfer.datasets.readers.boxes import with_checked_boxes
-from jfer.datasets.tables.cells import cell_text, is_missing
+from jfer.datasets.tables.cells import cell_text, header_key, is_missing
 from jfer.errors import JferError
 from jfer.media.files import printable
 
@@ -27,6 +27,7 @@ _SHAPES: dict[Stage, str] = {
     "frames": "(N, T, H, W) or (N, T, H, W, 3)",
 }
 _KEYS = (*COLUMNS, *_SHAPES, "identity")
+_NOT_COLUMNS = ("excluded", "notes")  # as `jfer extract` writes them
 
 
 def _has_valid_shape(stage: Stage, values: np.ndarray) -> bool:
@@ -94,14 +95,37 @@ def _identities(name: str, table: np.ndarray, count: int) -> np.ndarray:
     return np.fromiter((row[row != 0] for row in table), object, count)
 
 
+def _is_column(given: Any, count: int) -> bool:
+    """Whether an array with a name that jfer does not know has a number or a text per sample."""
+    if isinstance(given, list | tuple):
+        return len(given) == count and all(cell is None or np.isscalar(cell) for cell in given)
+    shape, kind = getattr(given, "shape", ()), getattr(getattr(given, "dtype", None), "kind", "V")
+    return shape in ((count,), (count, 1)) and kind in "fiubUOT"
+
+
+def _stored_array(archive: zipfile.ZipFile, member: str) -> np.ndarray | None:
+    """An array of an `.npz` file. One with an unknown name is read only if it may be a column."""
+    with archive.open(member) as stream:
+        if member.removesuffix(".npy").casefold() not in _KEYS:
+            try:
+                np.lib.format.read_magic(stream)
+                shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
+            except _DAMAGE:
+                return None
+            if dtype.hasobject or shape[1:] not in ((), (1,)):
+                return None
+            stream.seek(0)
+        return np.lib.format.read_array(stream, allow_pickle=False)
+
+
 def from_arrays(
     arrays: Mapping[str, Any], name: str = "arrays", *, labelled: bool = True
 ) -> Dataset:
-    """A dataset of `label`, other columns, and one of `features`, `flow`, `image` or `frames`."""
+    """A dataset of columns, such as `label`, and one of `features`, `flow`, `image` or `frames`."""
     stages = [stage for stage in _SHAPES if stage in arrays]
-    if len(stages) != 1 or (labelled and "label" not in arrays):
+    if len(stages) != 1:
         raise JferError(
-            f"{name} must hold 'label' and exactly one of {', '.join(_SHAPES)}. "
+            f"{name} must hold exactly one of {', '.join(_SHAPES)}. "
             f"It holds: {', '.join(arrays) or 'nothing'}."
         )
     stage = stages[0]
@@ -118,7 +142,9 @@ def from_arrays(
         )
 
     cells = {"id": [str(row) for row in range(len(values))]}
-    for key in (key for key in COLUMNS if key in arrays):
+    unknown = [key for key in arrays if header_key(key) not in (*_KEYS, *_NOT_COLUMNS)]
+    others = [key for key in unknown if _is_column(arrays[key], len(values))]
+    for key in (key for key in (*COLUMNS, *others) if key in arrays):
         column = np.asarray(arrays[key])
         if column.shape not in ((len(values),), (len(values), 1)):
             raise JferError(
@@ -131,7 +157,7 @@ def from_arrays(
             column = column.astype("m8[us]")
         if np.ma.isMaskedArray(arrays[key]):
             column = np.ma.array(column, mask=arrays[key].mask)
-        cells[key] = [cell_text(cell) for cell in column.ravel().tolist()]
+        cells[header_key(key)] = [cell_text(cell) for cell in column.ravel().tolist()]
     cells["id"] = [
         str(row) if is_missing(cell, "id") else cell for row, cell in enumerate(cells["id"])
     ]
@@ -153,9 +179,9 @@ def read_npz(path: Path, *, labelled: bool = True) -> Dataset:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > LARGEST_ARCHIVE_BYTES:
                 raise JferError(f"{path} unpacks to over 64 GiB. List files in a manifest instead.")
-        with np.load(path, allow_pickle=False) as stored:
             arrays = {
-                key.casefold(): stored[key] if key.casefold() in _KEYS else None for key in stored
+                member.removesuffix(".npy").casefold(): _stored_array(archive, member)
+                for member in archive.namelist()
             }
     except _DAMAGE as error:
         if "allow_pickle" in str(error):

@@ -7,6 +7,7 @@ from jfer.datasets.dataset import Dataset
 from jfer.datasets.readers import entries
 from jfer.datasets.readers.folder_tree import FolderTree
 from jfer.datasets.tables.cells import cell_text
+from jfer.datasets.tables.units import STRONGEST
 from jfer.errors import UnusableSampleError
 from jfer.media.files import frame_files, list_folder
 from jfer.media.opening import frame_numbers
@@ -37,6 +38,15 @@ def _first_numbers(file: Path | None) -> list[str]:
     return [cell_text(line[0]) for line in entries.read_numbers(file)] if file else []
 
 
+def _units(file: Path | None) -> str:
+    """Each line is a unit and its intensity, where 0 means present with none coded."""
+    lines = entries.read_numbers(file) if file else []
+    return "+".join(
+        cell_text(unit) + (f":{rest[0]:g}" if rest and 0 < rest[0] <= STRONGEST else "")
+        for unit, *rest in lines
+    )
+
+
 def _landmarks(file: Path | None) -> str:
     try:
         lines = entries.read_numbers(file) if file else []
@@ -52,13 +62,12 @@ def _entry(name: str, folder: Path, annotations: dict[str, Path]) -> entries.Lis
         return entries.ListedSample(folder, cells, unusable="the folder holds no images")
     try:
         emotion = _first_numbers(annotations.get("emotion.txt"))
-        # The second number is the intensity, and 0 means present with none coded.
-        cells["aus"] = "+".join(_first_numbers(annotations.get("facs.txt")))
+        cells["aus"] = _units(annotations.get("facs.txt"))
     except UnusableSampleError as error:
         return entries.ListedSample(folder, cells, unusable=str(error))
-    if not emotion:
-        return entries.ListedSample(folder, cells)
-    label, reason = entries.named_class(emotion[0], _CLASSES, annotations["emotion.txt"].name)
+    label = reason = ""
+    if emotion:
+        label, reason = entries.named_class(emotion[0], _CLASSES, annotations["emotion.txt"].name)
     keys = {"onset": str(numbers[0]), "apex": str(numbers[-1]), "offset": str(numbers[-1])}
     cells["landmarks"] = _landmarks(annotations.get("landmarks.txt"))
     return entries.ListedSample(folder, cells | keys | {"label": label}, unusable=reason)

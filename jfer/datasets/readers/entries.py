@@ -34,7 +34,7 @@ class ListedSample(NamedTuple):
 
 def assemble(layout: str, entries: Sequence[ListedSample], **fields: Any) -> Dataset:
     """Make a dataset of files from what a reader found. `fields` are those of `Dataset`."""
-    keys = {key for entry in entries for key in entry.cells}
+    keys = {"label"} | {key for entry in entries for key in entry.cells}
     cells = {key: [printable(entry.cells.get(key, "")) for entry in entries] for key in keys}
     sources = np.fromiter((entry.source for entry in entries), object, len(entries))
     unusable = {row: printable(one.unusable) for row, one in enumerate(entries) if one.unusable}

@@ -16,7 +16,6 @@ from jfer.datasets.readers.boxes import with_checked_boxes
 from jfer.datasets.tables.cells import is_missing
 from jfer.datasets.tables.headers import column_of, known_columns, misspelt_headers
 from jfer.datasets.tables.sheets import Sheet, read_table
-from jfer.errors import JferError
 from jfer.media.files import folded, printable
 
 MISSING = "its path does not exist"
@@ -127,8 +126,6 @@ def read_manifest(path: Path, *, labelled: bool = True) -> Dataset:
     columns = known_columns(table)
     if not labelled:
         columns["label"] = ["?"] * len(table.row_numbers)
-    if not columns.keys() & {"label", "gender", "age"}:
-        raise JferError(f"{path} has no column named label. Its header must name path and label.")
     find = _finder(path.parent)
     cells = [cell.strip('"').replace("\\", "/") for cell in columns["path"]]
     written, start = _rerooted(cells, find)
@@ -146,7 +143,9 @@ def read_manifest(path: Path, *, labelled: bool = True) -> Dataset:
             ids[row] = given
     columns = _with_commas_settled(columns, table.separator)
     name = path.resolve().parent.name if path.stem.casefold() == "manifest" else path.stem
-    columns, unusable = {**columns, "id": ids}, dict.fromkeys(missing, MISSING)
+    others = {header: cells for header, cells in table.columns.items() if not column_of(header)}
+    columns, unusable = {**others, **columns, "id": ids}, dict.fromkeys(missing, MISSING)
+    del columns["path"]
     dataset = build_dataset(printable(name), "files", files, columns, table.locate, unusable)
     moved = [f"Paths that start with {start} are read from the manifest's folder."] if start else []
     dataset = copy.replace(
@@ -154,5 +153,7 @@ def read_manifest(path: Path, *, labelled: bool = True) -> Dataset:
         layout="manifest",
         faults=(*faults, *dataset.faults),
         row_of_message={**dataset.row_of_message, **faults},
+        source_name=printable(path.name),
+        row_numbers=table.row_numbers,
     )
     return with_checked_boxes(dataset).noting(*misspelt_headers(table, columns), *moved)

@@ -53,6 +53,11 @@ def visible(cell: str) -> str:
     return cell.strip().removeprefix("'")
 
 
+def header_key(header: str) -> str:
+    """A header in lower case and without spaces."""
+    return "".join(visible(header).casefold().split())
+
+
 def is_missing(cell: str, column: str) -> bool:
     """Whether a cell holds what R, pandas, a database or a spreadsheet writes for no value.
 
@@ -77,18 +82,26 @@ def frame_number(cell: str) -> str:
         return re.sub(r"\D", "", cell)
     if re.fullmatch(r"\d+(:\d+)+([.,]\d+)?|[\d.,]+ ?m?s", cell):
         raise TimeAsFrameError(f"is a time and not a frame number. {advice}")
-    number = _number(cell)
-    if not 0 <= number < 1e15:
+    frame = _number(cell)
+    if not 0 <= frame < 1e15:
         raise ValueError
-    if not number.is_integer():
+    if not frame.is_integer():
         raise TimeAsFrameError(f"is ambiguous: it is no whole frame, and may be seconds. {advice}")
-    return str(int(number))
+    return str(int(frame))
 
 
 def _number(text: str) -> float:
     if "_" in text:  # Python would read 1_2 as 12
         raise ValueError
     return float(text.replace(",", "."))
+
+
+def number(cell: str) -> float:
+    """A finite number, with a decimal point or a decimal comma."""
+    value = _number(cell.replace("\N{MINUS SIGN}", "-"))
+    if not abs(value) < 1e18:
+        raise ValueError
+    return value
 
 
 def seconds(cell: str) -> str:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import python_calamine
 
 from jfer.datasets.columns import check_count
-from jfer.datasets.tables.cells import cell_text, visible
+from jfer.datasets.tables.cells import cell_text, header_key
 from jfer.errors import JferError
 from jfer.media.files import SPREADSHEET_SUFFIXES, printable, suffix
 
@@ -106,7 +106,7 @@ def _readings(path: Path, separators: str) -> Iterator[list[_Reading]]:
 
 
 def _as_header(row: Sequence[object]) -> list[str]:
-    return ["".join(visible(cell_text(cell)).casefold().split()) for cell in row]
+    return [header_key(cell_text(cell)) for cell in row]
 
 
 def _below_header(

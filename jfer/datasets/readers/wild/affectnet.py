@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jfer.datasets.columns import WHY_UNLABELLED
 from jfer.datasets.dataset import Dataset
 from jfer.datasets.readers import entries
 from jfer.datasets.readers.class_folders import split_of_folder
@@ -24,7 +25,10 @@ _CLASSES = dict(
         strict=True,
     )
 )
-_UNUSABLE = {"8": "none", "9": "uncertain", "10": "not a face"}
+_NO_CLASS = "8"  # such a face still has a valence and an arousal
+_AFFECT_FILES = {"valence": "val", "arousal": "aro"}
+_NO_VALUE = "-2"
+_UNUSABLE = {"9": "uncertain", "10": "not a face"}
 
 
 def _points(landmarks: str) -> dict[str, str]:
@@ -41,17 +45,26 @@ def _points(landmarks: str) -> dict[str, str]:
     return {"eyes": " ".join(numbers[:4]), "landmarks": " ".join(numbers)}
 
 
-def _label(code: str, where: str) -> tuple[str, str]:
+def _label(code: str, where: str) -> tuple[dict[str, str], str]:
+    """The cells of a label, and why the sample cannot be used."""
+    if code == _NO_CLASS:
+        return {"label": "", WHY_UNLABELLED: "its makers label it 'none'"}, ""
     if code in _UNUSABLE:
-        return "", f"its makers label it '{_UNUSABLE[code]}'"
-    return entries.named_class(code, _CLASSES, where)
+        return {"label": ""}, f"its makers label it '{_UNUSABLE[code]}'"
+    label, reason = entries.named_class(code, _CLASSES, where)
+    return {"label": label}, reason
+
+
+def _affect(cell: str) -> str:
+    return "" if cell.removesuffix(".0") == _NO_VALUE else cell
 
 
 def _entry(images: Path, split: str, where: str, row: dict[str, str]) -> entries.ListedSample:
     name = row["subdirectory_filepath"].replace("\\", "/")
     label, reason = _label(row["expression"], where)
-    cells = {"id": name, "label": label, "split": split}
-    if label:
+    cells = {"id": name, **label, "split": split}
+    if not reason:
+        cells |= {key: _affect(row[key]) for key in _AFFECT_FILES}
         box = " ".join(row[key] for key in _BOX if not is_missing(row[key], "box"))
         cells |= {"box": box, **_points(row["facial_landmarks"])}
     return entries.ListedSample(
@@ -74,7 +87,9 @@ def find_affectnet(tree: FolderTree) -> list[Path]:
     return tree.folders(_IMAGES)[:1] or ([tree.root] if _annotated_parts(tree) else [])
 
 
-def _stored_label(file: Path) -> tuple[str, str]:
+def _stored_number(image: Path, kind: str) -> tuple[str, str]:
+    """One of a crop's annotations, or why it cannot be read."""
+    file = image.parent.parent / "annotations" / f"{image.stem}_{kind}.npy"
     try:
         with file.open("rb") as stream:
             code = np.lib.format.read_array(stream, allow_pickle=False).item()
@@ -82,15 +97,16 @@ def _stored_label(file: Path) -> tuple[str, str]:
         return "", f"{file} does not exist"
     except OSError, ValueError, MemoryError, tokenize.TokenError:
         return "", f"{file} does not hold one plain number"
-    return _label(cell_text(code), file.name)
+    return cell_text(code), ""
 
 
 def _crop_entries(tree: FolderTree, part: Path) -> list[entries.ListedSample]:
     images = entries.required(tree.under(part).folders("images"), "AffectNet's images", part)
     split, found = split_of_folder(part.name), []
     for name in (name for name in tree.listings[images].files if suffix(name) in IMAGE_SUFFIXES):
-        label, reason = _stored_label(part / "annotations" / f"{Path(name).stem}_exp.npy")
-        cells = {"id": f"{part.name}/{name}", "label": label, "split": split, "cropped": "yes"}
+        code, reason = _stored_number(images / name, "exp")
+        label, reason = ({}, reason) if reason else _label(code, f"{Path(name).stem}_exp.npy")
+        cells = {"id": f"{part.name}/{name}", **label, "split": split, "cropped": "yes"}
         found.append(entries.ListedSample(images / name, cells, unusable=reason))
     return found
 
@@ -103,6 +119,17 @@ def _photo_entries(tree: FolderTree, images: Path) -> list[entries.ListedSample]
         )
         found += [_entry(images, split, where, row) for where, row in read_list(file, _COLUMNS)]
     return found
+
+
+def with_stored_affect(dataset: Dataset) -> Dataset:
+    """Add the newer release's valence and arousal, which take two more files for each sample."""
+    if dataset.layout != "affectnet" or "valence" in dataset.other_columns:
+        return dataset
+    affect = {
+        key: np.array([_affect(_stored_number(image, kind)[0]) for image in dataset.inputs], object)
+        for key, kind in _AFFECT_FILES.items()
+    }
+    return copy.replace(dataset, other_columns={**dataset.other_columns, **affect})
 
 
 def read_affectnet(tree: FolderTree, mark: Path) -> Dataset:
