@@ -1,14 +1,16 @@
 """Frozen settings that all methods share."""
 
+import operator
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer
 
 PROTOCOL_NAMES = {
     "loso": "leave-one-subject-out",
     "kfold": "subject-wise k-fold",
     "split": "fixed split",
+    "lodo": "leave-one-dataset-out",
 }
 
 
@@ -31,7 +33,7 @@ class Settings(BaseModel):
 class ProtocolSettings(Settings):
     """How samples are divided into folds."""
 
-    kind: Literal["auto", "loso", "kfold", "split"] = "auto"
+    kind: Literal["auto", "loso", "kfold", "split", "lodo"] = "auto"
     folds: int = Field(10, ge=2)
     fit_on: Literal["train", "all"] = "train"
 
@@ -47,6 +49,17 @@ def _names(value: Any) -> Any:
     return [value] if isinstance(value, int) else value
 
 
+def _unit_number(value: Any) -> Any:
+    """`4` and `AU4` are one action unit."""
+    return value.strip().upper().removeprefix("AU") if isinstance(value, str) else value
+
+
+def _distinct(names: tuple[Any, ...]) -> tuple[Any, ...]:
+    if len({str(name).casefold() for name in names}) < len(names):
+        raise ValueError("it must list each one once")
+    return names
+
+
 def _paths(value: Any) -> Any:
     return [value] if isinstance(value, str) else value
 
@@ -59,7 +72,8 @@ def _pairs(value: Any) -> Any:
 
 type _Name = Annotated[str, Field(min_length=1, coerce_numbers_to_str=True)]
 type _Names = Annotated[tuple[_Name, ...], BeforeValidator(_names)]
-type _Units = Annotated[tuple[Annotated[int, Field(ge=1, le=99)], ...], BeforeValidator(_names)]
+type _Unit = Annotated[int, Field(ge=1, le=99), BeforeValidator(_unit_number)]
+type _Units = Annotated[tuple[_Unit, ...], BeforeValidator(_names)]
 type Pairs[Value] = Annotated[
     tuple[tuple[_Name, Value], ...],
     BeforeValidator(_pairs),
@@ -69,7 +83,7 @@ type Pairs[Value] = Annotated[
 
 
 class DataSettings(Settings):
-    """Which samples and classes of the data an experiment uses. The keys apply in this order."""
+    """Which samples and targets of the data an experiment uses. The keys apply in this order."""
 
     class_set: str = "standard"
     subject_pattern: str = ""
@@ -81,8 +95,8 @@ class DataSettings(Settings):
     merge: Pairs[_Names] = ()
     keep: _Names = ()
     # The targets of task=units and task=values. They are left out of configs that have none.
-    units: _Units = Field((), exclude_if=lambda units: not units)
-    values: _Names = Field((), exclude_if=lambda names: not names)
+    units: Annotated[_Units, AfterValidator(_distinct)] = Field((), exclude_if=operator.not_)
+    values: Annotated[_Names, AfterValidator(_distinct)] = Field((), exclude_if=operator.not_)
 
 
 class FaceSettings(Settings):

@@ -44,6 +44,8 @@ def protocol_kind(dataset: Dataset, settings: ProtocolSettings) -> str:
     kind: str = dataset.protocol if settings.kind == "auto" else settings.kind
     if kind == "auto":
         kind = "split" if "split" in dataset.columns else "loso"
+    if kind == "lodo":
+        return kind
     needed = "split" if kind == "split" else "subject"
     has_needed = "split" in dataset.columns if kind == "split" else _has_subjects(dataset)
     if not has_needed:
@@ -69,6 +71,28 @@ def _fixed_split(dataset: Dataset) -> dict[str, np.ndarray]:
             "which would inflate the score. Correct the split, or set protocol.kind=loso."
         )
     return {name: test}
+
+
+def _by_dataset(dataset: Dataset) -> dict[str, np.ndarray]:
+    """Test masks: one per source dataset."""
+    sources = dataset.columns.get("dataset", np.full(len(dataset), dataset.name))
+    if (sources == "").any():
+        raise JferError(
+            f"protocol.kind=lodo needs every sample's source, and {dataset.ids[sources == ''][0]} "
+            "has none. Fill in the 'dataset' column."
+        )
+    names = natsorted(set(sources.tolist()))
+    if len(names) < 2:
+        raise JferError(
+            f"protocol.kind=lodo leaves one dataset out, and all samples are of '{names[0]}'. Add "
+            "others with data.join or a 'dataset' column, or set protocol.kind=loso."
+        )
+    if len(names) > _MOST_FOLDS:
+        raise JferError(
+            f"The 'dataset' column has {len(names):,} sources, and the limit is {_MOST_FOLDS:,} "
+            "folds. Check that it names datasets."
+        )
+    return {name: sources == name for name in names}
 
 
 def _by_subject(dataset: Dataset, parts: int | None, seed: int) -> dict[str, np.ndarray]:
@@ -107,18 +131,30 @@ def plan_folds(
     kind = protocol_kind(dataset, settings)
     if kind == "split":
         tests = _fixed_split(dataset)
+    elif kind == "lodo":
+        tests = _by_dataset(dataset)
     else:
         tests = _by_subject(dataset, settings.folds if kind == "kfold" else None, seed)
 
     frames = FrameIndex.of(dataset.identities, dataset.groups).only_shared()
-    folds, withheld = [], np.zeros(len(dataset), bool)
+    people, person_of = np.unique(dataset.groups, return_inverse=True)
+    folds, withheld, in_several = [], np.zeros(len(dataset), bool), np.zeros(len(people), bool)
     for name, test in tests.items():
-        train = ~frames.with_copies(test)
-        withheld |= ~train & ~test
+        of_test_people = np.isin(person_of, person_of[test])  # beyond `test` only under lodo
+        copies = frames.with_copies(test) & ~of_test_people
+        train = ~of_test_people & ~copies
+        withheld |= copies
+        in_several[person_of[of_test_people & ~test]] = True
+        if not train.any() and kind == "lodo":
+            raise JferError(
+                f"With '{name}' held out, nothing is left to train on, since the other datasets "
+                "have the same subjects or samples. If those are other people, give them other "
+                "names."
+            )
         problem = task.training_problem(targets[train])
         if problem:
-            copies = "and copies of its samples " if (~train & ~test).any() else ""
-            raise JferError(f"With '{name}' {copies}held out, {problem}")
+            also = "and copies of its samples " if copies.any() else ""
+            raise JferError(f"With '{name}' {also}held out, {problem}")
         learn = train if settings.is_leak_free else np.ones_like(train)
         folds.append(Fold(name, train, test, learn, seed))
 
@@ -127,6 +163,11 @@ def plan_folds(
         notes.append(
             f"{withheld.sum()} samples, such as {dataset.ids[withheld][0]}, are copies of test "
             "samples or share frames with them. No fold trains on a frame that it tests."
+        )
+    if in_several.any():
+        notes.append(
+            f"{in_several.sum()} subjects, such as '{people[in_several][0]}', occur in several "
+            "datasets. A fold that tests a subject trains on none of that subject's samples."
         )
     if kind == "split":
         notes += task.split_notes(targets[folds[0].train], targets[folds[0].test])

@@ -11,7 +11,7 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from jfer.config import Settings
 from jfer.heads.scaling import mean_and_scale, pad_to_power_of_two, squared_distances
 from jfer.heads.tuning import Grid
-from jfer.tasks.unit_scores import mean_unit_score
+from jfer.tasks.units.detection_scores import mean_unit_score
 from jfer.types import Array
 
 _TINY = 1e-6

@@ -129,7 +129,8 @@ def _explain(
         value = given.get(key, problem["input"])
         return f"The config key '{key}' cannot be {value!r}. {problem['msg']}."
     key = next((name for name in given if name.startswith(f"{key}.")), key)
-    known = [*flatten(method(method="").model_dump()), "data.same_people"]  # unset, so not dumped
+    unset = ["data.same_people", "data.units", "data.values"]  # so they are not dumped
+    known = [*flatten(method(method="").model_dump()), *unset]
     return f"The config key '{key}' does not exist. {_suggest(key, known, 'keys')}"
 
 

@@ -53,6 +53,7 @@ _LATER_KEYS = {
     "train.weight_decay",
     "train.precision",
     "train.init_from",
+    "train.threshold_folds",
 }
 _SECONDS_TO_APPEAR = 90
 _DETAIL, _COLUMN = "detail/", "column/"

@@ -41,16 +41,22 @@ class InnerSplit(NamedTuple):
 
 def _held_out_parts(samples: Samples, folds: Sequence[Fold]) -> list[list[tuple[_Mask, _Mask]]]:
     """For each fold and each of its inner splits: the fold's own part, and the validation part."""
+
+    def of_people_in(mask: _Mask) -> _Mask:  # one who is tested may be in another dataset too
+        return np.isin(samples.groups, samples.groups[mask])
+
     if len(folds) >= _FEWEST_FOLDS_TO_SHARE:
         count = min(_PARTS, len(folds))
-        parts = [np.any([one.test for one in folds[part::count]], axis=0) for part in range(count)]
+        tests = [np.any([one.test for one in folds[part::count]], axis=0) for part in range(count)]
+        parts = [of_people_in(test) for test in tests]
         own_parts = [parts[index % count] for index in range(len(folds))]
         return [[(own, other) for other in parts if other is not own] for own in own_parts]
     held_out = []
     for fold in folds:
         rows, part_of = samples.rows(fold.train), np.full(len(fold.train), -1)
         part_of[rows] = samples.inner_parts(rows, _PARTS - 1, _SPLIT_SEED)
-        held_out.append([(fold.test, part_of == part) for part in np.unique(part_of[rows])])
+        own = of_people_in(fold.test)
+        held_out.append([(own, part_of == part) for part in np.unique(part_of[rows])])
     return held_out
 
 

@@ -10,7 +10,7 @@ from jfer.heads.bayes import FUSIONS, unit_frequencies
 from jfer.methods.au_bayes.regions import Region
 from jfer.reports.panels import Table
 from jfer.tasks.task import Task
-from jfer.tasks.unit_scores import UNIT_METRIC, unit_scores
+from jfer.tasks.units.detection_scores import UNIT_METRIC, unit_scores
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -45,7 +45,7 @@ from jfer.methods.contract import Fold, Method, Samples, Workspace
 from jfer.parallel.mapping import map_samples
 from jfer.parallel.threads import map_heads, workers_for
 from jfer.reports.panels import Panel
-from jfer.tasks.unit_scores import UNIT_METRIC
+from jfer.tasks.units.detection_scores import UNIT_METRIC
 from jfer.types import Array, Columns, Details
 
 _REGIONS = (
