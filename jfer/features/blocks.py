@@ -12,6 +12,7 @@ import numpy as np
 from jaxtyping import Float, Int, Real
 
 from jfer.features.checks import check_array
+from jfer.platforms import by_platform
 from jfer.types import Array
 
 type Blocks = tuple[int, int, int]
@@ -91,28 +92,14 @@ def _masking(column_of: Int[np.ndarray, " W"], columns: int, bins: int) -> _Coun
     )
 
 
-def block_histograms(
+def _count_by_tiles(
     clip: Real[Array, "T H W"], vote: Vote, bins: int, margins: Sequence[int], blocks: Blocks
-) -> Float[jax.Array, " D"]:
-    """Count the votes of a clip's voxels, in each block and each of the three planes.
+) -> Float[jax.Array, "rows columns time planes bins"]:
+    """For a CPU: by tiles of a few whole rows, which stay in the fastest cache.
 
-    The work goes by tiles of a few whole rows, which stay in the fastest cache. A tile is flat, so
-    that its neighbours at any shift are one contiguous slice of the flattened clip.
-
-    Args:
-        clip: grey frames.
-        vote: gives each voxel's bin and weight from its neighbours.
-        bins: the length of one histogram.
-        margins: how far `vote` looks along time, rows and columns. Voxels this near a border cast
-            no vote.
-        blocks: how many blocks along rows, columns and time.
-
-    Returns:
-        The histograms, flattened from (rows, columns, time, plane, bin). Each sums to one, or to
-        zero if it has no vote.
+    A tile is flat, so that its neighbours at any shift are one contiguous slice of the flattened
+    clip.
     """
-    check_array("clip", clip, "T", "H", "W")
-    check_fit(clip.shape, margins, blocks)
     rows, columns, time = blocks
     frames, height, width = (size - 2 * m for size, m in zip(clip.shape, margins, strict=True))
     stride = clip.shape[2]
@@ -156,6 +143,71 @@ def block_histograms(
     spans = itertools.pairwise(_edges(height, rows)), itertools.pairwise(_edges(frames, time))
     totals = jax.lax.map(count, np.array(list(itertools.product(*spans))))
     histograms = jax.vmap(jax.vmap(counter.finish))(totals)
-    histograms = histograms.reshape(rows, time, len(PLANES), columns, bins).transpose(0, 3, 1, 2, 4)
+    return histograms.reshape(rows, time, len(PLANES), columns, bins).transpose(0, 3, 1, 2, 4)
+
+
+def _by_block(
+    values: Real[jax.Array, "t h w"], blocks: Blocks, fill: int
+) -> Real[jax.Array, "rows columns time voxels"]:
+    """Each block's values in a row, which `fill` brings to the length of the largest block."""
+    rows, columns, time = blocks
+    for axis, count in [(2, columns), (1, rows), (0, time)]:
+        edges = _edges(values.shape[axis], count)
+        places = edges[:-1, None] + np.arange(np.diff(edges).max())
+        places[places >= edges[1:, None]] = edges[-1]  # past the end
+        values = jnp.take(values, places, axis, fill_value=fill)
+    return values.transpose(2, 4, 0, 1, 3, 5).reshape(*blocks, -1)
+
+
+def _count_at_once(
+    clip: Real[Array, "T H W"], vote: Vote, bins: int, margins: Sequence[int], blocks: Blocks
+) -> Float[jax.Array, "rows columns time planes bins"]:
+    """For an accelerator: all votes, then a sum for each bin.
+
+    A scatter would add in another order each time.
+    """
+    grey = jnp.asarray(clip, jnp.float32)
+    inner = [size - 2 * margin for size, margin in zip(clip.shape, margins, strict=True)]
+
+    def neighbours(shift: Sequence[int]) -> jax.Array:
+        start = np.add(margins, shift)
+        return jax.lax.slice(grey, start.tolist(), (start + inner).tolist()).ravel()
+
+    def count(plane: Plane) -> jax.Array:
+        # The barrier stops XLA from computing the votes anew for each bin.
+        chosen, weight = vote(neighbours, plane)
+        chosen = jax.lax.optimization_barrier(_by_block(chosen.reshape(inner), blocks, bins))
+        if isinstance(weight, jax.Array):
+            weight = jax.lax.optimization_barrier(_by_block(weight.reshape(inner), blocks, 0))
+            weight = weight[..., None, :]
+        is_chosen = chosen[..., None, :] == np.arange(bins).reshape(1, 1, 1, bins, 1)
+        return jnp.where(is_chosen, weight, 0).sum(-1, dtype=jnp.float32)
+
+    return jnp.stack([count(plane) for plane in PLANES.values()], axis=3)
+
+
+def block_histograms(
+    clip: Real[Array, "T H W"], vote: Vote, bins: int, margins: Sequence[int], blocks: Blocks
+) -> Float[jax.Array, " D"]:
+    """Count the votes of a clip's voxels, in each block and each of the three planes.
+
+    Args:
+        clip: grey frames.
+        vote: gives each voxel's bin and weight from its neighbours.
+        bins: the length of one histogram.
+        margins: how far `vote` looks along time, rows and columns. Voxels this near a border cast
+            no vote.
+        blocks: how many blocks along rows, columns and time.
+
+    Returns:
+        The histograms, flattened from (rows, columns, time, plane, bin). Each sums to one, or to
+        zero if it has no vote.
+    """
+    check_array("clip", clip, "T", "H", "W")
+    check_fit(clip.shape, margins, blocks)
+    histograms = by_platform(
+        cpu=lambda: _count_by_tiles(clip, vote, bins, margins, blocks),
+        accelerator=lambda: _count_at_once(clip, vote, bins, margins, blocks),
+    )
     sums = histograms.sum(-1, keepdims=True)
     return (histograms / jnp.where(sums > 0, sums, 1)).ravel()

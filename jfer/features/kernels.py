@@ -12,12 +12,15 @@ import numpy as np
 from jaxtyping import Float
 
 from jfer.features.checks import check_array
+from jfer.platforms import by_platform
 from jfer.types import Array
 
 type AdditiveKernel = Literal["chi-square", "intersection"]
 
 _STEP = 8  # features in one pass
-_TILE_ENTRIES = 2**16
+_TILE_ENTRIES = 2**16  # for one core
+_SHARED_TILE_ENTRIES = 2**18  # for all cores together
+_LONGEST_SUM = 4096  # on a GPU, XLA keeps a hundred partial results of each longer one
 _TINY = 1e-30
 
 
@@ -75,16 +78,31 @@ _TERMS: frozendict[str, Callable[..., jax.Array]] = frozendict(
 )
 
 
-def _sums_of_terms(
+def _sums_at_once(
     kernel: AdditiveKernel,
     first: Float[Array, "D N"],
     second: Float[Array, "D M"],
     counts: Sequence[int],
 ) -> Float[jax.Array, "counts N M"]:
-    """The kernel's sum over the first `count` features, for each rising count.
+    """The definition. On an accelerator XLA adds the terms up as it computes them."""
+    xs, ys = jnp.asarray(first, jnp.float32).T, jnp.asarray(second, jnp.float32).T
+    ends = sorted({*range(_LONGEST_SUM, counts[-1], _LONGEST_SUM), *counts})
+    sums = (
+        _TERMS[kernel](xs[:, None, start:stop], ys[None, :, start:stop]).sum(-1)
+        for start, stop in itertools.pairwise([0, *ends])
+    )
+    totals = dict(zip(ends, itertools.accumulate(sums), strict=True))
+    return jnp.stack([totals[count] for count in counts])
 
-    It adds `_STEP` features at a time, so that no array of size N×M×D exists.
-    """
+
+def _sums_in_steps(
+    kernel: AdditiveKernel,
+    first: Float[Array, "D N"],
+    second: Float[Array, "D M"],
+    counts: Sequence[int],
+    all_cores: bool,
+) -> Float[jax.Array, "counts N M"]:
+    """For a CPU: `_STEP` features at a time, so that no array of size N×M×D exists."""
     stretches = list(itertools.pairwise([0, *counts]))
     # Each is filled up with zeros, which add nothing, to whole steps and one more.
     ends = np.cumsum([0, *(math.ceil((stop - start) / _STEP) + 1 for start, stop in stretches)])
@@ -102,6 +120,10 @@ def _sums_of_terms(
             # stop XLA from vectorising it on CPU, which costs a factor of ten.
             total, x, y = carry
             terms = (_TERMS[kernel](x[i, :, None], y[i, None]) for i in range(_STEP))
+            if all_cores:
+                # This changes no step, but XLA runs a loop on one core unless it holds an
+                # operation, such as a sort, that needs a library.
+                step = jnp.sort(jnp.array([step, len(xs)]))[0]
             return total + sum(terms), xs[step], ys[step]
 
         def add_stretch(total: jax.Array, steps: tuple[Any, Any]) -> tuple[jax.Array, jax.Array]:
@@ -115,10 +137,28 @@ def _sums_of_terms(
 
     # Tiles of rows keep the running total in cache.
     rows, width = first.shape[1], second.shape[1]
-    tiles = math.ceil(rows / math.ceil(_TILE_ENTRIES / width))
+    entries = _SHARED_TILE_ENTRIES if all_cores else _TILE_ENTRIES
+    tiles = math.ceil(rows / math.ceil(entries / width))
     xs, ys = in_steps(first, -rows % tiles), in_steps(second)
     tiled = jnp.moveaxis(xs.reshape(len(xs), _STEP, tiles, -1), 2, 0)
     return jax.lax.map(sum_tile, tiled).swapaxes(0, 1).reshape(len(counts), -1, width)[:, :rows]
+
+
+def _sums_of_terms(
+    kernel: AdditiveKernel,
+    first: Float[Array, "D N"],
+    second: Float[Array, "D M"],
+    counts: Sequence[int],
+    *,
+    all_cores: bool = False,
+) -> Float[jax.Array, "counts N M"]:
+    """The kernel's sum over the first `count` features, for each rising count."""
+    return by_platform(
+        first,
+        second,
+        cpu=functools.partial(_sums_in_steps, kernel, counts=counts, all_cores=all_cores),
+        accelerator=functools.partial(_sums_at_once, kernel, counts=counts),
+    )
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -127,7 +167,8 @@ def additive_kernel(
 ) -> Float[jax.Array, "N M"]:
     """Compute `chi_square_kernel` or `intersection_kernel`, chosen by name."""
     _check_pair(first, second)
-    return _sums_of_terms(kernel, first.T, second.T, [first.shape[1]])[0]
+    is_large = 4 * len(first) * len(second) > _TILE_ENTRIES  # else the cores would mostly wait
+    return _sums_of_terms(kernel, first.T, second.T, [first.shape[1]], all_cores=is_large)[0]
 
 
 def additive_kernel_row(
