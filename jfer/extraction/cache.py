@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jfer.errors import JferError
+from jfer.runtime.accelerators import describe_accelerator
 from jfer.storage import digest, load_arrays, save_arrays
 
 _HEX = "[0-9a-f]"
@@ -50,7 +51,9 @@ class FeatureCache:
 
     @classmethod
     def for_settings(cls, root: Path, settings: Any) -> FeatureCache:
-        return cls(root / "features" / digest([_REVISION, settings])[:24])
+        """The entries that this kind of device computes with those settings."""
+        key = [_REVISION, settings, *filter(None, [describe_accelerator()])]
+        return cls(root / "features" / digest(key)[:24])
 
     def load(self, sample: str) -> Extracted | None:
         """The entry of the sample with that digest, or None if it is missing or damaged."""

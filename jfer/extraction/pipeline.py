@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import functools
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -22,6 +23,7 @@ from jfer.extraction.stacks import Sequences
 from jfer.faces import detectors
 from jfer.faces.reading import Faces, read_faces
 from jfer.parallel.mapping import in_groups, map_samples
+from jfer.parallel.placement import choose_group_size
 from jfer.parallel.threads import in_chunks
 from jfer.runtime import cache_folder
 from jfer.runtime.user_code import code_digest
@@ -128,12 +130,14 @@ class Pipeline:
             source, keys, self.extractor.pick, self.face, hints, self.extractor.colour
         )
 
-    def compute(self, gathered: Sequence[np.ndarray]) -> Sequence[np.ndarray]:
+    def compute(
+        self, gathered: Sequence[np.ndarray], *, cached: bool = False
+    ) -> Sequence[np.ndarray]:
         """The features of some samples' gathered faces."""
-        extractor = self.extractor
-        mapped = functools.partial(
-            map_samples, extractor, shared=self.constants, group_size=extractor.group_size
-        )
+        extractor, group = self.extractor, self.extractor.group_size
+        if cached:  # in groups of one size, so that no rounding depends on what was cached before
+            group = choose_group_size(group, sys.maxsize)
+        mapped = functools.partial(map_samples, extractor, shared=self.constants, group_size=group)
         if not extractor.per_frame:
             return mapped(np.stack(gathered))
         features = mapped(in_groups(np.concatenate(gathered), _FRAMES_AT_ONCE))
@@ -185,7 +189,7 @@ class Pipeline:
         else:
             chunks = in_chunks(load_or_decode, len(dataset))
         for chunk in chunks:
-            computed = self._extract_decoded(chunk)
+            computed = self._extract_decoded(chunk, bool(store))
             if store and computed:
                 has_grown = True
                 for row, extracted in computed.items():
@@ -195,10 +199,11 @@ class Pipeline:
         if store and has_grown:
             cache.trim(cache_folder(), limit, keep=store.folder)
 
-    def _extract_decoded(self, chunk: Mapping[int, _Loaded]) -> dict[int, Extracted]:
+    def _extract_decoded(self, chunk: Mapping[int, _Loaded], cached: bool) -> dict[int, Extracted]:
         """The features of those of a chunk's rows that are still faces."""
         decoded = {row: one for row, one in chunk.items() if isinstance(one, _Decoded)}
-        computed = self.compute([one.pixels for one in decoded.values()]) if decoded else []
+        pixels = [one.pixels for one in decoded.values()]
+        computed = self.compute(pixels, cached=cached) if decoded else []
         return {
             row: Extracted(features, one.notes, one.identity, one.cropped)
             for (row, one), features in zip(decoded.items(), computed, strict=True)

@@ -157,7 +157,8 @@ def fit_selection_svms(
     rankings = np.zeros((*masks.shape[:2], 0), int)
     if ranked_counts:
         rank, members = _TopFeatures(ranked_counts[-1]), labels == np.arange(classes)[:, None]
-        rankings = map_folds(rank, masks, shared=(features, members), group_size=group_size)
+        # One fold is wide enough for a GPU, and alone it rounds the same when a run is resumed.
+        rankings = map_folds(rank, masks, shared=(features, members), group_size=group_size or 1)
     columns = jnp.asarray(features.T)
 
     def grams_of(rankings: Int[np.ndarray, "M top"]) -> Iterator[list[np.ndarray]]:
@@ -165,7 +166,9 @@ def fit_selection_svms(
         if not ranked_counts:
             return itertools.repeat(full_grams, len(rankings))
         compute = _RankedGrams(settings.kernel, ranked_counts)
-        chunks = stream_samples(compute, rankings, shared=(columns,), most_devices=workers)
+        chunks = stream_samples(
+            compute, rankings, shared=(columns,), group_size=1, most_devices=workers
+        )
         return ([*grams, *full_grams] for chunk in chunks for grams in chunk)
 
     def predict_split(split: tuple[int, int], grams: list[np.ndarray]) -> np.ndarray:

@@ -69,6 +69,14 @@ def _samples_per_device(fn: Callable[..., Tree], arrays: Tree, shared: Tree) -> 
     return int(np.clip(budget // max(tree_bytes((sample, result)), 1), 1, _MOST_SLOTS))
 
 
+def _room_for_few(count: int) -> int:
+    """A power of four for each device, since an accelerator computes a group's padding too."""
+    room = 1
+    while room * jax.local_device_count() < count:
+        room *= 4
+    return room
+
+
 def stream_samples(
     fn: Callable[..., Tree],
     *arrays: Tree,
@@ -80,6 +88,8 @@ def stream_samples(
     arrays, count = _entries(arrays)
     shared = as_arrays(shared)
     room = _samples_per_device(fn, arrays, shared)
+    if not group_size and not on_cpu():
+        room = min(room, _room_for_few(count))
     group_size = choose_group_size(group_size, room)
     slots = room // group_size * group_size
     devices = min(jax.local_device_count(), most_devices)
@@ -103,7 +113,9 @@ def map_samples(
     """Stack `fn(*sample, *shared)` over the leading axis of `arrays`, on all devices.
 
     Samples pass through the devices in chunks of one size, so memory there is bounded, any number
-    of samples uses the same compiled code, and no result depends on the other samples.
+    of samples uses the same compiled code, and no result depends on the other samples. An
+    accelerator takes a few samples in a smaller chunk, with its own rounding, unless `group_size`
+    is given.
 
     Args:
         fn: a pure function of one sample. An equal `fn` on the same shapes is compiled once.

@@ -17,6 +17,7 @@ from jfer.parallel.keys import unwrap_keys, wrap_keys
 from jfer.parallel.memory import shapes_of
 from jfer.platforms import on_cpu
 from jfer.runtime import current_jax_settings
+from jfer.runtime.accelerators import accelerator_options, full_precision
 from jfer.types import Tree
 
 BATCH_AXIS = "batch"
@@ -58,12 +59,17 @@ def traced_once(fn: EntryFunction) -> Any:
 
     Random keys go in and come out as `unwrap_keys` gives them.
     """
-    return jax.jit(lambda *arguments: unwrap_keys(fn(*wrap_keys(arguments))))
+
+    def traced(*arguments: Tree) -> Tree:
+        with full_precision():
+            return unwrap_keys(fn(*wrap_keys(arguments)))
+
+    return jax.jit(traced)
 
 
 def _compiler_options(fn: EntryFunction, devices: int) -> dict[str, Any]:
     if jax.default_backend() != "cpu":
-        return {}
+        return accelerator_options()
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
     if getattr(fn, "runs_once", False):
         # At higher levels, LLVM takes seconds to unroll each small random kernel's draw.
