@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
 import numpy as np
+lazy import jax
 
 type Array = jax.Array | np.ndarray
 type Tree = Any

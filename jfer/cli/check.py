@@ -92,7 +92,7 @@ def check(
     data = DataSettings(
         class_set=class_set, subject_pattern=subject_pattern, same_people=same_people
     )
-    with display.progress_bars() as progress:
+    with display.progress_bars(uses_devices=False) as progress:
         found = inspect_dataset(
             path, data, FaceSettings(**face), everything=everything, out=out, progress=progress
         )

@@ -31,7 +31,7 @@ def _console(*, stderr: bool = False) -> Console:
 
 
 @contextlib.contextmanager
-def progress_bars(*, in_logs: bool = True) -> Iterator[Progress]:
+def progress_bars(*, in_logs: bool = True, uses_devices: bool = True) -> Iterator[Progress]:
     """A bar per stage in a terminal; in a log, a line now and then."""
     console = _console(stderr=True)
     bars = rich.progress.Progress(
@@ -62,7 +62,7 @@ def progress_bars(*, in_logs: bool = True) -> Iterator[Progress]:
             finished.add(stage)
 
     def update(stage: str, done: int, total: int) -> None:
-        if in_logs and not tasks:
+        if in_logs and uses_devices and not tasks:
             console.print(describe_devices())
         if stage not in tasks:
             tasks[stage] = bars.add_task(stage, total=total, completed=done)

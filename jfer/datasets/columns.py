@@ -24,6 +24,8 @@ COLUMNS = (
 )
 WHY_UNLABELLED = "why unlabelled"
 """One of the `other_columns`. No table has such a header, since headers lose their spaces."""
+IN_RECORDING = "in a recording"
+"""Another. It marks an event in a folder of thousands of frames, which is not hashed whole."""
 NO_LABEL_COLUMN = "there is no column named label"
 MOST_SAMPLES = 2_000_000
 MOST_CLASSES = 256

@@ -113,6 +113,16 @@ class Dataset:
         subjects = self.columns.get("subject", self.ids)
         return np.where(subjects == "", self.ids, subjects)
 
+    @property
+    def are_single_frames(self) -> np.ndarray:
+        """Which samples are one frame of a clip: their two ends are the same."""
+        blank = np.full(len(self), "")
+        onset, offset, start, end = (
+            self.columns.get(key, blank) for key in ("onset", "offset", "start", "end")
+        )
+        has_frames = (onset != "") | (offset != "")
+        return np.where(has_frames, onset == offset, (start != "") & (start == end))
+
     def shares_samples(self, other: Dataset) -> bool:
         """Whether one was made from the other with no change to a row or a column."""
         return self.inputs is other.inputs and self.columns is other.columns

@@ -4,10 +4,13 @@ The cache and stored runs and models hold them, so they must never change. Wheth
 the same thing is a question for `identity`.
 """
 
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
+from pathlib import Path
 
 import numpy as np
 
+from jfer.datasets.columns import IN_RECORDING
 from jfer.datasets.dataset import Dataset
 from jfer.errors import UnusableSampleError
 from jfer.media.annotations import Hints, KeyFrames
@@ -16,17 +19,47 @@ from jfer.parallel.threads import in_chunks
 from jfer.storage import digest
 
 
+def _stretch(dataset: Dataset, row: int) -> tuple[int, int] | None:
+    """The onset and the offset, if only that stretch of a long folder of frames is hashed."""
+    is_event = dataset.other_columns.get(IN_RECORDING)
+    if is_event is None or not is_event[row]:
+        return None
+    keys = dataset.key_frames(row)
+    return None if keys.onset is None or keys.offset is None else (keys.onset, keys.offset)
+
+
+def once_per_source[Result](dataset: Dataset, work: Callable[[int], Result]) -> Iterator[Result]:
+    """For each row, `work` of the first row that has the same file. It runs on all cores."""
+    firsts = list(range(len(dataset)))
+    if dataset.stage == "files" and dataset.columns.keys() & KeyFrames._fields:
+        first_of: dict[object, int] = {}
+        for row, source in enumerate(dataset.inputs):
+            if isinstance(source, Path):
+                firsts[row] = first_of.setdefault((source, _stretch(dataset, row)), row)
+    distinct = list(dict.fromkeys(firsts))
+    chunks = in_chunks(lambda index: work(distinct[index]), len(distinct))
+    results: dict[int, Result] = {}
+    for first in firsts:
+        if first not in results:
+            results |= {distinct[index]: result for index, result in next(chunks).items()}
+        yield results[first]
+    next(chunks, None)  # which ends the threads
+
+
 def source_digest(dataset: Dataset, row: int) -> str:
+    """A hash of a sample's file, folder or array; blank if it cannot be read."""
     try:
-        return content_digest(dataset.source(row))
+        return content_digest(dataset.source(row), _stretch(dataset, row))
     except OSError, UnusableSampleError:  # decoding it gives the reason, and leaves it out
-        return f"unreadable {dataset.ids[row]}"
+        return ""
 
 
 def source_digests(dataset: Dataset) -> Iterator[str]:
     """A hash of each sample's file, folder or array."""
-    for chunk in in_chunks(lambda row: source_digest(dataset, row), len(dataset)):
-        yield from chunk.values()
+    for row, found in enumerate(
+        once_per_source(dataset, functools.partial(source_digest, dataset))
+    ):
+        yield found or f"unreadable {dataset.ids[row]}"
 
 
 def digest_of_parts(content: str, keys: KeyFrames, hints: Hints) -> str:

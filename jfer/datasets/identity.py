@@ -6,6 +6,7 @@ formats, frame numbers and hints. Such samples must never lie on two sides of a 
 
 import contextlib
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import cv2
@@ -92,10 +93,14 @@ def read_identified(
     pick: Callable[[Span], Sequence[int]],
     face: FaceSettings,
     colour: bool = False,
+    source: Path | np.ndarray | Clip | None = None,
 ) -> tuple[Faces, Identity]:
-    """A sample's faces, as `read_faces` gives them, and its identity, in one pass."""
+    """A sample's faces, as `read_faces` gives them, and its identity, in one pass.
+
+    A `source` that `SharedVideos` gave stands for the row's own.
+    """
     keys, hints = dataset.key_frames(row), dataset.hints(row)
-    with open_clip(dataset.source(row)) as clip:
+    with open_clip(dataset.source(row) if source is None else source) as clip:
         hashed = HashedClip(clip, *annotated_ends(clip, keys, hints.fps))
         return read_faces(hashed, keys, pick, face, hints, colour), hashed.identity()
 
@@ -178,6 +183,8 @@ class FrameIndex(NamedTuple):
     def clusters(self) -> list[Int[np.ndarray, " _n"]]:
         """The rows of each set of samples that are linked by shared frames."""
         shared = self.only_shared()
+        if not len(shared.rows):  # as is usual, and then SciPy need not be imported
+            return []
         _, first, frames = np.unique(shared.hashes, return_index=True, return_inverse=True)
         links = np.ones(len(frames)), (shared.rows, shared.rows[first][frames])
         graph = sparse.coo_array(links, shape=(self.samples, self.samples))

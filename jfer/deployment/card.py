@@ -29,7 +29,7 @@ _KINDS = {
 
 def _kind(dataset: Dataset) -> str:
     if dataset.stage == "files":
-        stills = all(is_still(path) for path in dataset.inputs)
+        stills = all(map(is_still, dataset.inputs[~dataset.are_single_frames]))
         return "stills" if stills else "clips"
     return {"image": "stills", "frames": "clips"}.get(dataset.stage, dataset.stage)
 

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -131,11 +131,16 @@ class ExperimentInputs:
                 progress("Extracting a share", done, len(share))
         cluster.wait_for_others()
 
-    def extract(self, progress: Progress) -> Extraction:
-        """The usable samples, and their features."""
+    def extract(self, progress: Progress, imports: Sequence[str] = ()) -> Extraction:
+        """The usable samples, and their features. Meanwhile, the slow `imports` are done."""
         self._cache_own_share(progress)
         return extract_features(
-            self.method, self.dataset, self.digests, progress, pipeline=self.pipeline
+            self.method,
+            self.dataset,
+            self.digests,
+            progress,
+            pipeline=self.pipeline,
+            imports=(*self.method.fit_imports, *imports),
         )
 
     def samples(self, dataset: Dataset, features: Any) -> Samples:

@@ -5,6 +5,7 @@ import dataclasses
 import functools
 import sys
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -15,6 +16,7 @@ from jfer.config import FaceSettings
 from jfer.datasets.dataset import Dataset
 from jfer.datasets.digests import fingerprint
 from jfer.datasets.identity import Identity, as_column, of_ready_made, read_identified
+from jfer.datasets.shared_videos import SharedVideos
 from jfer.errors import JferError, UnusableSampleError
 from jfer.extraction import cache, stacks
 from jfer.extraction.cache import Extracted, FeatureCache
@@ -22,6 +24,7 @@ from jfer.extraction.extractor import Extractor
 from jfer.extraction.stacks import Sequences
 from jfer.faces import detectors
 from jfer.faces.reading import Faces, read_faces
+from jfer.media.opening import Clip
 from jfer.parallel.mapping import in_groups, map_samples
 from jfer.parallel.placement import choose_group_size
 from jfer.parallel.threads import in_chunks
@@ -31,6 +34,7 @@ from jfer.store import weights
 from jfer.types import Progress, Tree, no_progress
 
 _FRAMES_AT_ONCE = 16
+_FEW_FRAMES = 12  # are decoded again about as quickly as their hashes are saved and read
 _CLIPS_PER_CORE = 4  # in one chunk, where all of a clip's frames are kept
 _FRAMES_PER_DEVICE = 6 * _FRAMES_AT_ONCE  # in one call, so that little of it is padding
 
@@ -72,6 +76,7 @@ class Extraction(NamedTuple):
     cropped: int = 0  # how many of the samples were taken as faces that are cropped already
 
 
+type _Source = Path | np.ndarray | Clip
 type _Loaded = Extracted | _Decoded | UnusableSampleError
 
 
@@ -123,12 +128,29 @@ class Pipeline:
         extras = [one for one in (self.weights_digest, code_digest(extractor), altered) if one]
         return [type(extractor).__qualname__, extractor.model_dump(), face, *extras]
 
-    def read(self, dataset: Dataset, row: int) -> Faces:
-        """The aligned faces that the extractor picks of one sample."""
-        source, keys, hints = dataset.source(row), dataset.key_frames(row), dataset.hints(row)
+    def read(self, dataset: Dataset, row: int, source: _Source | None = None) -> Faces:
+        """The aligned faces that the extractor picks of one sample, or of its `source` at hand."""
+        source = dataset.source(row) if source is None else source
+        keys, hints = dataset.key_frames(row), dataset.hints(row)
         return read_faces(
             source, keys, self.extractor.pick, self.face, hints, self.extractor.colour
         )
+
+    def _read_identified(
+        self, dataset: Dataset, row: int, source: _Source, name: str
+    ) -> tuple[Faces, Identity]:
+        """The faces and the identity. A clip's identity is kept for other extractors' sake."""
+        identities = FeatureCache.for_settings(cache_folder(), "identities")
+        known = identities.load(name)
+        if known:
+            return self.read(dataset, row, source), known.identity
+        extractor = self.extractor
+        faces, identity = read_identified(
+            dataset, row, extractor.pick, self.face, extractor.colour, source
+        )
+        if len(identity) > _FEW_FRAMES:
+            identities.save(name, Extracted(np.zeros(0), (), identity))
+        return faces, identity
 
     def compute(
         self, gathered: Sequence[np.ndarray], *, cached: bool = False
@@ -155,47 +177,66 @@ class Pipeline:
         dataset: Dataset,
         digests: Mapping[str, str] | None = None,
         alter: Alteration | None = None,
+        imports: Sequence[str] = (),
     ) -> Iterator[Extracted | UnusableSampleError]:
         """Each sample's features in turn, or why it has none.
 
         With `digests` they are cached, and unless they are altered they have their identities.
+        The modules in `imports` are imported while the first samples are decoded.
         """
+        videos = SharedVideos(dataset, range(len(dataset)), self.extractor.colour)
+        return videos.reordered(self._in_reading_order(dataset, videos, digests, alter, imports))
+
+    def _in_reading_order(
+        self,
+        dataset: Dataset,
+        videos: SharedVideos,
+        digests: Mapping[str, str] | None,
+        alter: Alteration | None,
+        imports: Sequence[str],
+    ) -> Iterator[Extracted | UnusableSampleError]:
         store, names = None, []
         if digests:
             store = FeatureCache.for_settings(cache_folder(), self.cache_settings(alter))
-            names = [digests[name] for name in dataset.ids]
+            names = [digests[name] for name in dataset.ids[videos.order]]
         limit, has_grown = cache.limit_bytes(), False
         extractor = self.extractor
 
-        def decode(row: int) -> _Decoded:
+        def decode(index: int) -> _Decoded:
+            row = videos.order[index]
+            source = videos.take(row)
             if store and not alter:
-                faces, hashes = read_identified(
-                    dataset, row, extractor.pick, self.face, extractor.colour
-                )
+                faces, hashes = self._read_identified(dataset, row, source, names[index])
             else:
-                faces, hashes = self.read(dataset, row), np.zeros(0, np.uint64)
-            pixels = alter(faces.pixels, names[row]) if alter else faces.pixels
+                faces, hashes = self.read(dataset, row, source), np.zeros(0, np.uint64)
+            pixels = alter(faces.pixels, names[index]) if alter else faces.pixels
             return _Decoded(extractor.gather(pixels), faces.notes, hashes, faces.cropped)
 
-        def load_or_decode(row: int) -> _Loaded:
-            cached = store.load(names[row]) if store else None
+        def load_or_decode(index: int) -> _Loaded:
+            cached = store.load(names[index]) if store else None
+            if cached:
+                videos.release(videos.order[index])
+                return cached
             try:
-                return cached or decode(row)
+                return decode(index)
             except UnusableSampleError as error:
                 return error.with_traceback(None)  # whose frames would keep pixels alive
 
+        if store and store.load(names[0]):  # the run may be finished, and need none of them
+            imports = ()
         if extractor.per_frame:
-            chunks = _with_enough_frames(in_chunks(load_or_decode, len(dataset), _CLIPS_PER_CORE))
+            clips = in_chunks(load_or_decode, len(dataset), _CLIPS_PER_CORE, imports)
+            chunks = _with_enough_frames(clips)
         else:
-            chunks = in_chunks(load_or_decode, len(dataset))
+            chunks = in_chunks(load_or_decode, len(dataset), imports=imports)
         for chunk in chunks:
             computed = self._extract_decoded(chunk, bool(store))
             if store and computed:
                 has_grown = True
-                for row, extracted in computed.items():
-                    store.save(names[row], extracted)
-            for row, loaded in chunk.items():
-                yield computed[row] if isinstance(loaded, _Decoded) else loaded
+                for index, extracted in computed.items():
+                    store.save(names[index], extracted)
+            for index, loaded in chunk.items():
+                yield computed[index] if isinstance(loaded, _Decoded) else loaded
         if store and has_grown:
             cache.trim(cache_folder(), limit, keep=store.folder)
 
@@ -218,13 +259,14 @@ def extract_features(
     *,
     alter: Alteration | None = None,
     pipeline: Pipeline | None = None,
+    imports: Sequence[str] = (),
 ) -> Extraction:
     """Every usable sample's features, given the dataset's `sample_digests`."""
     extractor = method.extractor()
     if not dataset.has_pixels:
         dataset = copy.replace(dataset, identities=of_ready_made(dataset))
         return Extraction(dataset, extractor.from_arrays(dataset.stage, dataset.inputs))
-    results = (pipeline or Pipeline.of(method, dataset)).each(dataset, digests, alter)
+    results = (pipeline or Pipeline.of(method, dataset)).each(dataset, digests, alter, imports)
     reasons, notes, lengths = {}, list[str](), []
     identities, cropped = list[Identity](), list[bool]()
 

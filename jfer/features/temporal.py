@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Real
-from scipy import fft, ndimage
+from scipy import fft
+lazy from scipy import ndimage
 
 from jfer.features.checks import check_array
 from jfer.types import Array

@@ -21,7 +21,7 @@ class Span(NamedTuple):
     Attributes:
         onset: the first frame.
         apex: the frame at which the expression is strongest.
-        offset: the last frame, inclusive. It equals the onset only in a still image.
+        offset: the last frame, inclusive. It equals the onset only in a single frame.
 
     Examples:
         >>> span = Span(onset=2, apex=5, offset=9)
@@ -90,7 +90,11 @@ def annotated_ends(clip: Clip, keys: KeyFrames, fps: float | None = None) -> tup
         onset = _numbered(clip, "onset", keys.onset)
     elif keys.start is not None:
         onset = _timed(clip, "start", keys.start, fps)
-    if onset >= offset:
+    ends = (
+        (keys.start, keys.end) if keys.onset is keys.offset is None else (keys.onset, keys.offset)
+    )
+    is_single_frame = ends[0] is not None and ends[0] == ends[1]
+    if onset >= offset and not is_single_frame:
         raise UnusableSampleError("the onset is not before the offset")
     return onset, offset
 

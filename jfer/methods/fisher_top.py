@@ -34,6 +34,8 @@ from jfer.types import Array, Columns, Details
 class FisherTop(Method):
     """The method `fisher-top`. docs/fisher-top.md has its keys."""
 
+    fit_imports = ("sklearn.svm",)
+
     descriptor: Descriptor = Descriptor()
     select: SelectSettings = SelectSettings()
     svm: SelectionSvmSettings = SelectionSvmSettings()

@@ -6,9 +6,9 @@ import operator
 import sys
 from collections.abc import Callable, Iterator
 
-import chex
 import jax
 import numpy as np
+lazy import chex
 
 from jfer.parallel import programs
 from jfer.parallel.keys import unwrap_keys, wrap_keys
@@ -27,7 +27,8 @@ def _entries(arrays: tuple[Tree, ...]) -> tuple[Tree, int]:
     leaves = jax.tree.leaves(arrays)
     if not leaves or not all(leaf.ndim and len(leaf) for leaf in leaves):
         raise ValueError("mapping needs arrays with at least one entry on their leading axis")
-    chex.assert_equal_shape_prefix(leaves, 1)
+    if len({len(leaf) for leaf in leaves}) > 1:  # only then is chex worth importing
+        chex.assert_equal_shape_prefix(leaves, 1)
     return arrays, len(leaves[0])
 
 

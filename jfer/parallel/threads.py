@@ -5,6 +5,7 @@ Threads suffice, since NumPy, OpenCV and scikit-learn's solvers release the GIL.
 
 import collections
 import contextlib
+import importlib
 import itertools
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
@@ -23,16 +24,24 @@ _HEAD_SHARE = 0.75  # of the machine's memory
 
 
 def _map_in_threads[Result](
-    work: Callable[..., Result], calls: Iterable[tuple[Any, ...]], workers: int, ahead: int
+    work: Callable[..., Result],
+    calls: Iterable[tuple[Any, ...]],
+    workers: int,
+    ahead: int,
+    imports: Iterable[str] = (),
 ) -> Generator[Result]:
     """Yield `work(*call)` in order, with at most `ahead` later calls begun or waiting."""
-    work = fixed_jax_settings()(work)
+    if "jax" in sys.modules:  # `jfer check` needs no JAX, and starts a second sooner without it
+        work = fixed_jax_settings()(work)
+    unimported = iter(imports)
     pending: collections.deque[Future[Result]] = collections.deque()
     pool = ThreadPoolExecutor(workers)
     try:
         for call in calls:
             pending.append(pool.submit(work, *call))
             if len(pending) > ahead:
+                for module in unimported:
+                    importlib.import_module(module)
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
@@ -53,12 +62,19 @@ def _one_library_thread_each() -> Iterator[None]:
 
 
 def in_chunks[Result](
-    work: Callable[[int], Result], count: int, per_core: int = _SAMPLES_PER_CORE
+    work: Callable[[int], Result],
+    count: int,
+    per_core: int = _SAMPLES_PER_CORE,
+    imports: Iterable[str] = (),
 ) -> Iterator[dict[int, Result]]:
-    """`work` of each of `count` rows, a chunk at a time. Threads work on the next meanwhile."""
+    """`work` of each of `count` rows, a chunk at a time. Threads work on the next meanwhile.
+
+    `imports` names slow modules that are needed later. They are imported while the threads work on
+    the first chunk, since an import keeps only one core busy.
+    """
     cores = joblib.cpu_count()
     size = per_core * cores
-    results = _map_in_threads(work, zip(range(count)), cores, ahead=size)
+    results = _map_in_threads(work, zip(range(count)), cores, size, imports)
     limits = _one_library_thread_each() if count >= cores else contextlib.nullcontext()
     with limits, contextlib.closing(results):
         yield from map(dict, itertools.batched(enumerate(results), size, strict=False))

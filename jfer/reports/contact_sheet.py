@@ -1,13 +1,12 @@
 """Pages of aligned faces, on which a wrong face, crop or label is seen at a glance."""
 
+import importlib.metadata
 import io
 import itertools
 import math
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-import matplotlib
 from PIL import Image, ImageDraw, ImageFont
 
 from jfer.media.opening import Frame
@@ -17,6 +16,7 @@ SIDE = 128
 _COLUMNS, _ROWS = 12, 10
 _GAP, _LINE = 6, 13
 _WIDTH, _HEIGHT = SIDE + _GAP, SIDE + 2 * _LINE + 2 * _GAP
+_FONT = "matplotlib/mpl-data/fonts/ttf/DejaVuSans.ttf"
 _WARNING = "#c62828"
 
 
@@ -57,7 +57,9 @@ def _page(tiles: Sequence[Tile], font: ImageFont.FreeTypeFont) -> Image.Image:
 
 def pages(tiles: Iterator[Tile]) -> Iterator[tuple[str, bytes]]:
     """Each page's name and PNG as soon as it is full, so any number takes the same memory."""
-    font = ImageFont.truetype(Path(matplotlib.get_data_path(), "fonts/ttf/DejaVuSans.ttf"), 10)
+    # Importing Matplotlib only to ask for its folder would take a fifth of a second.
+    font_file = importlib.metadata.distribution("matplotlib").locate_file(_FONT)
+    font = ImageFont.truetype(str(font_file), 10)
     for number, page in enumerate(
         itertools.batched(tiles, _COLUMNS * _ROWS, strict=False), start=1
     ):

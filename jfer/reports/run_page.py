@@ -4,15 +4,15 @@ import base64
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import jinja2
+lazy import jinja2
 
 from jfer.config import PROTOCOL_NAMES
 from jfer.reports.coverage import coverage_lines, coverage_notes
-from jfer.reports.figures import draw
 from jfer.reports.panels import Panel, Table
 from jfer.reports.tables import rounded
 from jfer.tasks.task import Task
 from jfer.types import Columns
+lazy from jfer.reports.figures import draw
 
 _TEMPLATES = jinja2.Environment(
     loader=jinja2.PackageLoader("jfer.reports", "."),

@@ -4,13 +4,13 @@ import contextlib
 import os
 from pathlib import Path
 
-import jax
 import joblib
 import platformdirs
+lazy import jax
 
-from jfer.runtime.compiled import check_compiled_entries
 from jfer.runtime.limits import host_memory
 from jfer.runtime.settings import current_jax_settings, fixed_jax_settings
+lazy from jfer.runtime.compiled import check_compiled_entries
 
 __all__ = [
     "cache_folder",

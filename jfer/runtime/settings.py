@@ -4,10 +4,10 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-import jax
+lazy import jax
 
 # JAX has public context managers for only some of these settings.
-from jax._src.config import config_states
+lazy from jax._src.config import config_states
 
 _FIXED: frozendict[str, Any] = frozendict(
     # Random numbers.

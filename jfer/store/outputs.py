@@ -12,6 +12,7 @@ import hashlib
 import itertools
 import json
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -24,6 +25,10 @@ from jfer.storage import drafted
 
 _CHECKSUMS = ".jfer-written"
 _LOCK = ".lock"
+_ENTRY = re.compile(r"[0-9a-f]{16} [0-9a-f]{64}\n")  # a kill may have left half of one before it
+
+# No other command adds to the list of a folder that is held, so it is read only once.
+_held_checksums: dict[Path, set[str]] = {}
 
 
 class Contents(NamedTuple):
@@ -55,18 +60,27 @@ def _entry(contents: Contents, name: str, content: bytes) -> str:
     return f"{_name_hash(contents, name)} {hashlib.sha256(content).hexdigest()}\n"
 
 
-def _checksums(folder: Path) -> str:
+def _with_names(entries: Iterable[str]) -> set[str]:
+    return {key for entry in entries for key in (entry, entry.partition(" ")[0])}
+
+
+def _checksums(folder: Path) -> set[str]:
+    """The entries of a folder's list, and also the hash of each entry's name."""
+    if folder in _held_checksums:
+        return _held_checksums[folder]
     try:
-        return (folder / _CHECKSUMS).read_text(encoding="latin-1")
+        return _with_names(_ENTRY.findall((folder / _CHECKSUMS).read_text(encoding="latin-1")))
     except FileNotFoundError, NotADirectoryError:
-        return ""
+        return set()
 
 
 def _add_checksums(folder: Path, entries: Iterable[str]) -> None:
     """The list only grows, so it is right whenever the command is killed."""
     known = _checksums(folder)
+    added = [entry for entry in entries if entry not in known]
     with (folder / _CHECKSUMS).open("a", encoding="latin-1") as checksums:
-        checksums.write("".join(entry for entry in entries if entry not in known))
+        checksums.write("".join(added))
+    known |= _with_names(added)
 
 
 def check_replaceable(folder: Path, contents: Contents, names: Iterable[str]) -> None:
@@ -154,8 +168,10 @@ def _locked(folder: Path) -> Iterator[None]:
         raise JferError(message) from error
     with lock:
         try:
+            _held_checksums[folder] = _checksums(folder)
             yield
         finally:
+            _held_checksums.pop(folder, None)
             with contextlib.suppress(OSError):
                 (folder / _LOCK).unlink()
                 if is_new:

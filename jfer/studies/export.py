@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import scipy.io
+lazy import scipy.io
 
 from jfer.datasets.digests import sample_digests
 from jfer.datasets.identity import as_table

@@ -13,10 +13,11 @@ from natsort import natsorted
 from jfer.config import DataSettings, FaceSettings, ProtocolSettings
 from jfer.datasets.class_sets import OUTSIDE_SET
 from jfer.datasets.dataset import Dataset
-from jfer.datasets.digests import fingerprint, source_digest
+from jfer.datasets.digests import fingerprint, once_per_source, source_digest
 from jfer.datasets.identity import FrameIndex, Identity, as_column, read_identified
 from jfer.datasets.loading import DataLike, read_dataset
 from jfer.datasets.readers.manifest import MISSING
+from jfer.datasets.shared_videos import SharedVideos
 from jfer.errors import JferError, UnusableSampleError
 from jfer.evaluation.protocols import protocol_kind
 from jfer.faces import detectors
@@ -31,6 +32,7 @@ from jfer.types import Progress, no_progress
 
 MOST_DECODED = 600
 _MOST_NAMED = 10
+_ROWS_PER_UPDATE = 48
 _SHEETS = outputs.Contents("check", is_exclusive=False, is_final=True)
 
 
@@ -61,15 +63,15 @@ def _survey(dataset: Dataset, progress: Progress) -> tuple[list[str], dict[int, 
                 clip.check_headers()
                 return source_digest(dataset, row), clip.notes
         except UnusableSampleError as error:
-            return digest(f"unusable {row}"), error.with_traceback(None)
+            return "", error.with_traceback(None)
 
     hashes, remarks = [], {}
-    for chunk in in_chunks(one, len(dataset)):
-        for row, (content, found) in chunk.items():
-            hashes.append(content)
-            if found:
-                remarks[row] = [str(found)] if isinstance(found, Exception) else list(found)
-        progress("Reading headers", len(hashes), len(dataset))
+    for row, (content, found) in enumerate(once_per_source(dataset, one)):
+        hashes.append(content or digest(f"unusable {row}"))
+        if found:
+            remarks[row] = [str(found)] if isinstance(found, Exception) else list(found)
+        if len(hashes) % _ROWS_PER_UPDATE == 0 or len(hashes) == len(dataset):
+            progress("Reading headers", len(hashes), len(dataset))
     return hashes, remarks
 
 
@@ -135,24 +137,31 @@ def _tiles(
 ) -> Iterator[contact_sheet.Tile]:
     """Each row's face at its apex. What decoding shows is added to `remarks` and `decoded`."""
 
+    videos = SharedVideos(dataset, rows)
+
     def one(index: int) -> Faces | str:
-        row = rows[index]
+        row = videos.order[index]
         try:
-            faces, identity = read_identified(dataset, row, lambda span: span[1:], face)
+            source = videos.take(row)
+            faces, identity = read_identified(
+                dataset, row, lambda span: span[1:], face, source=source
+            )
         except UnusableSampleError as error:
             return str(error)
         decoded[row] = _DecodedSample(identity, faces.cropped)
         return faces
 
-    for chunk in in_chunks(one, len(rows)):
-        for index, found in chunk.items():
-            row = rows[index]
-            pixels = None if isinstance(found, str) else found.pixels[0]
-            notes = (found,) if isinstance(found, str) else found.notes
-            if notes:
-                remarks[row] = list(dict.fromkeys([*remarks.get(row, ()), *notes]))
-            yield contact_sheet.Tile(pixels, dataset.labels[row], dataset.ids[row], row in remarks)
-        progress("Aligning faces", max(chunk) + 1, len(rows))
+    def in_reading_order() -> Iterator[Faces | str]:
+        for chunk in in_chunks(one, len(rows)):
+            progress("Aligning faces", max(chunk) + 1, len(rows))
+            yield from chunk.values()
+
+    for row, found in zip(rows, videos.reordered(in_reading_order()), strict=True):
+        pixels = None if isinstance(found, str) else found.pixels[0]
+        notes = (found,) if isinstance(found, str) else found.notes
+        if notes:
+            remarks[row] = list(dict.fromkeys([*remarks.get(row, ()), *notes]))
+        yield contact_sheet.Tile(pixels, dataset.labels[row], dataset.ids[row], row in remarks)
 
 
 def _write_sheets(pages: Iterator[tuple[str, bytes]], out: Path | None, name: str) -> list[Path]:

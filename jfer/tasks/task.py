@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
-from scipy import sparse
+lazy from scipy import sparse
 
 from jfer.config import DataSettings
 from jfer.datasets.dataset import Dataset, Unusable

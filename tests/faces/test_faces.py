@@ -127,7 +127,7 @@ def test_unusable_sources_say_why(tmp_path, rng):
         (0 * wall, {}, "every frame is black"),
         (wall, {}, "no face was found"),
         (wall, {"onset": 7}, "the onset is frame 7, but its frames run from 0 to 2"),
-        (wall, {"onset": 1, "offset": 1}, "the onset is not before the offset"),
+        (wall, {"onset": 1, "offset": 0}, "the onset is not before the offset"),
     ]:
         with pytest.raises(UnusableSampleError, match=reason):
             read_faces(source, KeyFrames(**keys), tuple, HAAR)

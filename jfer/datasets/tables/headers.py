@@ -8,6 +8,8 @@ from jfer.datasets.columns import COLUMNS, SPLITS, TIME_COLUMNS
 from jfer.datasets.tables.cells import is_missing
 from jfer.datasets.tables.sheets import Sheet
 from jfer.errors import JferError
+from jfer.media.annotations import KeyFrames
+from jfer.media.files import IMAGE_SUFFIXES, suffix
 
 _FRAME = "(frames?|f)?(number|num|no|index|idx)?"
 _UNIT = "(s|secs?|seconds|ms|msec|milliseconds|mmss|hh?mmss)"
@@ -47,6 +49,7 @@ _RANKS = [
     for column, patterns in _SYNONYMS.items()
     for rank, pattern in enumerate(patterns, start=1)
 ]
+_SINGLE_FRAME = re.compile("frame(number|num|no|nr|index|idx|id)?")
 _LONGEST_HEADER = 64
 
 
@@ -75,6 +78,18 @@ def _names_splits(cells: list[str]) -> bool:
     return any(cell.casefold() in SPLITS for cell in cells)
 
 
+def _single_frames(table: Sheet, columns: Mapping[str, list[str]]) -> dict[str, list[str]]:
+    """The key frames of rows that a column such as `frame` makes single frames of their clips."""
+    paths = columns.get("path", [])
+    if columns.keys() & set(KeyFrames._fields):
+        return {}
+    for header, cells in table.columns.items():
+        is_numbered = cells is not paths and _SINGLE_FRAME.fullmatch(_bare(header))
+        if is_numbered and any(suffix(path) not in IMAGE_SUFFIXES for path in paths if path):
+            return {"onset": cells, "offset": cells}
+    return {}
+
+
 def known_columns(table: Sheet) -> dict[str, list[str]]:
     """The table's cells under the names of a manifest's columns."""
     candidates: dict[str, list[tuple[int, str]]] = {}
@@ -82,6 +97,10 @@ def known_columns(table: Sheet) -> dict[str, list[str]]:
         column, rank = _meaning(header)
         if column and not (column == "split" and rank and not _names_splits(cells)):
             candidates.setdefault(column, []).append((rank, header))
+
+    paths = candidates.get("path", [])
+    if len(paths) > 1 and any(map(str.isdecimal, table.columns.get("frame", ()))):
+        paths[:] = [(rank, header) for rank, header in paths if header != "frame"]
 
     columns = {}
     for column, found in candidates.items():
@@ -101,7 +120,7 @@ def known_columns(table: Sheet) -> dict[str, list[str]]:
         if column in TIME_COLUMNS and re.search(r"(?<!m)(ms|msec|milliseconds)$", _bare(header)):
             cells = ["" if is_missing(cell, column) else f"{cell} ms" for cell in cells]
         columns[column] = cells
-    return columns
+    return columns | _single_frames(table, columns)
 
 
 def misspelt_headers(table: Sheet, columns: Mapping[str, list[str]]) -> list[str]:

@@ -49,6 +49,8 @@ class Opinion(NamedTuple):
 class AttributeForest(Recipe):
     """The method `attribute-forest`. docs/attribute-forest.md has its keys."""
 
+    fit_imports = ("sklearn.ensemble",)
+
     def extractor(self) -> Still:
         kind = self.features.kind
         if kind == "hog" or kind == "sift" or kind == "gabor":

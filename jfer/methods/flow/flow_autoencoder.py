@@ -61,6 +61,8 @@ class AutoencoderState(NamedTuple):
 
 
 class FlowAutoencoder(Method):
+    fit_imports = ("sklearn.svm",)
+
     flow: FlowSettings = FlowSettings()
     autoencoder: AutoencoderSettings = AutoencoderSettings()
     train: TrainSettings = TrainSettings()

@@ -11,8 +11,8 @@ import pydantic
 from jaxtyping import Bool, Float, Int
 from natsort import natsorted
 from numpy.typing import ArrayLike
-from scipy import sparse
 lazy import optax
+lazy from scipy import sparse
 
 from jfer.config import DataSettings
 from jfer.datasets.dataset import Dataset, Unusable
