@@ -178,7 +178,9 @@ class FrameIndex(NamedTuple):
 
     def with_copies(self, chosen: Bool[np.ndarray, " N"]) -> Bool[np.ndarray, " N"]:
         """The chosen samples, and all that share a frame with one of them."""
-        return chosen | self.showing(self.hashes[chosen[self.rows]])
+        is_chosen_frame = chosen[self.rows]
+        sharing = self.showing(self.hashes[is_chosen_frame])
+        return chosen | sharing
 
     def clusters(self) -> list[Int[np.ndarray, " _n"]]:
         """The rows of each set of samples that are linked by shared frames."""

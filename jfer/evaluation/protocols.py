@@ -160,8 +160,9 @@ def plan_folds(
 
     notes = []
     if withheld.any():
+        ids = dataset.ids[withheld]
         notes.append(
-            f"{withheld.sum()} samples, such as {dataset.ids[withheld][0]}, are copies of test "
+            f"{len(ids)} samples, such as {ids[0]}, are copies of test "
             "samples or share frames with them. No fold trains on a frame that it tests."
         )
     if in_several.any():
@@ -170,7 +171,9 @@ def plan_folds(
             "datasets. A fold that tests a subject trains on none of that subject's samples."
         )
     if kind == "split":
-        notes += task.split_notes(targets[folds[0].train], targets[folds[0].test])
+        (fold,) = folds
+        trained, tested = targets[fold.train], targets[fold.test]
+        notes += task.split_notes(trained, tested)
     if not _has_subjects(dataset):
         lack = "Some samples have" if "subject" in dataset.columns else "There are"
         notes.append(

@@ -114,8 +114,10 @@ def fit_inner_scores(experiment: Experiment, progress: Progress) -> dict[str, fl
     scores = {}
     for fold, own in splits.items():
         targets = np.concatenate([samples.labels[split.validation] for split in own])
-        outputs = np.concatenate(
-            [outcomes[inner].scores[validation[inner.test]] for inner, validation in own]
-        )
+        parts = []
+        for inner, validation in own:
+            is_validation = validation[inner.test]
+            parts.append(outcomes[inner].scores[is_validation])
+        outputs = np.concatenate(parts)
         scores[fold.name] = float(task.scores(targets, task.decode(outputs))[task.headline.key])
     return scores

@@ -34,8 +34,10 @@ def _picture_sizes(dataset: Dataset, rows: np.ndarray) -> Float[np.ndarray, "N 2
 def _share_inside(
     boxes: Float[np.ndarray, "N 4"], sizes: Float[np.ndarray, "N 2"]
 ) -> Float[np.ndarray, " N"]:
-    inside = np.minimum(boxes[:, :2] + boxes[:, 2:], sizes) - np.maximum(boxes[:, :2], 0)
-    return (inside.clip(min=0) / boxes[:, 2:]).prod(axis=1)
+    corners, extents = boxes[:, :2], boxes[:, 2:]
+    far_corners = corners + extents
+    inside = far_corners.clip(max=sizes) - corners.clip(min=0)
+    return (inside.clip(min=0) / extents).prod(axis=1)
 
 
 def _could_be_corners(boxes: Float[np.ndarray, "N 4"]) -> bool:
