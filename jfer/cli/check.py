@@ -43,6 +43,10 @@ def _lines(summary: Mapping[str, Any]) -> Iterator[str]:
     yield f"Classes: {_listed(summary['classes']) or 'none'}"
     for name, counts in summary["class_sets"].items():
         yield f"Class set {name}: {sum(counts.values()):,} samples ({_listed(counts)})"
+    if summary["units"]:
+        yield f"Action units: {_listed(summary['units'])}"
+    if summary["sources"]:
+        yield f"Datasets: {_listed(summary['sources'])}"
     if summary["splits"]:
         yield f"Split: {_listed(summary['splits'])}"
     if summary["protocol"]:
@@ -65,6 +69,7 @@ def _lines(summary: Mapping[str, Any]) -> Iterator[str]:
     "--out", type=Path, metavar="DIR", help="For the contact sheet. By default, the cache."
 )
 @click.option("--class-set", default="all", metavar="NAME", help="As the key data.class_set.")
+@click.option("--values", default="", metavar="NAME,...", help="As data.values.")
 @click.option("--subject-pattern", default="", metavar="REGEX", help="As data.subject_pattern.")
 @click.option("--same-people", type=bool, metavar="true|false", help="As data.same_people.")
 @click.option(
@@ -81,6 +86,7 @@ def check(
     everything: bool,
     out: Path | None,
     class_set: str,
+    values: str,
     subject_pattern: str,
     same_people: bool | None,
     **face: Any,
@@ -90,7 +96,10 @@ def check(
     PATH is a dataset's folder, a manifest or an .npz file.
     """
     data = DataSettings(
-        class_set=class_set, subject_pattern=subject_pattern, same_people=same_people
+        class_set=class_set,
+        values=tuple(filter(None, values.split(","))),
+        subject_pattern=subject_pattern,
+        same_people=same_people,
     )
     with display.progress_bars(uses_devices=False) as progress:
         found = inspect_dataset(

@@ -75,7 +75,7 @@ class Dataset:
     excluded: tuple[Remark, ...] = ()
     notes: tuple[str, ...] = ()
     layout: str = "arrays"
-    protocol: Literal["auto", "loso", "kfold", "split", "cross"] = "auto"
+    protocol: Literal["auto", "loso", "kfold", "split", "lodo", "cross"] = "auto"
     faults: tuple[str, ...] = ()
     class_sets: Mapping[str, Mapping[str, str] | str] = dataclasses.field(
         default_factory=dict, repr=False

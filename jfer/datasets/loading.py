@@ -14,6 +14,7 @@ from jfer.datasets.joining import join, train_and_test, with_people_across_sourc
 from jfer.datasets.people import one_subject_spelling, subject_faults
 from jfer.datasets.readers.arrays import from_arrays
 from jfer.datasets.readers.layouts import read_path
+from jfer.datasets.readers.micro import cd6me
 from jfer.datasets.readers.wild.affectnet import with_stored_affect
 from jfer.datasets.targets import with_target_columns
 from jfer.errors import JferError
@@ -57,10 +58,13 @@ def _with_targets(dataset: Dataset, settings: DataSettings) -> Dataset:
 def read_dataset(data: DataLike, settings: DataSettings = DataSettings()) -> Dataset:
     """One dataset in its chosen class set, with its faults listed and not raised."""
     is_settled = isinstance(data, Dataset) and "subject" in data.columns
+    as_cd6me = settings.class_set == cd6me.NAME
+    if as_cd6me:  # it chooses datasets and corrects their sheets, and keeps every class
+        settings = settings.model_copy(update={"class_set": "all"})
     if isinstance(data, Mapping):
         data = from_arrays(data)
     elif not isinstance(data, Dataset):
-        data = read_path(Path(data).expanduser())
+        data = read_path(Path(data).expanduser(), as_cd6me=as_cd6me)
     dataset = _with_subjects(_with_targets(data, settings), settings.subject_pattern)
     return dataset if is_settled else with_people_across_sources(dataset, settings.same_people)
 

@@ -9,6 +9,12 @@ OWN_LAYOUTS = ("arrays", "manifest", "class folders")
 # How a `dataset` column names each known dataset that has subjects, and how its clips are named.
 _KNOWN = {
     "casme2": (r"casme(2|ii)", r"\d\d[/_]EP\d\d_\d\d\w*"),
+    "casme": (r"casme[1i]?", r"\d\d/EP\d\d_\d\w*"),
+    "casme3": (r"cas\(?me\)?\^?[3³]a?", r"spNO\.\d+/\w/\d+"),
+    "mmew": (r"mmew", r"S\d\d-\d\d-\d{3}"),
+    "4dme": (r"4dme|fourd", r"(?!)"),
+    "cremad": (r"cremad", r"\d{4}_[A-Z]{3}_[A-Z]{3}_[A-Z]{1,2}(\.\w+)?"),
+    "ravdess": (r"ravdess", r"(0\d-){6}\d\d(\.\w+)?"),
     "samm": (r"samm", r"(?<!\d)(\d{3})[/_]\1_\d+_\d+"),
     "smic": (r"smic(hs|vis|nir)?", r"s\d\d?_(ne|po|sur)_\d+|s(\d\d?)/s\2_n\d+"),
     "ckplus": (r"ck(\+|plus)", r"S\d{3}/0\d\d"),

@@ -174,7 +174,7 @@ def _values(dataset: Dataset, name: str) -> Float[np.ndarray, " N"] | None:
     if not match:
         return None
     unit, headers = int(match[1]), _unit_headers(dataset, preferred_suffix="r")
-    if unit in headers:
+    if unit in headers and not headers[unit].endswith("_c"):
         return _numbers(dataset, headers[unit])
     intensities = _intensities(dataset, unit)
     return None if np.isnan(intensities).all() else intensities
@@ -241,6 +241,10 @@ def with_target_columns(dataset: Dataset, units: Sequence[int], values: Sequence
         found = _values(dataset, name)
         if found is not None:
             columns[header_key(name)] = np.where(np.isnan(found), "", found.astype(str))
+    if units and "aus" in dataset.columns and CODED_UNITS not in _all_columns(dataset):
+        blank = np.sum(_written_units(dataset) == "")
+        note = f"{blank} samples have a blank aus, so their units are unknown. Write 0 for no unit."
+        dataset = dataset.noting(note) if blank else dataset
     return dataset.with_columns(**columns) if columns else dataset
 
 

@@ -18,6 +18,7 @@ from jfer.datasets.identity import FrameIndex, Identity, as_column, read_identif
 from jfer.datasets.loading import DataLike, read_dataset
 from jfer.datasets.readers.manifest import MISSING
 from jfer.datasets.shared_videos import SharedVideos
+from jfer.datasets.targets import known_units, unit_targets, usual_targets, value_targets
 from jfer.errors import JferError, UnusableSampleError
 from jfer.evaluation.protocols import protocol_kind
 from jfer.faces import detectors
@@ -185,6 +186,12 @@ def _class_sets(dataset: Dataset) -> dict[str, dict[str, int]]:
     }
 
 
+def _unit_counts(dataset: Dataset) -> dict[str, int]:
+    units = known_units(dataset)
+    counts = unit_targets(dataset, units)[0].sum(axis=0).tolist() if units else []
+    return {f"AU{unit}": count for unit, count in zip(units, counts, strict=True)}
+
+
 def _contents(dataset: Dataset) -> dict[str, Any]:
     labels_of = collections.defaultdict(list)
     for subject, label in zip(dataset.columns.get("subject", ()), dataset.labels, strict=False):
@@ -197,6 +204,8 @@ def _contents(dataset: Dataset) -> dict[str, Any]:
         "subjects": len(subjects),
         "classes": _counts(dataset.labels),
         "class_sets": _class_sets(dataset),
+        "units": _unit_counts(dataset),
+        "sources": _counts(dataset.columns.get("dataset", ())),
         "splits": _counts(dataset.columns.get("split", ())),
         "per_subject": {subject: _counts(labels_of[subject]) for subject in subjects},
     }
@@ -219,9 +228,10 @@ def inspect_dataset(
     if out is not None and any(out.glob("faces-*.png")):  # pages of two checks must not mix
         raise JferError(f"{out} holds contact sheets already. Give another --out.")
     dataset = read_dataset(data, settings)
+    value_targets(dataset, settings.values)  # which refuses an absent column
     problems = [*dataset.faults, *_crossing_subjects(dataset)]
     protocol = None
-    if any(dataset.labels):
+    if any(dataset.labels) or usual_targets(dataset) or settings.values:
         try:
             protocol = protocol_kind(dataset, ProtocolSettings())
         except JferError as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 from jfer.media.files import MANIFEST_SUFFIXES, Listing, list_folder, suffix
 
 _TABLE_SUFFIXES = MANIFEST_SUFFIXES | {".lst", ".txt"}
-_NUMBERED = re.compile(r"(sub|s)?\d+", re.I)
+_NUMBERED = re.compile(r"(sub|s|spno\.)?\d+", re.I)
 _DEEPEST = 5
 _MOST_FOLDERS = 3000
 _MOST_BRANCHES = 100
@@ -38,6 +38,10 @@ class FolderTree:
                     listings[folder / name] = list_folder(folder / name)
                     queue.append(folder / name)
         return cls(root, listings)
+
+    def beside(self) -> FolderTree:
+        """Only the listing of the folder that holds the root."""
+        return FolderTree(self.root.parent, {self.root.parent: list_folder(self.root.parent)})
 
     def under(self, root: Path) -> FolderTree:
         """The part of this tree that lies in one of its folders."""

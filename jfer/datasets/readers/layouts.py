@@ -1,30 +1,48 @@
 """Choosing the reader for a path by what lies there."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from pathlib import Path
 from typing import NamedTuple
 
 from jfer.datasets.dataset import Dataset
 from jfer.datasets.readers import ckplus
+from jfer.datasets.readers.acted.cremad import find_cremad, read_cremad
+from jfer.datasets.readers.acted.ravdess import find_ravdess, read_ravdess
 from jfer.datasets.readers.arrays import read_npz
 from jfer.datasets.readers.class_folders import read_class_folders
 from jfer.datasets.readers.folder_tree import FolderTree
 from jfer.datasets.readers.manifest import read_manifest
-from jfer.datasets.readers.micro import coded_clips, composite
+from jfer.datasets.readers.micro import casme3, cd6me, coded_datasets, composite
+from jfer.datasets.readers.micro.coded_datasets import CASME, CASME2, FOURDME, MMEW, SAMM
 from jfer.datasets.readers.micro.smic import find_smic, read_smic
 from jfer.datasets.readers.wild import affectnet, expw, fer
 from jfer.datasets.readers.wild.afew import find_afew, read_afew
 from jfer.datasets.readers.wild.rafdb import find_rafdb, read_rafdb
+from jfer.datasets.tables.sheets import read_table
 from jfer.errors import JferError
 from jfer.media.files import MANIFEST_SUFFIXES, list_folder, suffix
 
 
 class _Layout(NamedTuple):
-    find: Callable[
-        [FolderTree], list[Path]
-    ]  # the file or folder that marks each copy of the dataset
+    # It gives the file or folder that marks each copy of the dataset.
+    find: Callable[[FolderTree], list[Path]]
     read: Callable[[FolderTree, Path], Dataset]
+
+
+def _has_column(file: Path, header: str) -> bool:
+    try:
+        read_table(file, (header,))
+    except JferError:
+        return False
+    return True
+
+
+def _is_makers_sheet(file: Path) -> bool:
+    """Whether a table with a sheet's name, such as `casme.csv`, is not a user's manifest."""
+    if re.fullmatch(CASME.sheet, file.name, re.I):
+        return _has_column(file, "onsetf")
+    return not _has_column(file, "path")
 
 
 def _by_sheet(sheet: str, subject: str) -> Callable[[FolderTree], list[Path]]:
@@ -32,18 +50,27 @@ def _by_sheet(sheet: str, subject: str) -> Callable[[FolderTree], list[Path]]:
 
     def find(tree: FolderTree) -> list[Path]:
         found = tree.tables(sheet)
-        if found or tree.root not in tree.subjects(subject):
-            return found
-        parent = tree.root.parent
-        return FolderTree(parent, {parent: list_folder(parent)}).tables(sheet)
+        if not found and tree.root in tree.subjects(subject):
+            found = tree.beside().tables(sheet)
+        return list(filter(_is_makers_sheet, found))
 
     return find
 
 
+def _find_casme3(tree: FolderTree) -> list[Path]:
+    return casme3.best_sheet(_by_sheet(casme3.SHEET, casme3.SUBJECT)(tree))
+
+
 _LAYOUTS = {
-    "casme2": _Layout(_by_sheet(coded_clips.CASME2_SHEET, r"sub\d+"), coded_clips.read_casme2),
-    "samm": _Layout(_by_sheet(coded_clips.SAMM_SHEET, r"\d{3}"), coded_clips.read_samm),
+    "casme": _Layout(_by_sheet(CASME.sheet, CASME.parents), coded_datasets.read_casme),
+    "casme2": _Layout(_by_sheet(CASME2.sheet, CASME2.parents), coded_datasets.read_casme2),
+    "samm": _Layout(_by_sheet(SAMM.sheet, r"\d{3}"), coded_datasets.read_samm),
     "smic": _Layout(find_smic, read_smic),
+    "4dme": _Layout(_by_sheet(FOURDME.sheet, FOURDME.parents), coded_datasets.read_4dme),
+    "mmew": _Layout(_by_sheet(MMEW.sheet, "happiness|surprise"), coded_datasets.read_mmew),
+    "casme3": _Layout(_find_casme3, casme3.read_casme3),
+    "cremad": _Layout(find_cremad, read_cremad),
+    "ravdess": _Layout(find_ravdess, read_ravdess),
     "ckplus": _Layout(lambda tree: tree.folders(ckplus.IMAGES)[:1], ckplus.read_ckplus),
     "afew": _Layout(find_afew, read_afew),
     "rafdb": _Layout(find_rafdb, read_rafdb),
@@ -52,11 +79,19 @@ _LAYOUTS = {
     "fer2013": _Layout(fer.find_fer, fer.read_fer),
     "ferplus": _Layout(fer.find_ferplus, fer.read_ferplus),
 }
-_SHEETS = {"casme2": coded_clips.CASME2_SHEET, "samm": coded_clips.SAMM_SHEET, "fer2013": fer.TABLE}
+_SHEETS = {
+    **{one.name: one.sheet for one in (CASME, CASME2, SAMM, FOURDME, MMEW)},
+    "casme3": casme3.SHEET,
+    "fer2013": fer.TABLE,
+}
 # Without their sheets, these would pass for class folders with subjects as classes.
 _NEED_SHEETS = {
-    r"sub\d\d": (r"EP\d\d_\d\d.*", "CASME II's coding sheet, CASME2-coding-20140508.xlsx"),
+    r"sub\d\d": (
+        r"EP\d\d_\d.*",
+        "CASME II's coding sheet, CASME2-coding-20140508.xlsx, or CASME's, CASME-coding.xlsx",
+    ),
     r"\d{3}": (r"\d{3}_\d+_\d+", "SAMM's sheet, SAMM_Micro_FACS_Codes_v2.xlsx"),
+    casme3.SUBJECT: ("[a-m]", "CAS(ME)³'s sheet, cas(me)3_part_A_ME_label_JpgIndex_v2.xlsx"),
 }
 
 
@@ -67,7 +102,20 @@ def _refuse_without_sheet(tree: FolderTree) -> None:
                 raise JferError(f"{tree.root} lacks {sheet}. Put it in that folder.")
 
 
-def _read_folder(folder: Path) -> Dataset:
+def _benchmark(found: Collection[str], as_cd6me: bool) -> tuple[str, list[str]]:
+    """The benchmark that a folder's datasets make up, or blank, and those that belong to it."""
+    in_cd6me = [name for name in found if name in cd6me.READERS]
+    in_megc = [name for name in found if name in composite.PARTS]
+    if as_cd6me and in_cd6me:
+        return "CD6ME", in_cd6me
+    if len(in_megc) == len(composite.PARTS) or len(in_megc) == len(found) > 1:
+        return "MEGC", in_megc
+    if len(in_cd6me) == len(found) > 1:
+        return "CD6ME", in_cd6me
+    return "", list(found)
+
+
+def _read_folder(folder: Path, as_cd6me: bool) -> Dataset:
     for name in list_folder(folder).files:
         if Path(name).stem.casefold() == "manifest" and suffix(name) in MANIFEST_SUFFIXES:
             return read_manifest(folder / name)
@@ -77,30 +125,43 @@ def _read_folder(folder: Path) -> Dataset:
     if not marks:
         _refuse_without_sheet(tree)
         return read_class_folders(tree)
-    if len(marks) > 1 and not marks.keys() <= set(composite.PARTS):
+    benchmark, names = _benchmark(marks.keys(), as_cd6me)
+    unread = [name for name in marks if name not in names]
+    if not benchmark and len(marks) > 1:
         raise JferError(
             f"{folder} holds several datasets: {', '.join(marks)}. "
             "Give the folder of one, and name others in data.join."
         )
-    for first, *others in marks.values():
+    for first, *others in (marks[name] for name in names):
         if others:
             raise JferError(
                 f"{folder} holds both {first.relative_to(tree.root.parent)} and "
                 f"{others[0].relative_to(tree.root.parent)}. Move the one not to use elsewhere."
             )
-    parts = [_LAYOUTS[name].read(tree, mark) for name, (mark,) in marks.items()]
-    return composite.read_composite(tree, parts) if len(parts) > 1 else parts[0]
+    sheets = {name: marks[name][0] for name in names}
+    if benchmark == "CD6ME":
+        dataset = cd6me.read_cd6me(tree, sheets)
+    else:
+        parts = [_LAYOUTS[name].read(tree, mark) for name, mark in sheets.items()]
+        dataset = composite.read_composite(tree, parts) if benchmark else parts[0]
+    return dataset.noting(
+        *(f"{name} is no part of {benchmark}, so it is not read." for name in unread)
+    )
 
 
-def read_path(path: Path) -> Dataset:
-    """All that a file or a folder holds, with its faults listed and no class set chosen."""
+def read_path(path: Path, *, as_cd6me: bool = False) -> Dataset:
+    """All that a file or a folder holds, with its faults listed and no class set chosen.
+
+    A folder with several of CD6ME's datasets is that benchmark. Where it could also be MEGC2018 or
+    MEGC2019, it is CD6ME only `as_cd6me`.
+    """
     if path.is_dir():
-        return _read_folder(path)
+        return _read_folder(path, as_cd6me)
     if not path.is_file():
         raise JferError(
             f"{path} does not exist. Give a dataset's folder, a manifest or an .npz file."
         )
     for name, pattern in _SHEETS.items():
-        if re.fullmatch(pattern, path.name, re.I):
+        if re.fullmatch(pattern, path.name, re.I) and _is_makers_sheet(path):
             return _LAYOUTS[name].read(FolderTree.of(path.absolute().parent), path.absolute())
     return read_npz(path) if suffix(path.name) == ".npz" else read_manifest(path)

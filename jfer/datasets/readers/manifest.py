@@ -76,8 +76,7 @@ def _sample_rows(table: Sheet) -> Sheet:
     is_footer = _FOOTER.fullmatch(last) and columns["path"][-1] in ("", last)
     if is_footer and not _exists(table.path.parent / last):
         stop -= 1
-    kept = {header: cells[start:stop] for header, cells in table.columns.items()}
-    return copy.replace(table, columns=kept, row_numbers=table.row_numbers[start:stop])
+    return table if stop - start == len(table.row_numbers) else table.only(range(start, stop))
 
 
 def _finder(folder: Path) -> Callable[[str], Path | None]:

@@ -39,6 +39,12 @@ class Sheet:
         for row, cells in enumerate(zip(*self.columns.values(), strict=True)):
             yield self.locate(row), dict(zip(self.columns, cells, strict=True))
 
+    def only(self, rows: Sequence[int]) -> Sheet:
+        """The table with just these rows, counted from 0."""
+        columns = {header: [cells[row] for row in rows] for header, cells in self.columns.items()}
+        numbers = [self.row_numbers[row] for row in rows]
+        return dataclasses.replace(self, columns=columns, row_numbers=numbers)
+
     def locate(self, row: int) -> str:
         return f"{printable(self.path.name)}, row {self.row_numbers[row]}"
 

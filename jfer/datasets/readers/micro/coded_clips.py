@@ -1,4 +1,4 @@
-"""CASME II and SAMM: a coding sheet, and a folder of frames for each of its rows."""
+"""Micro-expression datasets: a coding sheet, and a folder of frames for each of its rows."""
 
 import copy
 import re
@@ -8,24 +8,58 @@ from typing import NamedTuple
 
 from jfer.datasets.columns import FRAME_COLUMNS
 from jfer.datasets.dataset import Dataset
-from jfer.datasets.readers.entries import ListedSample, assemble, labels_without
+from jfer.datasets.readers.entries import ListedSample, assemble
 from jfer.datasets.readers.folder_tree import FolderTree
+from jfer.datasets.readers.micro.corrections import corrected
 from jfer.datasets.tables.cells import frame_number, is_missing
 from jfer.datasets.tables.sheets import Sheet, read_table
 from jfer.errors import JferError
 from jfer.media.files import frame_files, list_folder, unpadded
 from jfer.media.opening import frame_numbers
 
-CASME2_SHEET = r"casme.?(2|ii).*coding.*"
-SAMM_SHEET = r"samm.*(facs|codes).*"
-
-_COLUMNS = ("subject", "filename", "onsetframe", "offsetframe", "estimatedemotion")
-_OBJECTIVE_SHEET = r"casme.*objective.*"
-_MAKERS_FOLDERS = r"cropped|casme.?2.?raw(.?selected)?|samm"
-_FPS = "200"  # of both datasets
+_CROPS_FOLDER = "gray_micro_crop"  # of 4DME
+_MAKERS_FOLDERS = r"cropped|casme.?2?.?raw(.?selected)?|samm|gray_micro(_crop)?"
+_USUAL_NAMES = frozendict(other="others", happy="happiness", sad="sadness")
 _PROBES = 20
 
 type _ClipKey = tuple[str, str]
+
+
+class ClipFolders(NamedTuple):
+    """How a dataset names its sheet and its folders.
+
+    Attributes:
+        name: of the dataset.
+        sheet: a pattern for the sheet's file name.
+        parents: a pattern for the folders that hold the clips' folders.
+        fps: the camera's frame rate.
+        digits: to which a subject's number is padded.
+        by_emotion: whether those parents are emotions, and not subjects.
+    """
+
+    name: str
+    sheet: str
+    parents: str
+    fps: int
+    digits: int = 2
+    by_emotion: bool = False
+
+    def key(self, parent: str, clip: str) -> _ClipKey:
+        """What a clip's row and its folder have in common."""
+        return clip_key("" if self.by_emotion else parent, clip)
+
+
+def read_sheet(path: Path, required: Sequence[str], renamed: Mapping[str, str]) -> Sheet:
+    """Read a sheet, and give some columns the headers that they have in CASME II's."""
+    table = read_table(path, required)
+    columns = {renamed.get(header, header): cells for header, cells in table.columns.items()}
+    return copy.replace(table, columns=columns)
+
+
+def emotion_of(cell: str) -> str:
+    """A sheet's emotion under the name that the other datasets give it."""
+    label = "" if is_missing(cell, "label") else cell.casefold()
+    return _USUAL_NAMES.get(label, label)
 
 
 def clip_key(subject: str, clip: str) -> tuple[str, str]:
@@ -34,8 +68,10 @@ def clip_key(subject: str, clip: str) -> tuple[str, str]:
 
 
 def are_crops(frames: list[Path]) -> bool:
-    """Whether the frames are named as CASME II and SMIC name their registered crops."""
-    return bool(frames) and frames[0].name.casefold().startswith("reg_")
+    """Whether the frames, or the folder of their copy, are named as the makers name crops."""
+    return bool(frames) and (
+        frames[0].name.casefold().startswith("reg_") or _CROPS_FOLDER in frames[0].parts[-4:]
+    )
 
 
 class _Copy(NamedTuple):
@@ -46,7 +82,7 @@ class _Copy(NamedTuple):
     fits: bool  # whether the sheet's frame numbers are this copy's
 
 
-def _coded_frames(row: Mapping[str, str]) -> dict[str, int]:
+def coded_frames(row: Mapping[str, str]) -> dict[str, int]:
     """The row's key frames that can be read."""
     coded = {}
     for key in FRAME_COLUMNS:
@@ -87,21 +123,23 @@ def _fits(folders: Mapping[_ClipKey, Path], coded: Mapping[_ClipKey, dict[str, i
     return 2 * fitting >= len(probes)
 
 
-def _copies(tree: FolderTree, pattern: str, table: Sheet) -> list[_Copy]:
+def _copies(layout: ClipFolders, tree: FolderTree, table: Sheet) -> list[_Copy]:
     """The copies of the frames, best first: one that fits the sheet, the fullest, the cropped."""
-    coded = {clip_key(row["subject"], row["filename"]): _coded_frames(row) for _, row in table}
+    coded = {layout.key(row["subject"], row["filename"]): coded_frames(row) for _, row in table}
     copies = []
-    for root, subjects in tree.subjects(pattern).items():
+    for root, subjects in tree.subjects(layout.parents).items():
         folders = {
-            clip_key(subject.name, clip): subject / clip
+            layout.key(subject.name, clip): subject / clip
             for subject in subjects
             for clip in list_folder(subject).folders
-            if clip_key(subject.name, clip) in coded
+            if layout.key(subject.name, clip) in coded
         }
         if folders:
             copies.append(_Copy(root, folders, _fits(folders, coded)))
     if not copies:
-        first = "/".join(table.columns[key][0] for key in _COLUMNS[:2]) if coded else "none"
+        first = (
+            "/".join(table.columns[key][0] for key in ("subject", "filename")) if coded else "none"
+        )
         raise JferError(
             f"{tree.root} holds no frames for the clips in {table.path.name} (the first: {first}). "
             "Unpack the folders of frames, one per subject, into the same folder."
@@ -122,7 +160,7 @@ def _key_frames(
 ) -> tuple[dict[str, str], str]:
     """The cells of a row's key frames, and what had to change for them to fit its folder."""
     cells = {key: row.get(f"{key}frame", "") for key in FRAME_COLUMNS}
-    coded, numbers = _coded_frames(row), frame_numbers(frames)
+    coded, numbers = coded_frames(row), frame_numbers(frames)
     if not (numbers and coded.keys() >= {"onset", "offset"}):
         return cells, ""
     found = (
@@ -137,9 +175,27 @@ def _key_frames(
     return cells, f"{found}, {change}" if change else ""
 
 
-def _read(layout: str, tree: FolderTree, table: Sheet, pattern: str, digits: int) -> Dataset:
-    chosen, *others = _copies(tree, pattern, table)
-    entries, notes = [], []
+def _cells(layout: ClipFolders, row: Mapping[str, str]) -> dict[str, str]:
+    """What a row says besides its key frames."""
+    session, _ = clip_key(row["subject"], row["filename"])
+    session = session.zfill(layout.digits) if session else ""
+    subject = session.partition("_")[0]  # so that two sessions, as in S04_1st, are one person
+    return {
+        "id": f"{session}/{row['filename']}",
+        "label": emotion_of(row["estimatedemotion"]),
+        "subject": subject.zfill(layout.digits) if subject else "",
+        "aus": row.get("actionunits", ""),
+        "fps": str(layout.fps),
+        # 4DME also has a column for each unit, which says whether it is present.
+        **{f"{header}_c": cell for header, cell in row.items() if re.fullmatch(r"au\d+", header)},
+    }
+
+
+def read_clips(layout: ClipFolders, tree: FolderTree, table: Sheet, *, as_cd6me: bool) -> Dataset:
+    """Find the frames of each row of a sheet that has CASME II's headers."""
+    table, notes = corrected(layout.name, table) if as_cd6me else (table, [])
+    chosen, *others = _copies(layout, tree, table)
+    entries = []
     if others:
         names = [str(one.root.relative_to(tree.root.parent)) for one in (chosen, *others)]
         notes.append(
@@ -147,58 +203,12 @@ def _read(layout: str, tree: FolderTree, table: Sheet, pattern: str, digits: int
             "To read another copy, give its folder."
         )
     for where, row in table:
-        key = clip_key(row["subject"], row["filename"])
-        subject = key[0].zfill(digits) if key[0] else ""
-        folder = chosen.folders.get(key)
+        folder = chosen.folders.get(layout.key(row["subject"], row["filename"]))
         frames = frame_files(folder) if folder else []
         keys, change = _key_frames(row, frames, chosen.fits)
         if change:
             notes.append(f"{where}: {change}.")
-        emotion = row["estimatedemotion"]
-        label = "" if is_missing(emotion, "label") else emotion.casefold()
-        cells = {
-            "id": f"{subject}/{row['filename']}",
-            "label": "others" if label == "other" else label,
-            "subject": subject,
-            "aus": row.get("actionunits", ""),
-            "cropped": "yes" if are_crops(frames) else "",
-            "fps": _FPS,
-        }
+        cells = _cells(layout, row) | {"cropped": "yes" if are_crops(frames) else ""}
         unusable = "" if frames else f"no frames were found for {where}"
         entries.append(ListedSample(folder, cells | keys, where, unusable))
-    return assemble(layout, entries, protocol="loso").noting(*notes)
-
-
-def _objective_sets(dataset: Dataset, table: Sheet, column: str) -> dict[str, dict[str, str]]:
-    coded = {clip_key(row["subject"], row["filename"]): row[column] for _, row in table}
-    labels = {name: coded.get(clip_key(*name.split("/", 1)), "") for name in dataset.ids.tolist()}
-    return {
-        "objective": {name: label for name, label in labels.items() if label in set("1234567")},
-        "megc2018": {name: label for name, label in labels.items() if label in set("12345")},
-    }
-
-
-def read_casme2(tree: FolderTree, sheet: Path) -> Dataset:
-    """Read CASME II by its coding sheet, with the objective classes if their sheet is there."""
-    dataset = _read("casme2", tree, read_table(sheet, _COLUMNS), r"sub\d+", digits=2)
-    sets: dict[str, Mapping[str, str] | str] = {
-        "standard": labels_without(dataset, "fear", "sadness")
-    }
-    found = tree.tables(_OBJECTIVE_SHEET) or FolderTree.of(sheet.parent).tables(_OBJECTIVE_SHEET)
-    if found:
-        table = read_table(found[0], ("subject", "filename", "objectiveclass"))
-        sets |= _objective_sets(dataset, table, "objectiveclass")
-    else:
-        remedy = f"Put CASME2-ObjectiveClasses.xlsx beside {sheet.name}."
-        sets |= dict.fromkeys(("objective", "megc2018"), remedy)
-    return copy.replace(dataset, class_sets=sets)
-
-
-def read_samm(tree: FolderTree, sheet: Path) -> Dataset:
-    """Read SAMM by its sheet of FACS codes."""
-    table = read_table(sheet, _COLUMNS)
-    dataset = _read("samm", tree, table, r"\d{1,3}", digits=3)
-    sets = {"standard": labels_without(dataset, "disgust", "fear", "sadness")}
-    if "objectiveclasses" in table.columns:
-        sets |= _objective_sets(dataset, table, "objectiveclasses")
-    return copy.replace(dataset, class_sets=sets)
+    return assemble(layout.name, entries, protocol="loso").noting(*notes)

@@ -1,0 +1,1 @@
+"""Readers of the open datasets of acted emotions."""
