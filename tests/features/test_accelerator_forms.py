@@ -58,3 +58,12 @@ def test_a_large_kernel_that_all_cores_share_equals_its_rows_and_has_a_gradient(
     np.testing.assert_array_equal(
         backward(np.ones_like(kernel))[0], (first[:, None] < second).sum(1)
     )
+
+
+def test_tvl1_stops_after_the_same_steps(clips):
+    first, second = clips["frames"][0, [0, 2], 20:44, 20:44]
+    flow = functools.partial(jfer.tvl1_flow, first, second, scales=1, warps=2)
+    usual = flow()
+    with accelerator_forms():
+        np.testing.assert_allclose(flow(), usual, atol=1e-5)
+    assert np.abs(usual).max() > 0.05

@@ -42,23 +42,23 @@ def warp_bicubic(
     channels, height, width = planes.shape
     margin = 4
     stride = width + 2 * margin
-    flat = jnp.pad(planes, ((0, 0), (margin, margin), (margin, margin))).reshape(channels, -1)
+    padded = jnp.pad(planes, ((0, 0), (margin, margin), (margin, margin)))
+    pixels = padded.reshape(channels, -1).T
 
     grid_y, grid_x = jnp.indices((height, width), dtype=flow.dtype)
     x = jnp.clip(grid_x + flow[0], 1 - margin, width + 1)
     y = jnp.clip(grid_y + flow[1], 1 - margin, height + 1)
     left, top = jnp.floor(x), jnp.floor(y)
     corner = (top.astype(jnp.int32) + margin - 1) * stride + left.astype(jnp.int32) + margin - 1
-    across, down = _cubic_weights(x - left), _cubic_weights(y - top)
+    across, down = _cubic_weights((x - left)[..., None]), _cubic_weights((y - top)[..., None])
 
-    def sample(plane: jax.Array) -> jax.Array:
-        def tap(row: int, column: int) -> jax.Array:
-            at = plane.at[corner + (row * stride + column)]
-            return at.get(mode="promise_in_bounds", wrap_negative_indices=False)
+    def tap(row: int, column: int) -> Float[jax.Array, "H W C"]:
+        at = pixels.at[corner + (row * stride + column)]
+        return at.get(mode="promise_in_bounds", wrap_negative_indices=False)
 
-        def along(row: int) -> jax.Array:
-            return jnp.asarray(sum(across[column] * tap(row, column) for column in range(4)))
+    def along(row: int) -> jax.Array:
+        return jnp.asarray(sum(across[column] * tap(row, column) for column in range(4)))
 
-        return jnp.asarray(sum(down[row] * along(row) for row in range(4)))
-
-    return jnp.stack([sample(plane) for plane in flat])
+    warped = sum(down[row] * along(row) for row in range(4))
+    # Without the barrier XLA would go plane by plane, and find each pixel's place again for each.
+    return jnp.moveaxis(jax.lax.optimization_barrier(warped), -1, 0)

@@ -14,6 +14,7 @@ from jaxtyping import Float, Real
 from jfer.features.checks import check_array
 from jfer.features.tvl1.median import median_5x5
 from jfer.features.tvl1.resample import resize_bilinear, warp_bicubic
+from jfer.platforms import by_platform
 from jfer.types import Array
 
 _TAU = 0.25  # step of the dual update
@@ -22,6 +23,7 @@ _SCALE_STEP = 0.8
 _SMALLEST_SIDE = 16
 _OUTER_STEPS = 10
 _INNER_STEPS = 30
+_MOST_PIXELS_FOR_ONE_CORE = 2**16
 
 
 class _Iterate(NamedTuple):
@@ -74,6 +76,18 @@ def _linearise(first: jax.Array, second_and_gradient: jax.Array, flow: jax.Array
     )
 
 
+def _sum_of_squares_on_cpu(update: Float[jax.Array, "2 H W"]) -> Float[jax.Array, ""]:
+    """A sum or a product is a library call, and XLA spreads any loop that has one over all cores.
+
+    On a small image the cores would mostly wait for each other, so its rows are added by hand.
+    """
+    if update[0].size > _MOST_PIXELS_FOR_ONE_CORE:
+        return jnp.vdot(update, update)
+    rows = update.reshape(-1, update.shape[-1])
+    zero = jnp.zeros(rows.shape[1], rows.dtype)
+    return jax.lax.scan(lambda total, row: (total + row * row, None), zero, rows)[0].sum()
+
+
 def _step(state: _Iterate, term: _DataTerm, data_weight: float) -> _Iterate:
     """Threshold the data term, then take one primal and one dual step."""
     residual = term.offset + (term.gradient[0] * state.flow[0] + term.gradient[1] * state.flow[1])
@@ -89,7 +103,7 @@ def _step(state: _Iterate, term: _DataTerm, data_weight: float) -> _Iterate:
         flow,
         (state.dual_x + rate * along_x) * shrink,
         (state.dual_y + rate * along_y) * shrink,
-        jnp.vdot(update, update),  # on CPU much faster than a sum of squares
+        by_platform(update, cpu=_sum_of_squares_on_cpu, accelerator=lambda u: (u * u).sum()),
     )
 
 
