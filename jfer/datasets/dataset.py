@@ -128,11 +128,36 @@ class Dataset:
         return self.inputs is other.inputs and self.columns is other.columns
 
     def source(self, row: int) -> Path | np.ndarray:
-        """One sample's path or array. An image comes as a clip of one frame."""
+        """One sample's path or array. An image comes as a clip of one frame.
+
+        Args:
+            row: the sample's index.
+
+        Returns:
+            A file or a folder of frames, or the sample's part of the `inputs`.
+
+        Example:
+            >>> import jfer
+            >>> dataset = jfer.load_dataset({"image": np.full((1, 8, 8), 99), "label": ["joy"]})
+            >>> dataset.source(0).shape
+            (1, 8, 8)
+        """
         return self.inputs[row][None] if self.stage == "image" else self.inputs[row]
 
     def place(self, row: int) -> str:
-        """Where a sample is written, such as `clips.csv, row 7`, or else its id."""
+        """Where a sample is written, such as `clips.csv, row 7`, or else its id.
+
+        Args:
+            row: the sample's index.
+
+        Returns:
+            Text for a message.
+
+        Example:
+            >>> import jfer
+            >>> jfer.load_dataset({"features": [[1]], "label": ["joy"], "id": ["a"]}).place(0)
+            "arrays, sample 'a'"
+        """
         if self.source_name and self.source_rows is not None:
             return f"{self.source_name}, row {self.row_numbers[self.source_rows[row]]}"
         return f"{self.name}, sample '{self.ids[row]}'"
@@ -144,7 +169,19 @@ class Dataset:
         return [self.columns[key][row] if key in self.columns else "" for key in keys]
 
     def key_frames(self, row: int) -> KeyFrames:
-        """One sample's annotated onset, apex and offset, and its start and end in seconds."""
+        """One sample's annotated onset, apex and offset, and its start and end in seconds.
+
+        Args:
+            row: the sample's index.
+
+        Returns:
+            The five, each None where it is not annotated.
+
+        Example:
+            >>> import jfer
+            >>> jfer.load_dataset({"features": [[1]], "label": ["joy"], "apex": [7]}).key_frames(0)
+            KeyFrames(onset=None, apex=7, offset=None, start=None, end=None)
+        """
         frames = self._cells(row, ("onset", "apex", "offset"))
         times = self._cells(row, ("start", "end"))
         onset, apex, offset = (int(cell) if cell else None for cell in frames)
@@ -152,7 +189,19 @@ class Dataset:
         return KeyFrames(onset, apex, offset, start, end)
 
     def hints(self, row: int) -> Hints:
-        """What the columns say of one sample's face and frame rate."""
+        """What the columns say of one sample's face and frame rate.
+
+        Args:
+            row: the sample's index.
+
+        Returns:
+            Whether it is cropped, its eyes and box, which may be empty, and its rate or None.
+
+        Example:
+            >>> import jfer
+            >>> jfer.load_dataset({"features": [[1]], "label": ["joy"], "fps": [200]}).hints(0)
+            Hints(cropped=False, eyes=(), box=(), fps=200.0)
+        """
         cropped, eyes, box, fps = self._cells(row, Hints._fields)
         return Hints(
             cropped=bool(cropped),
@@ -162,7 +211,20 @@ class Dataset:
         )
 
     def with_columns(self, **columns: Sequence[str] | np.ndarray) -> Dataset:
-        """A copy with these text columns added or replaced. Each has one entry per sample."""
+        """A copy with these text columns added or replaced. Each has one entry per sample.
+
+        Args:
+            **columns: the cells by name. They become text, and are not checked or tidied.
+
+        Returns:
+            The copy.
+
+        Example:
+            >>> import jfer
+            >>> dataset = jfer.load_dataset({"features": np.eye(2), "label": ["joy", "fear"]})
+            >>> dataset.with_columns(subject=["ann", "bo"]).groups.tolist()
+            ['ann', 'bo']
+        """
         arrays = {name: np.array(cells, str) for name, cells in columns.items()}
         others = dict(self.other_columns)
         if "aus" in columns:
@@ -175,6 +237,16 @@ class Dataset:
         Args:
             reasons: for each row to leave out, why.
             by_choice: whether the user asked for it. If not, the annotated ones become `unusable`.
+
+        Returns:
+            The other samples, in their order.
+
+        Example:
+            >>> import jfer
+            >>> dataset = jfer.load_dataset({"features": np.eye(2), "label": ["joy", "fear"]})
+            >>> rest = dataset.without({0: "it is blurred"})
+            >>> rest.labels.tolist(), rest.excluded
+            (['fear'], (Remark(id='0', reason='it is blurred'),))
         """
         if not reasons:
             return self
@@ -197,10 +269,23 @@ class Dataset:
         )
 
     def with_unusable_relabelled(self, label_of: Callable[[Unusable], str]) -> Dataset:
-        """A copy whose `unusable` samples have new labels. An empty label drops one."""
-        relabelled = (sample._replace(label=label_of(sample)) for sample in self.unusable)
-        return copy.replace(self, unusable=tuple(sample for sample in relabelled if sample.label))
+        """A copy whose `unusable` samples have new labels. One that loses its label is dropped."""
+        pairs = ((sample, label_of(sample)) for sample in self.unusable)
+        kept = (one._replace(label=label) for one, label in pairs if label or not one.label)
+        return copy.replace(self, unusable=tuple(kept))
 
     def noting(self, *notes: str) -> Dataset:
-        """A copy with more `notes`."""
+        """A copy with more `notes`.
+
+        Args:
+            *notes: sentences, which a run's summary and report show.
+
+        Returns:
+            The copy.
+
+        Example:
+            >>> import jfer
+            >>> jfer.load_dataset({"features": [[1]], "label": ["joy"]}).noting("Posed.").notes
+            ('Posed.',)
+        """
         return copy.replace(self, notes=(*self.notes, *notes))
