@@ -15,10 +15,10 @@ TESTED = "s01"
 
 def first_fold(method, arrays):
     """The state and the test scores of the fold that holds out `TESTED`, fitted with the others."""
-    dataset = jfer.load_dataset(arrays)
+    dataset = jfer.load_dataset(arrays, method.data)
     dataset, features, _ = extract_features(method, dataset, sample_digests(dataset))
-    samples = as_samples(dataset, features)
-    folds = plan_folds(dataset, method.protocol, method.seed).folds
+    samples = as_samples(dataset, features, method.task_type, method.data)
+    folds = plan_folds(dataset, samples, method.protocol, method.seed).folds
     assert folds[0].name == TESTED
     state, *_ = method.fit(samples, folds, Workspace())
     return state, method.score(state, samples.features[folds[0].test], {})

@@ -17,7 +17,7 @@ from jfer.runtime import describe_devices
 from jfer.types import Progress
 lazy from jfer.evaluation.result import Result
 lazy from jfer.reports.coverage import coverage_lines
-lazy from jfer.reports.intervals import score_text
+lazy from jfer.reports.intervals import readable_columns, score_text
 lazy from jfer.studies.robustness import Robustness
 lazy from jfer.studies.sweep_report import Sweep
 
@@ -106,6 +106,19 @@ def summary(result: Result) -> None:
         trivial = score_text(metrics[task.trivial_key][metric.key])
         scores.add_row(metric.title, score_text(metrics[metric.key]), interval, trivial)
     console.print(scores)
+    if metrics["protocol"] == "lodo":
+        by_dataset = metrics["per_dataset"].values()
+        trivial_scores = [
+            score_text(one[task.trivial_key][task.headline.key]) for one in by_dataset
+        ]
+        table(
+            {
+                "Dataset": metrics["per_dataset"],
+                "Samples": [one["samples"] for one in by_dataset],
+                **readable_columns(list(by_dataset), task.pooled_metrics()),
+                f"{task.trivial_title}: {task.headline.word}": trivial_scores,
+            }
+        )
     if "per_seed" in metrics:
         deviations = ", ".join(
             f"{metric.title} {score_text(metrics['per_seed'][metric.key]['deviation'])}"

@@ -15,7 +15,7 @@ from jfer.store import outputs
 lazy from jfer.cli import display
 lazy from jfer.deployment.card import card_lines
 lazy from jfer.deployment.pictures import timeline_picture
-lazy from jfer.reports.tables import csv_text, rounded
+lazy from jfer.reports.tables import csv_text, rounded, with_blanks
 lazy from jfer.tasks.task import Task
 
 _SOME_UNSCORED = 1
@@ -50,10 +50,6 @@ def _check_out(table: Path, plot: Path | None) -> None:
     )
 
 
-def _blank_if_nan(cell: Any) -> Any:
-    return "" if isinstance(cell, np.floating) and np.isnan(cell) else cell
-
-
 def _joined(tables: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
     """Tables one below the other. One with no scored row lacks the method's own columns."""
     return {
@@ -63,8 +59,7 @@ def _joined(tables: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]
 
 
 def _write(table: Path, plot: Path | None, columns: Mapping[str, Any], task: Task) -> None:
-    blanked = {key: list(map(_blank_if_nan, cells)) for key, cells in columns.items()}
-    files: dict[str, bytes | str] = {table.name: csv_text(blanked)}
+    files: dict[str, bytes | str] = {table.name: csv_text(with_blanks(columns))}
     if plot:
         files[plot.name] = timeline_picture(columns, task)
     written = outputs.write_files(table.parent, _PREDICTIONS, files)

@@ -29,6 +29,7 @@ class Unusable(NamedTuple):
     label: str
     group: str
     split: str
+    cells: Mapping[str, str] = frozendict()  # of all columns, among them its other targets
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -256,7 +257,13 @@ class Dataset:
         splits = self.columns.get("split", np.full(len(self), ""))
         columns = self.ids, self.labels, self.groups, splits
         lost = [] if by_choice else [row for row in sorted(reasons) if self._is_annotated(row)]
-        unusable = [Unusable(*(str(column[row]) for column in columns)) for row in lost]
+        every_column = {**self.other_columns, **self.columns}
+        unusable = [
+            Unusable(*(str(column[row]) for column in columns))._replace(
+                cells={name: str(column[row]) for name, column in every_column.items()}
+            )
+            for row in lost
+        ]
         return copy.replace(
             self,
             inputs=self.inputs[keep],

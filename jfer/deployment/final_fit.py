@@ -145,7 +145,7 @@ def train(
     method, folder = load_config(config, overrides), Path(out).expanduser()
     inputs = ExperimentInputs.read(method, data)
     require_one_process("Training a final model")
-    method.task_type.read(inputs.dataset, method.data)  # to refuse before any long work
+    _ = inputs.all_samples  # to refuse unusable targets before any long work
     calibrate = calibrate and method.task_type.is_calibrated
     if not _is_finished(folder, inputs, calibrate):
         is_begun = (folder / _UNFINISHED / run_folder.RUN.record).exists()

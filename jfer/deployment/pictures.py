@@ -42,10 +42,9 @@ def _sample(
     face: np.ndarray, evidence: Mapping[str, Any], task: Task, row: Mapping[str, Any]
 ) -> Figure:
     plotted = task.plotted_columns()
-    predicted = task.prediction_columns(task.decode(np.zeros((0, len(task.names)))))
     figure = Figure(figsize=(2.7 * (2 + len(evidence)), 3.3), layout="constrained")
     *pictures, bars = figure.subplots(1, 2 + len(evidence))
-    answer = ", ".join(rounded(row[column]) for column in predicted)
+    answer = row.get("predicted") or ", ".join(rounded(row[column]) for column in plotted)
     for axes, (title, values) in zip(pictures, [(answer, None), *evidence.items()], strict=True):
         axes.imshow(face, cmap="gray", vmin=0, vmax=255, extent=_SQUARE)
         if values is not None:
@@ -54,9 +53,7 @@ def _sample(
     lengths = [row[column] for column in plotted]
     bars.barh(range(len(plotted)), lengths, tick_label=list(plotted.values()))
     bars.set(xlim=task.plotted_range, xlabel=task.plotted_title, ylim=(len(plotted) - 0.5, -0.5))
-    texts = {
-        key: text for key, text in row.items() if isinstance(text, str) and key not in predicted
-    }
+    texts = {key: text for key, text in row.items() if isinstance(text, str) and key != "predicted"}
     figure.suptitle(
         "   ".join(f"{key}: {text[-60:]}" for key, text in texts.items() if text), fontsize=8
     )

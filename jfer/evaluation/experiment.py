@@ -44,13 +44,12 @@ class Experiment:
     ) -> Self:
         """Check the folds and the folder, and then extract the features."""
         folder = Path(out).expanduser() if out else inputs.folder_in(run_folder.DEFAULT_HOME)
-        inputs.plan(inputs.dataset)  # to refuse before any long work
+        inputs.plan(inputs.dataset, inputs.all_samples)  # to refuse before any long work
         run_folder.check(folder, inputs.method, inputs.data_hashes(folder))
         dataset, features, _ = inputs.extract(progress, _REPORT_IMPORTS)
         try:
-            return cls(
-                inputs, dataset, inputs.samples(dataset, features), inputs.plan(dataset), folder
-            )
+            samples = inputs.samples(dataset, features)
+            return cls(inputs, dataset, samples, inputs.plan(dataset, samples), folder)
         except JferError as error:
             if not dataset.excluded:
                 raise

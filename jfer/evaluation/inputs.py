@@ -1,5 +1,6 @@
 """Reading what a run, a test of robustness and a final fit all start with."""
 
+import copy
 import dataclasses
 import functools
 import itertools
@@ -24,7 +25,7 @@ from jfer.methods.saved import SavedModel
 from jfer.parallel import cluster
 from jfer.runtime import configure
 from jfer.store import run_folder
-from jfer.tasks.registry import DEFAULT_TASK
+from jfer.tasks.registry import DEFAULT_TASK, refuse_other_tasks_keys
 from jfer.tasks.task import Task
 from jfer.types import Progress
 
@@ -58,6 +59,11 @@ def as_samples(
     )
 
 
+def _load(method: Method, data: DataLike) -> Dataset:
+    refuse_other_tasks_keys(method.task_type, method.data)
+    return method.task_type.with_targets(load_dataset(data, method.data), method.data)
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class ExperimentInputs:
     """A method with its data and weights, read and hashed but not yet decoded.
@@ -83,7 +89,7 @@ class ExperimentInputs:
         configure()
         if previous and previous.method.data != method.data:
             previous = None
-        loaded = previous.loaded if previous else load_dataset(data, method.data)
+        loaded = previous.loaded if previous else _load(method, data)
         dataset = method.prepare(loaded)
         if previous and not dataset.shares_samples(previous.dataset):
             previous = None
@@ -143,14 +149,21 @@ class ExperimentInputs:
             imports=(*self.method.fit_imports, *imports),
         )
 
-    def samples(self, dataset: Dataset, features: Any) -> Samples:
-        """Those samples, with the targets of the config's task."""
-        return as_samples(dataset, features, self.method.task_type, self.method.data)
+    @functools.cached_property
+    def all_samples(self) -> Samples:
+        """The `dataset` with the targets of the config's task, and no features yet."""
+        return as_samples(self.dataset, None, self.method.task_type, self.method.data)
 
-    def plan(self, dataset: Dataset) -> Plan:
+    def samples(self, dataset: Dataset, features: Any) -> Samples:
+        """The usable samples. Their targets are read again only if some were left out."""
+        if len(dataset) < len(self.dataset):
+            return as_samples(dataset, features, self.method.task_type, self.method.data)
+        facts = {"columns": dataset.columns, "identities": dataset.identities}
+        return copy.replace(self.all_samples, features=features, **facts)
+
+    def plan(self, dataset: Dataset, samples: Samples) -> Plan:
         """The folds of those samples, of which a starting model may have seen no test subject."""
-        method = self.method
-        plan = plan_folds(dataset, method.protocol, method.seed, method.task_type, method.data)
+        plan = plan_folds(dataset, samples, self.method.protocol, self.method.seed)
         if self.start is None:
             return plan
         notes = refuse_seen_subjects(self.start, dataset, self.fingerprints(dataset), plan.tested)

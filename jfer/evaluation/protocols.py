@@ -1,17 +1,16 @@
 """Dividing a dataset into folds in which no subject is on both sides."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 from natsort import natsorted
 
-from jfer.config import DataSettings, ProtocolSettings
+from jfer.config import ProtocolSettings
 from jfer.datasets.dataset import Dataset
 from jfer.datasets.identity import FrameIndex
 from jfer.errors import JferError
-from jfer.methods.contract import Fold
-from jfer.tasks.registry import DEFAULT_TASK
-from jfer.tasks.task import Task
+from jfer.methods.contract import Fold, Samples
 from jfer.training.splits import subject_parts
 
 _MOST_FOLDS = 2000
@@ -119,15 +118,21 @@ def _by_subject(dataset: Dataset, parts: int | None, seed: int) -> dict[str, np.
     return {f"fold {part + 1}": part_of == part for part in range(parts)}
 
 
-def plan_folds(
-    dataset: Dataset,
-    settings: ProtocolSettings,
-    seed: int,
-    task_type: type[Task] = DEFAULT_TASK,
-    data: DataSettings = DataSettings(),
-) -> Plan:
+def _unlearnable_notes(samples: Samples, folds: Sequence[Fold]) -> list[str]:
+    task, targets = samples.task, samples.labels
+    folds_of: dict[str, list[str]] = {}
+    for fold in folds:
+        for name in task.unlearnable_names(targets[fold.train], targets[fold.test]):
+            folds_of.setdefault(name, []).append(fold.name)
+    return [
+        f"With '{held_out[0]}' held out, no training sample shows {name}, so that fold misses it."
+        for name, held_out in folds_of.items()
+    ]
+
+
+def plan_folds(dataset: Dataset, samples: Samples, settings: ProtocolSettings, seed: int) -> Plan:
     """The folds of a dataset. Once its `identities` are known, none trains on a test frame."""
-    task, targets = task_type.read(dataset, data)
+    task, targets = samples.task, samples.labels
     kind = protocol_kind(dataset, settings)
     if kind == "split":
         tests = _fixed_split(dataset)
@@ -158,7 +163,7 @@ def plan_folds(
         learn = train if settings.is_leak_free else np.ones_like(train)
         folds.append(Fold(name, train, test, learn, seed))
 
-    notes = []
+    notes = _unlearnable_notes(samples, folds)
     if withheld.any():
         ids = dataset.ids[withheld]
         notes.append(
@@ -167,8 +172,8 @@ def plan_folds(
         )
     if in_several.any():
         notes.append(
-            f"{in_several.sum()} subjects, such as '{people[in_several][0]}', occur in several "
-            "datasets. A fold that tests a subject trains on none of that subject's samples."
+            f"Subject '{people[in_several][0]}' occurs in several datasets ({in_several.sum()} in "
+            "all do). A fold that tests a subject trains on none of that subject's samples."
         )
     if kind == "split":
         (fold,) = folds

@@ -18,7 +18,7 @@ from jfer.methods.contract import Fold
 from jfer.methods.presets import ConfigLike, load_config
 from jfer.parallel import cluster
 from jfer.reports.run_page import run_page
-from jfer.reports.tables import csv_text
+from jfer.reports.tables import csv_text, with_blanks
 from jfer.runtime import fixed_jax_settings
 from jfer.store import outputs, run_folder
 from jfer.store.run_folder import Outcome
@@ -46,7 +46,7 @@ def _write(experiment: Experiment, outcomes: Mapping[Fold, Outcome], result: Res
         record=json.loads((result.folder / run_folder.RUN.record).read_bytes()),
     )
     files = {
-        "predictions.csv": csv_text(result.predictions),
+        "predictions.csv": csv_text(with_blanks(result.predictions)),
         "metrics.json": json.dumps(result.metrics, indent=2, ensure_ascii=False, allow_nan=False),
         "report.html": page,
     }

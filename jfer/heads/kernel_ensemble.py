@@ -60,6 +60,64 @@ class _GridPoint(NamedTuple):
     errors: Float[np.ndarray, "N C"]  # of each row while its part is held out
 
 
+class StandardView(NamedTuple):
+    """One view of the training rows, standardised, and the distances between them."""
+
+    mean: Float[np.ndarray, " D"]
+    scale: Float[np.ndarray, " D"]
+    rows: Float[np.ndarray, "N D"]
+    distances: Float[np.ndarray, "N variants N"]  # squared, over the number of features
+
+    @classmethod
+    def of(
+        cls,
+        variants: Float[np.ndarray, "N variants D"],
+        scaled_on: Float[np.ndarray, "M variants D"],
+    ) -> StandardView:
+        """Those rows, standardised as the rows `scaled_on` are."""
+        count, _, size = variants.shape
+        mean, scale = mean_and_scale(scaled_on.reshape(-1, size))
+        standard = (variants - mean) / scale
+        distances = squared_distances(standard.reshape(-1, size), standard[:, 0])
+        return cls(mean, scale, standard[:, 0], distances.reshape(count, -1, count) / size)
+
+    def gram(self, gamma: float) -> Float[np.ndarray, "N N"]:
+        """The kernel between the rows. Its constant term stands for an intercept."""
+        return np.exp(-gamma * self.distances).mean(1) + 1
+
+    def machine(self, duals: Float[np.ndarray, "N C"], gamma: float, ridge: float) -> Machine:
+        """The machine with those duals on these rows."""
+        return Machine(
+            mean=self.mean.astype(np.float32),
+            scale=self.scale.astype(np.float32),
+            support=pad_to_power_of_two(self.rows).astype(np.float32),
+            duals=pad_to_power_of_two(duals).astype(np.float32),
+            gamma=np.asarray(gamma),
+            ridge=np.asarray(ridge),
+        )
+
+
+def ridge_path(
+    gram: Float[np.ndarray, "N N"],
+    targets: Float[np.ndarray, "N C"],
+    weights: Float[np.ndarray, " N"],
+    parts: Int[np.ndarray, " N"],
+    ridges: Sequence[float],
+) -> tuple[Float[np.ndarray, "ridges N C"], Float[np.ndarray, "ridges N C"]]:
+    """For each ridge, the duals, and each row's error while its part is held out."""
+    roots = np.sqrt(weights)[:, None]
+    values, vectors = np.linalg.eigh(roots * gram * roots.T)
+    # The inverse of gram + ridge / weights is left @ right.T, and a part's held-out errors are
+    # its duals over its own block of that inverse.
+    right = roots * vectors
+    left = right / (np.maximum(values, 0) + np.array(ridges)[:, None, None])
+    duals = left @ (right.T @ targets)
+    errors = np.zeros_like(duals)
+    for rows in (parts == part for part in np.unique(parts)):
+        errors[:, rows] = np.linalg.solve(left[:, rows] @ right[rows].T, duals[:, rows])
+    return duals, errors
+
+
 def fit_machine(
     variants: Float[np.ndarray, "N variants D"],
     targets: Float[np.ndarray, "N C"],
@@ -69,38 +127,14 @@ def fit_machine(
     scaled_on: Float[np.ndarray, "M variants D"],
 ) -> tuple[Machine, Float[np.ndarray, "N C"]]:
     """The machine with the least held-out squared error, and those held-out outputs."""
-    count, _, size = variants.shape
-    mean, scale = mean_and_scale(scaled_on.reshape(-1, size))
-    standard = (variants - mean) / scale
-    distances = squared_distances(standard.reshape(-1, size), standard[:, 0])
-    distances = distances.reshape(count, -1, count) / size
-    roots, ridges = np.sqrt(weights)[:, None], np.array(settings.ridge)[:, None, None]
-
+    view, roots = StandardView.of(variants, scaled_on), np.sqrt(weights)[:, None]
     grid = []
     for gamma in settings.gamma:
-        gram = np.exp(-gamma * distances).mean(1) + 1  # the constant stands for an intercept
-        values, vectors = np.linalg.eigh(roots * gram * roots.T)
-        # The inverse of gram + ridge / weights is left @ right.T, and a part's held-out errors are
-        # its duals over its own block of that inverse.
-        right = roots * vectors
-        left = right / (np.maximum(values, 0) + ridges)
-        duals = left @ (right.T @ targets)
-        errors = np.zeros_like(duals)
-        for rows in (parts == part for part in np.unique(parts)):
-            errors[:, rows] = np.linalg.solve(left[:, rows] @ right[rows].T, duals[:, rows])
+        duals, errors = ridge_path(view.gram(gamma), targets, weights, parts, settings.ridge)
         for ridge, ridge_duals, ridge_errors in zip(settings.ridge, duals, errors, strict=True):
             grid.append(_GridPoint(gamma, ridge, ridge_duals, ridge_errors))
     best = min(grid, key=lambda point: np.square(roots * point.errors).sum())
-
-    machine = Machine(
-        mean=mean.astype(np.float32),
-        scale=scale.astype(np.float32),
-        support=pad_to_power_of_two(standard[:, 0]).astype(np.float32),
-        duals=pad_to_power_of_two(best.duals).astype(np.float32),
-        gamma=np.asarray(best.gamma),
-        ridge=np.asarray(best.ridge),
-    )
-    return machine, targets - best.errors
+    return view.machine(best.duals, best.gamma, best.ridge), targets - best.errors
 
 
 def view_weights(

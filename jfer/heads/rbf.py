@@ -4,19 +4,13 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float, Int
+from jaxtyping import Float, Int, Real
 from pydantic import PositiveFloat
 
 from jfer.features.kernels import rbf_kernel
 from jfer.heads.scaling import mean_and_scale, squared_distances
-from jfer.heads.svm import (
-    Svm,
-    SvmSettings,
-    fit_svm,
-    held_out_predictions,
-    keep_support,
-    svm_scores,
-)
+from jfer.heads.solvers import LeastSquaresSvm, machine_scores, solver_for
+from jfer.heads.svm import Svm, SvmSettings, keep_support
 from jfer.heads.tuning import Grid, pool_parts
 from jfer.tasks.task import Task
 from jfer.types import Array
@@ -34,10 +28,11 @@ class RbfSvm(NamedTuple):
     mean: Float[Array, " D"]
     scale: Float[Array, " D"]
     support: Float[Array, "S D"]  # standardised
-    svm: Svm
+    svm: Svm | LeastSquaresSvm
     gamma: Float[Array, ""]  # as in the settings
     c: Float[Array, ""]
     inner_score: Float[Array, ""]  # the task's selection score on the inner splits
+    thresholds: Float[Array, " C"] | None = None  # if the task has any
 
 
 def rbf_bytes(samples: int, features: int) -> int:
@@ -47,7 +42,7 @@ def rbf_bytes(samples: int, features: int) -> int:
 
 def fit_rbf_svm(
     features: Float[np.ndarray, "N D"],
-    labels: Int[np.ndarray, " N"],
+    labels: Real[np.ndarray, "N ..."],
     parts: Int[np.ndarray, " N"],
     task: Task,
     settings: RbfSettings,
@@ -57,18 +52,19 @@ def fit_rbf_svm(
     standard = (features - mean) / scale
     distances = squared_distances(standard, standard) / features.shape[1]
 
-    grid = []
+    solver, answers = solver_for(task), []
     for gamma in settings.gamma:
         gram = np.exp(-gamma * distances)
         held_out = (
-            held_out_predictions(gram, labels, parts != part, parts == part, settings.c)
+            solver.held_out(gram, labels, parts != part, parts == part, settings.c)
             for part in range(parts.max() + 1)
         )
-        grid.append(task.selection_score(labels, pool_parts(parts, held_out)))
+        answers.append(pool_parts(parts, held_out, axis=1))
+    grid = task.selection_score(labels, solver.predictions(np.stack(answers), labels))
     best_gamma, best_c = np.unravel_index(np.argmax(grid), np.shape(grid))
     gamma, c = settings.gamma[best_gamma], settings.c[best_c]
 
-    svm = fit_svm(np.exp(-gamma * distances), labels, len(task.names), c)
+    svm = solver.fit(np.exp(-gamma * distances), labels, c)
     svm, support = keep_support(svm, standard)
     return RbfSvm(
         mean=mean.astype(np.float32),
@@ -78,11 +74,12 @@ def fit_rbf_svm(
         gamma=np.asarray(gamma),
         c=np.asarray(c),
         inner_score=np.asarray(np.max(grid)),
+        thresholds=task.choose_thresholds(answers[best_gamma][best_c], labels),
     )
 
 
 def rbf_svm_scores(head: RbfSvm, features: Float[Array, " D"]) -> Float[jax.Array, " C"]:
-    """One sample's score for each class; the largest is the prediction."""
+    """One sample's score for each class, or its estimates before any thresholds."""
     standard = (features - head.mean) / head.scale
     kernel = rbf_kernel(standard[None], head.support, head.gamma / len(features))
-    return svm_scores(head.svm, kernel[0])
+    return machine_scores(head.svm, kernel[0])

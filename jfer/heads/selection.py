@@ -7,13 +7,13 @@ that had seen the held-out part would make few features look far better than the
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, Real
 from pydantic import PositiveInt
 
 from jfer.config import Settings
@@ -24,14 +24,8 @@ from jfer.features.kernels import (
     additive_kernel_row,
     growing_grams,
 )
-from jfer.heads.svm import (
-    Svm,
-    SvmSettings,
-    fit_svm,
-    held_out_predictions,
-    keep_support,
-    svm_scores,
-)
+from jfer.heads.solvers import LeastSquaresSvm, SvmSolver, machine_scores, solver_for
+from jfer.heads.svm import Svm, SvmSettings, keep_support
 from jfer.heads.tuning import Grid, pool_parts
 from jfer.parallel.mapping import map_folds, stream_samples
 from jfer.parallel.threads import map_heads, workers_for
@@ -39,6 +33,7 @@ from jfer.tasks.task import Task
 from jfer.types import Array
 
 _GRAM_COPIES = 10  # per worker: being computed, fetched, queued and read
+_RESOLUTION = 1e-6  # of a float32 sum of squares
 
 
 class SelectSettings(Settings):
@@ -70,11 +65,12 @@ class SelectionSvm(NamedTuple):
 
     kept: Int[Array, " kept"]
     support: Float[Array, "S kept"]
-    svm: Svm
+    svm: Svm | LeastSquaresSvm
     c: Float[Array, ""]
     ranking: Int[Array, " top"]  # the features with the best Fisher scores, the best first
     inner_score: Float[Array, " counts"]  # for each number of features, at its best C
     inner_plain_score: Float[Array, " counts"]  # the task's plain metric at the same points
+    thresholds: Float[Array, " C"] | None = None  # if the task has any
 
 
 @dataclasses.dataclass(frozen=True)
@@ -85,6 +81,50 @@ class _TopFeatures:
 
     def __call__(self, masks: Bool[Array, "M N"], features: Array, members: Array) -> jax.Array:
         return jax.lax.top_k(masked_fisher_scores(features, members, masks), self.top)[1]
+
+
+def _explained_scatter(
+    features: Real[Array, "N D"], targets: Float[Array, "N C"], masks: Bool[Array, "M N"]
+) -> Float[jax.Array, "M C D"]:
+    """Under each mask, how much of each column's scatter a line through each feature explains.
+
+    For a binary column, that orders the features as their Fisher scores do.
+    """
+    used = jnp.any(masks, axis=0)
+    # Measured from a row in use, a constant feature is exactly zero and a large offset is gone.
+    values = jnp.where(used[:, None], features - features[jnp.argmax(used)][None], 0)
+    known = masks[:, None] & ~jnp.isnan(targets.T)[None]
+    counts = jnp.maximum(known.sum(-1, keepdims=True), 1)
+    columns = jnp.where(known, targets.T[None], 0)
+    centred = jnp.where(known, columns - columns.sum(-1, keepdims=True) / counts, 0)
+
+    multiply = functools.partial(jnp.matmul, precision="highest")
+    weights = known.astype(jnp.float32)
+    squares = multiply(weights, values * values)
+    scatter = squares - jnp.square(multiply(weights, values)) / counts
+    varies = scatter > _RESOLUTION * squares
+    return jnp.where(varies, jnp.square(multiply(centred, values)) / scatter, 0)
+
+
+@dataclasses.dataclass(frozen=True)
+class _TopFeaturesInTurn:
+    """For each mask of rows, every column's best feature, then every column's second, and so on."""
+
+    top: int
+
+    def __call__(self, masks: Bool[Array, "M N"], features: Array, targets: Array) -> jax.Array:
+        scores, best = jax.lax.top_k(_explained_scatter(features, targets, masks), self.top)
+        places = jnp.where(scores > 0, jnp.arange(self.top)[None, None], self.top)
+        unplaced = jnp.full((len(masks), features.shape[1]), self.top)
+        first_place = unplaced.at[jnp.arange(len(masks))[:, None, None], best].min(places)
+        return jax.lax.top_k(-first_place.astype(jnp.float32), self.top)[1]
+
+
+def _ranker(task: Task, labels: np.ndarray, top: int) -> tuple[Callable[..., Array], np.ndarray]:
+    """What ranks the features for a task, and the targets in the form that it takes."""
+    if task.is_multi_target:
+        return _TopFeaturesInTurn(top), labels.astype(np.float32)
+    return _TopFeatures(top), labels == np.arange(len(task.names))[:, None]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -117,24 +157,25 @@ def _kernel_variance(gram: Float[np.ndarray, "N N"], rows: np.ndarray) -> float:
 
 
 def _predict_part(
+    solver: SvmSolver,
     grams: Sequence[Float[np.ndarray, "N N"]],
-    labels: Int[np.ndarray, " N"],
+    labels: Real[np.ndarray, "N ..."],
     fold: SelectionFold,
     part: int,
     costs: Sequence[float],
-) -> Int[np.ndarray, "counts costs m"]:
-    """Every grid point's predictions for one inner part, by SVMs of the other parts."""
+) -> Real[np.ndarray, "counts costs m ..."]:
+    """Every grid point's answers for one inner part, by SVMs of the other parts."""
     train, test = fold.rows[fold.parts != part], fold.rows[fold.parts == part]
     predictions = []
     for gram in grams:
         scaled_costs = np.divide(costs, _kernel_variance(gram, train))
-        predictions.append(held_out_predictions(gram, labels, train, test, scaled_costs))
+        predictions.append(solver.held_out(gram, labels, train, test, scaled_costs))
     return np.stack(predictions)
 
 
 def fit_selection_svms(
     features: Float[np.ndarray, "N D"],
-    labels: Int[np.ndarray, " N"],
+    labels: Real[np.ndarray, "N ..."],
     task: Task,
     folds: Sequence[SelectionFold],
     counts: Sequence[int],
@@ -146,7 +187,7 @@ def fit_selection_svms(
     Gram matrices cover all rows, so that every fold has one shape. An entry depends only on its two
     rows and the ranking, and a fit reads only those between its own rows.
     """
-    (samples, dimension), classes = features.shape, len(task.names)
+    (samples, dimension), solver = features.shape, solver_for(task)
     ranked_counts = tuple(count for count in counts if count < dimension)
     workers = workers_for(4 * samples * (_GRAM_COPIES * len(counts) * samples + 3 * dimension))
     full_grams = []
@@ -156,7 +197,7 @@ def fit_selection_svms(
     masks = np.stack([_ranking_masks(fold, settings.inner_folds, samples) for fold in folds])
     rankings = np.zeros((*masks.shape[:2], 0), int)
     if ranked_counts:
-        rank, members = _TopFeatures(ranked_counts[-1]), labels == np.arange(classes)[:, None]
+        rank, members = _ranker(task, labels, ranked_counts[-1])
         # One fold is wide enough for a GPU, and alone it rounds the same when a run is resumed.
         rankings = map_folds(rank, masks, shared=(features, members), group_size=group_size or 1)
     columns = jnp.asarray(features.T)
@@ -173,7 +214,7 @@ def fit_selection_svms(
 
     def predict_split(split: tuple[int, int], grams: list[np.ndarray]) -> np.ndarray:
         index, part = split
-        return _predict_part(grams, labels, folds[index], part, settings.c)
+        return _predict_part(solver, grams, labels, folds[index], part, settings.c)
 
     splits = [(i, part) for i, fold in enumerate(folds) for part in range(fold.parts.max() + 1)]
     inner_grams = grams_of(np.stack([rankings[split] for split in splits]))
@@ -182,7 +223,8 @@ def fit_selection_svms(
     final_rankings = rankings[:, -1]
     for fold, ranking, grams in zip(folds, final_rankings, grams_of(final_rankings), strict=True):
         rows, targets = fold.rows, labels[fold.rows]
-        predicted = pool_parts(fold.parts, itertools.islice(held_out, fold.parts.max() + 1))
+        answers = pool_parts(fold.parts, itertools.islice(held_out, fold.parts.max() + 1), axis=2)
+        predicted = solver.predictions(answers, targets)
         grid = task.selection_score(targets, predicted)
         best_costs, inner_score = grid.argmax(1), grid.max(1)
         at_best_costs = predicted[np.arange(len(counts)), best_costs]
@@ -191,9 +233,12 @@ def fit_selection_svms(
         best = int(inner_score.argmax())
         gram, c = grams[best], settings.c[best_costs[best]]
         kept = ranking[: counts[best]] if counts[best] < dimension else np.arange(dimension)
-        svm = fit_svm(gram[np.ix_(rows, rows)], targets, classes, c / _kernel_variance(gram, rows))
+        svm = solver.fit(gram[np.ix_(rows, rows)], targets, c / _kernel_variance(gram, rows))
         svm, support = keep_support(svm, features[np.ix_(rows, kept)])
-        yield SelectionSvm(kept, support, svm, np.asarray(c), ranking, inner_score, plain_score)
+        thresholds = task.choose_thresholds(answers[best, best_costs[best]], targets)
+        yield SelectionSvm(
+            kept, support, svm, np.asarray(c), ranking, inner_score, plain_score, thresholds
+        )
     next(held_out, None)  # nothing is left, but this lets its threads end
 
 
@@ -211,8 +256,8 @@ def pad_kept(head: SelectionSvm) -> SelectionSvm:
 def selection_svm_scores(
     head: SelectionSvm, kernel: AdditiveKernel, features: Float[Array, " D"]
 ) -> Float[jax.Array, " C"]:
-    """One sample's score for each class; the largest is the prediction."""
-    return svm_scores(
+    """One sample's score for each class, or its estimates before any thresholds."""
+    return machine_scores(
         head.svm, additive_kernel_row(kernel, jnp.asarray(features)[head.kept], head.support)
     )
 
@@ -225,6 +270,7 @@ def feature_support(
 
     It is counted from the share that the support vectors' mean value would have.
     """
+    assert isinstance(head.svm, Svm)
     winner = selection_svm_scores(head, kernel, features).argmax()
     weights = head.svm.coefficients @ head.svm.sides[:, winner]
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -133,7 +133,7 @@ def held_out_predictions(
     return np.stack([predictions[c] for c in costs])
 
 
-def keep_support(svm: Svm, rows: Float[np.ndarray, "N D"]) -> tuple[Svm, Float[np.ndarray, "S D"]]:
+def keep_support(svm: Any, rows: Float[np.ndarray, "N D"]) -> tuple[Any, Float[np.ndarray, "S D"]]:
     """The machine on its support vectors alone, and those vectors, padded with zero rows."""
     used = np.flatnonzero(svm.coefficients.any(axis=1))
     svm = svm._replace(coefficients=pad_to_power_of_two(np.asarray(svm.coefficients)[used]))

@@ -133,8 +133,8 @@ def fit_templates(
     return head, found[k, threshold]
 
 
-def find_units(head: Templates, features: Float[Array, " D"]) -> Bool[jax.Array, " U"]:
-    """The units that at least the threshold's share of the k nearest templates show."""
+def vote_shares(head: Templates, features: Float[Array, " D"]) -> Float[jax.Array, " U"]:
+    """The share of the k nearest templates that show each unit."""
     place = (features - head.mean) / head.scale
     place /= jnp.linalg.norm(place) + _TINY
     for projection in head.projections:
@@ -142,4 +142,9 @@ def find_units(head: Templates, features: Float[Array, " D"]) -> Bool[jax.Array,
     ranks = jnp.arange(len(head.places))
     distances = jnp.where(ranks < head.used, jnp.square(head.places - place[None]).sum(1), jnp.inf)
     votes = jnp.asarray(head.units)[jnp.argsort(distances)].sum(0, where=ranks[:, None] < head.k)
-    return votes / head.k >= head.threshold - _TINY
+    return votes / head.k
+
+
+def find_units(head: Templates, features: Float[Array, " D"]) -> Bool[jax.Array, " U"]:
+    """The units that at least the threshold's share of the k nearest templates show."""
+    return vote_shares(head, features) >= head.threshold - _TINY

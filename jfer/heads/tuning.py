@@ -19,10 +19,8 @@ type Grid[Value] = Annotated[tuple[Value, ...], BeforeValidator(_as_sequence), F
 
 
 def pool_parts(
-    parts: Int[np.ndarray, " N"], predictions: Iterable[Int[np.ndarray, "*grid _"]]
-) -> Int[np.ndarray, "*grid N"]:
-    """Join the predictions for each inner part, given in turn, in the order of the rows."""
-    by_part = np.concatenate(list(predictions), axis=-1)
-    pooled = np.empty_like(by_part)
-    pooled[..., np.argsort(parts, kind="stable")] = by_part
-    return pooled
+    parts: Int[np.ndarray, " N"], answers: Iterable[np.ndarray], axis: int
+) -> np.ndarray:
+    """Join the answers for each inner part, given in turn, in the order of the rows on `axis`."""
+    place_of_row = np.argsort(np.argsort(parts, kind="stable"))
+    return np.concatenate(list(answers), axis).take(place_of_row, axis)

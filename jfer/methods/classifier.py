@@ -1,4 +1,4 @@
-"""A base for methods that are one Flax network from a sample's features to its class."""
+"""A base for methods that are one Flax network from a sample's features to its targets."""
 
 import abc
 import copy
@@ -12,14 +12,22 @@ import numpy as np
 import optax
 from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
-from jaxtyping import Float, Int
+from jaxtyping import Float
 from pydantic import Field, model_validator
 
 from jfer.config import TrainSettings
 from jfer.errors import JferError
-from jfer.methods.contract import Fold, Method, Samples, Workspace
+from jfer.methods.contract import SAMPLE_TASKS, Fold, Method, Samples, Workspace
 from jfer.methods.hooks import Hook, check_hooks
+from jfer.methods.inner_fits import (
+    Thresholded,
+    ThresholdFolds,
+    fit_with_thresholds,
+    split_thresholds,
+)
 from jfer.methods.learning_curves import training_curves, training_details
+from jfer.methods.network_targets import TaskConstants, packed, unpacked
+from jfer.parallel.mapping import map_samples
 from jfer.reports.panels import Panel
 from jfer.tasks.task import Task
 from jfer.training.batches import Job
@@ -44,26 +52,20 @@ class ClassifierTraining(TrainSettings):
     epochs: int = Field(50, ge=1, le=100_000)
     validation: float = Field(0, ge=0, le=0.5)
     balance: bool = False
+    threshold_folds: ThresholdFolds = 3
 
 
-def class_weights(labels: Int[np.ndarray, " n"], classes: int, balance: bool) -> np.ndarray:
-    """Weights with a mean of one over the samples; if balanced, with one sum for each class."""
-    counts = np.bincount(labels, minlength=classes)
-    balanced = len(labels) / np.count_nonzero(counts) / np.maximum(counts, 1)
-    return (balanced if balance else np.ones(classes)).astype(np.float32)
+class _WithConstants(TaskConstants):
+    """The user's network, beside what its fold's targets say, such as each class's weight."""
 
-
-def numbered_task(task_type: type[Task], outputs: int) -> Task:
-    """The task of a network with so many outputs, whose names play no part in training."""
-    return task_type(tuple(map(str, range(outputs))))
-
-
-class _WithClassWeights(nnx.Module):
-    """The user's network, beside its fold's weight for each class."""
-
-    def __init__(self, network: nnx.Module, classes: int) -> None:
+    def __init__(self, network: nnx.Module, task: Task) -> None:
         self.network: Any = network
-        self.class_weights = nnx.Variable(jnp.ones(classes))
+        super().__init__(task)
+
+
+def _output_count(params: Tree) -> int:
+    """How many outputs a trained `_WithConstants` has, whatever its task."""
+    return next(len(part) for name, part in params.items() if name != "network")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -74,10 +76,14 @@ class _ClassifierHooks:
     feature_shape: tuple[int, ...]  # of one sample
     classes: int
 
-    def build(self, rngs: nnx.Rngs) -> _WithClassWeights:
+    @property
+    def task(self) -> Task:
+        return self.method.task_type.numbered(self.classes)
+
+    def build(self, rngs: nnx.Rngs) -> _WithConstants:
         inputs = jax.eval_shape(self.method.inputs, jnp.zeros(self.feature_shape))
         shape = jax.tree.map(lambda leaf: leaf.shape, inputs)
-        return _WithClassWeights(self.method.network(shape, self.classes, rngs), self.classes)
+        return _WithConstants(self.method.network(shape, self.classes, rngs), self.task)
 
     def optimizer(self, rate: optax.Schedule) -> optax.GradientTransformation:
         optimizer = self.method.optimizer(rate)
@@ -93,14 +99,14 @@ class _ClassifierHooks:
         return {path: leaf.shape for path, leaf in flatten_dict(nnx.to_pure_dict(state)).items()}
 
     def inherited(self, saved: Tree) -> Tree:
-        """A saved model's arrays, less those whose shape is of another number of classes."""
+        """A saved network's arrays, less those whose shape is of another number of outputs."""
         now = self._array_shapes()
-        then = copy.replace(self, classes=len(saved["class_weights"]))._array_shapes()
-        flat = flatten_dict(saved)
+        then = copy.replace(self, classes=_output_count(saved))._array_shapes()
+        flat = flatten_dict({"network": saved["network"]})
         return unflatten_dict({at: flat[at] for at in flat if now.get(at) == then.get(at)})
 
     def _outputs(
-        self, model: _WithClassWeights, features: Array, key: jax.Array | None
+        self, model: _WithConstants, features: Array, key: jax.Array | None
     ) -> Float[jax.Array, "B C"]:
         outputs = model.network(jax.vmap(self.method.inputs)(features), key)
         wanted = (len(features), self.classes)
@@ -121,18 +127,21 @@ class _ClassifierHooks:
             )
         return losses
 
-    def loss(self, model: _WithClassWeights, batch: Tree, key: jax.Array) -> jax.Array:
+    def loss(self, model: _WithConstants, batch: Tree, key: jax.Array) -> jax.Array:
         features, targets = batch
         augment_key, dropout_key = jax.random.split(key)
         keys = jax.random.split(augment_key, len(features))
         outputs = self._outputs(model, jax.vmap(self.method.augment)(keys, features), dropout_key)
-        return (self._row_losses(outputs, targets) * model.class_weights[targets]).mean()
+        outputs, targets, weights = self.task.loss_arguments(
+            outputs, unpacked(targets), model.arrays()
+        )
+        return (self._row_losses(outputs, targets) * weights).mean()
 
-    def validation_scores(self, model: _WithClassWeights, batch: Tree) -> tuple[Array, Array]:
+    def validation_scores(self, model: _WithConstants, batch: Tree) -> tuple[Array, Array]:
         features, targets = batch
         outputs = self._outputs(in_evaluation_mode(model), features, None)
-        weights = model.class_weights[targets]
-        task = numbered_task(self.method.task_type, self.classes)
+        task = self.task
+        outputs, targets, weights = task.loss_arguments(outputs, unpacked(targets), model.arrays())
         losses, scores = self._row_losses(outputs, targets), task.validation_score(outputs, targets)
         return losses * weights, scores * weights
 
@@ -162,6 +171,8 @@ class Classifier(Method):
         5
     """
 
+    tasks = SAMPLE_TASKS
+
     train: ClassifierTraining = ClassifierTraining()
 
     @model_validator(mode="after")
@@ -175,7 +186,7 @@ class Classifier(Method):
 
         Args:
             shape: that of one sample's `inputs`; if they are a tree, the same tree of shapes.
-            classes: the number of outputs.
+            classes: the number of outputs: of classes, action units or values.
             rngs: for the initial weights.
 
         Returns:
@@ -210,12 +221,14 @@ class Classifier(Method):
 
         Args:
             outputs: the network's logits for a batch, in float32.
-            targets: each row's class number.
+            targets: each row's class number; or, in the shape of `outputs`, 1 or 0 for each action
+                unit, or each value standardised by the fold's training rows. A masked entry comes
+                as a target of 0 with a perfect output, so a loss needs no mask.
 
         Returns:
             A loss per row. jfer weighs them by `train.balance` and takes their mean.
         """
-        return numbered_task(self.task_type, outputs.shape[-1]).loss(outputs, targets)
+        return self.task_type.numbered(outputs.shape[-1]).loss(outputs, targets)
 
     def optimizer(self, rate: optax.Schedule) -> optax.GradientTransformation:
         """The optimiser. By default it is Adam, with `train.weight_decay` as an L2 penalty.
@@ -228,22 +241,33 @@ class Classifier(Method):
         """
         return adam(rate, self.train.weight_decay)
 
-    def fit(
-        self, samples: Samples, folds: Sequence[Fold], workspace: Workspace
-    ) -> Iterator[Trained]:
+    def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[Tree]:
         """Train a network for each fold, and yield its weights and losses. See `Method.fit`."""
-        classes = len(samples.classes)
-        hooks = _ClassifierHooks(self, samples.features.shape[1:], classes)
+        workspace = copy.replace(workspace, start=split_thresholds(workspace.start)[0])
+        return fit_with_thresholds(
+            lambda some: self._train_networks(samples, some, workspace),
+            self._score_network,
+            samples,
+            folds,
+            self.train.threshold_folds,
+            balance=self.train.balance,
+        )
+
+    def _train_networks(
+        self, samples: Samples, folds: Sequence[Fold], workspace: Workspace
+    ) -> Iterator[Tree]:
+        task = samples.task
+        hooks = _ClassifierHooks(self, samples.features.shape[1:], len(task.names))
         saved = hooks.inherited(workspace.start.params) if workspace.start else {}
 
         def start(job: Job) -> Tree:
-            weights = class_weights(samples.labels[job.rows], classes, self.train.balance)
-            return saved | {"class_weights": weights}
+            targets = samples.labels[job.rows]
+            return saved | task.network_constants(targets, balance=self.train.balance)
 
         return train_jobs(
             hooks,
             [samples.job(fold, validation=self.train.validation) for fold in folds],
-            (samples.features, samples.labels),
+            (samples.features, packed(samples.labels)),
             self.train,
             start=lambda jobs: map(start, jobs),
             compute=self.compute,
@@ -251,17 +275,24 @@ class Classifier(Method):
             progress=workspace.progress,
         )
 
-    def predict(self, features: Array, state: Trained) -> Float[jax.Array, " C"]:
-        """One sample's probability for each class. See `Method.predict`."""
-        classes = len(state.params["class_weights"])
-        hooks = _ClassifierHooks(self, features.shape, classes)
+    def _network_estimates(self, features: Array, state: Tree) -> Float[jax.Array, " C"]:
+        """One sample's outputs before any thresholds, from a state of `_train_networks`."""
+        hooks = _ClassifierHooks(self, features.shape, _output_count(state.params))
         model = in_evaluation_mode(bind(hooks, state.params))
         batch = jax.tree.map(lambda leaf: leaf[None], self.inputs(features))
-        return numbered_task(self.task_type, classes).activate(model.network(batch, None)[0])
+        return hooks.task.network_estimates(model.network(batch, None)[0], model.arrays())
 
-    def details(self, state: Trained, test_features: np.ndarray) -> Details:
+    def _score_network(self, state: Tree, features: np.ndarray) -> Float[np.ndarray, "N C"]:
+        return map_samples(self._network_estimates, features, shared=(state,))
+
+    def predict(self, features: Array, state: Trained | Thresholded) -> Float[jax.Array, " C"]:
+        """One sample's outputs, such as its probability for each class. See `Method.predict`."""
+        network, thresholds = split_thresholds(state)
+        return self.task_type.thresholded(self._network_estimates(features, network), thresholds)
+
+    def details(self, state: Tree, test_features: np.ndarray) -> Details:
         """A fold's losses, and its validation results if it has any."""
-        return training_details(state)
+        return training_details(split_thresholds(state)[0])
 
     def panels(
         self, samples: Samples, folds: Sequence[Fold], details: Sequence[Details]

@@ -23,6 +23,9 @@ from jfer.training.batches import Job
 from jfer.training.splits import inner_parts, validation_part
 from jfer.types import Array, Columns, Details, Progress, Tree, no_progress
 
+SAMPLE_TASKS = ("classes", "units", "values")
+"""The tasks in which each sample has one answer."""
+
 
 class Example(NamedTuple):
     """A test sample to show: its row, its fold, and its place among those that the fold kept."""

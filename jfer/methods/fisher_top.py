@@ -25,7 +25,8 @@ from jfer.heads.selection import (
     pad_kept,
     selection_svm_scores,
 )
-from jfer.methods.contract import Fold, Method, Samples, Workspace
+from jfer.heads.svm import Svm
+from jfer.methods.contract import SAMPLE_TASKS, Fold, Method, Samples, Workspace
 from jfer.reports.panels import Curves, FaceMaps, Panel
 from jfer.tasks.task import Metric
 from jfer.types import Array, Columns, Details
@@ -35,6 +36,7 @@ class FisherTop(Method):
     """The method `fisher-top`. docs/fisher-top.md has its keys."""
 
     fit_imports = ("sklearn.svm",)
+    tasks = SAMPLE_TASKS
 
     descriptor: Descriptor = Descriptor()
     select: SelectSettings = SelectSettings()
@@ -73,7 +75,8 @@ class FisherTop(Method):
         )
 
     def predict(self, features: Array, state: SelectionSvm) -> Float[jax.Array, " C"]:
-        return selection_svm_scores(state, self.svm.kernel, features)
+        scores = selection_svm_scores(state, self.svm.kernel, features)
+        return self.task_type.thresholded(scores, state.thresholds)
 
     def score(
         self, state: SelectionSvm, features: np.ndarray, known: Columns
@@ -82,7 +85,7 @@ class FisherTop(Method):
 
     def evidence(self, state: SelectionSvm, features: Array) -> Mapping[str, Array]:
         rows, columns = self.descriptor.blocks[:2]
-        if len(features) != math.prod(self.descriptor.layout):
+        if len(features) != math.prod(self.descriptor.layout) or not isinstance(state.svm, Svm):
             return {}
         blocks = np.asarray(state.kept) // (len(features) // (rows * columns))
         shares = feature_support(state, self.svm.kernel, features)
@@ -93,7 +96,7 @@ class FisherTop(Method):
         return {
             "features": np.asarray(len(state.kept)),
             "C": state.c,
-            "inner_uf1": state.inner_score.max(),
+            self.task_type.inner_key(): state.inner_score.max(),
             _curve_key(self.task_type.headline): state.inner_score,
             _curve_key(self.task_type.plain): state.inner_plain_score,
             "best": state.ranking[: len(state.kept)],

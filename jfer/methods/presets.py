@@ -31,6 +31,12 @@ _METHODS = {
     "ststnet": "jfer.methods.flow.ststnet:Ststnet",
     "sssnet": "jfer.methods.flow.sssnet:Sssnet",
 }
+# Where a method is put together otherwise for a task, with the same keys.
+_VARIANTS = {
+    ("flow-ensemble", "units"): "jfer.methods.flow.multi_target_ensemble:MultiTargetEnsemble",
+    ("flow-ensemble", "values"): "jfer.methods.flow.multi_target_ensemble:MultiTargetEnsemble",
+    ("au-bayes", "units"): "jfer.methods.au_bayes.detection:AuDetection",
+}
 _LARGEST_CONFIG_BYTES = 2**20
 
 
@@ -178,14 +184,15 @@ def load_config(
     given = flatten(table) | flatten(overrides or {})
 
     name = str(given.get("method", ""))
-    if own:
+    if own is None and isinstance(config, Method) and name == config.method:
+        own = type(config)
+    if own and not (name in _METHODS and own.__module__.startswith("jfer.")):
         method = own
-    elif isinstance(config, Method) and name == config.method:
-        method = type(config)
     elif name.endswith(".py"):
         method, given["method"] = load_method(Path(name).expanduser()), Path(name).name
     elif name in _METHODS:
-        method = pkgutil.resolve_name(_METHODS[name])
+        task = str(given.get("task", "")).strip().casefold()
+        method = pkgutil.resolve_name(_VARIANTS.get((name, task), _METHODS[name]))
     else:
         hint = _suggest(name, list(_METHODS), "methods")
         raise JferError(f"The config key 'method' must name a method, not '{name}'. {hint}")

@@ -87,11 +87,13 @@ def _timelines(panel: Timelines) -> Figure:
     rows = math.ceil(len(panel.clips) / columns)
     figure = Figure(figsize=(8.5, 1.2 + 2 * rows), layout="constrained")
     for index, (name, (x, probabilities)) in enumerate(panel.clips.items()):
-        axes = figure.add_subplot(rows, columns, index + 1, ylim=(-0.03, 1.03))
+        axes = figure.add_subplot(rows, columns, index + 1)
+        if panel.y_range:
+            axes.set_ylim(panel.y_range[0] - 0.03, panel.y_range[1] + 0.03)
         lines = axes.plot(x, probabilities, marker="." if len(x) < 40 else None)
         axes.set_title(name, fontsize=8)
     figure.supxlabel(panel.x_label, fontsize=9)
-    figure.supylabel("Probability", fontsize=9)
+    figure.supylabel(panel.y_label, fontsize=9)
     figure.legend(lines, panel.classes, loc="outside upper center", ncols=7)
     return figure
 

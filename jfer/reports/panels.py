@@ -40,13 +40,15 @@ class Gallery:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Timelines:
-    """For each named clip, where its windows lie and each class's probability in them."""
+    """For each named clip, where its windows lie and each output's value in them."""
 
     title: str
     caption: str
     x_label: str
     classes: Sequence[str]
     clips: Mapping[str, tuple[Real[np.ndarray, " windows"], Float[np.ndarray, "windows C"]]]
+    y_label: str = "Probability"
+    y_range: tuple[float, float] | None = (0, 1)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -54,6 +54,15 @@ def as_written(cell: str) -> str:
     return cell[1:] if _inert(cell[1:]) == cell else cell
 
 
+def with_blanks(columns: TableColumns) -> TableColumns:
+    """The columns with a blank in place of each NaN."""
+
+    def blank_if_nan(cell: Any) -> Any:
+        return "" if isinstance(cell, np.floating) and np.isnan(cell) else cell
+
+    return {name: list(map(blank_if_nan, cells)) for name, cells in columns.items()}
+
+
 def csv_text(columns: TableColumns) -> str:
     text = io.StringIO()
     csv.writer(text).writerows([map(_inert, row) for row in _rows(columns)])

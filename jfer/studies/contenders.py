@@ -71,7 +71,7 @@ def _rows_by_seed(file: Path, ids: np.ndarray, seeds: np.ndarray) -> Int[np.ndar
 
 
 def _read_predictions(file: Path, name: str, task: type[Task], *, is_run: bool) -> PredictionTable:
-    table = read_table(file, required=task.required_columns)
+    table = read_table(file, task.required_columns, task.answer_header)
     texts = {key: np.array([*map(as_written, cells)], str) for key, cells in table.columns.items()}
     if not len(texts.get("id", texts.get("path", ()))):
         wanted = " and ".join(["id (or path)", *task.required_columns])

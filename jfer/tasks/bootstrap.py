@@ -106,14 +106,15 @@ def score_predictions(predictions: Predictions, seed: int) -> dict[str, Any]:
     totals, resampled = total(statistics), resample(statistics, seed)
     scores, spread = task.scores_from(totals), task.scores_from(resampled)
     trivial = predictions._replace(by_seed=task.trivial_answer(targets)[None])
-    trivial_scores = task.scores_from(total(trivial.statistics())[0])
+    trivial_totals = total(trivial.statistics())[0]
+    trivial_scores = task.scores_from(trivial_totals)
     keys = [metric.key for metric in task.metrics]
     result = {
         **{key: defined(scores[key].mean()) for key in keys},
         "samples": len(targets),
         "intervals": {key: interval(spread[key].mean(axis=1)) for key in keys},
         task.trivial_key: {key: defined(trivial_scores[key]) for key in keys},
-        **task.breakdown(totals, resampled),
+        **task.breakdown(totals, resampled, trivial_totals),
     }
     if len(statistics) > 1:
         result["per_seed"] = _per_seed(task, scores)

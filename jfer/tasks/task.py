@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
@@ -77,6 +78,16 @@ class Task(abc.ABC):
     validation_title: ClassVar[str] = "Negative loss"
     names_key: ClassVar[str]
     """What the `names` are, in the plural. It is their key in `metrics.json` and in a card."""
+    names_setting: ClassVar[str] = ""
+    """The key of the config's `data` table that lists the `names`, if one does."""
+    is_multi_target: ClassVar[bool] = False
+    """Whether targets have a number for each name, so that a head regresses on each column."""
+    has_thresholds: ClassVar[bool] = False
+    """Whether a method's estimates become its outputs through `thresholded`."""
+    constant_names: ClassVar[tuple[str, ...]] = ("ones",)
+    """The keys of `network_constants`. A saved network shows its number of outputs by the first."""
+    estimator_kinds: ClassVar[tuple[str, ...]] = ("classifier", "regressor")
+    """The kinds of scikit-learn estimator that can learn the targets."""
     trivial_key: ClassVar[str] = "trivial"
     """The key of the `trivial_answer`'s scores in `metrics.json`."""
     trivial_title: ClassVar[str] = "Trivial answer"
@@ -99,6 +110,11 @@ class Task(abc.ABC):
         """A dataset's task and targets. It raises `JferError` if they cannot be learned."""
 
     @classmethod
+    def with_targets(cls, dataset: Dataset, settings: DataSettings) -> Dataset:
+        """The dataset less the samples whose targets are all masked."""
+        return dataset
+
+    @classmethod
     @abc.abstractmethod
     def from_arrays(
         cls, targets: ArrayLike, predictions: Sequence[ArrayLike]
@@ -116,6 +132,14 @@ class Task(abc.ABC):
     def split_notes(self, training: np.ndarray, test: np.ndarray) -> list[str]:
         """What a reader should know about the targets on the two sides of a fixed split."""
         return []
+
+    def unlearnable_names(self, training: np.ndarray, test: np.ndarray) -> list[str]:
+        """The names that a fold is scored on and cannot learn, of which a note should tell."""
+        return []
+
+    def caption(self, target: np.ndarray) -> str:
+        """One sample's target or prediction in a few characters."""
+        return str(target)
 
     def most_unlike(self, candidates: np.ndarray, targets: np.ndarray) -> int:
         """The index of the candidate that differs from most targets, which the audit gives them."""
@@ -137,6 +161,46 @@ class Task(abc.ABC):
         """A method's outputs, from a network's raw ones."""
         return outputs
 
+    def mean_and_scale(self, targets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What standardises each column of the targets. Masked entries play no part."""
+        masked = np.ma.masked_invalid(targets)
+        scale = np.ma.filled(masked.std(axis=0), 0)
+        return np.ma.filled(masked.mean(axis=0), 0), np.where(scale > 0, scale, 1)
+
+    def network_constants(self, targets: np.ndarray, *, balance: bool) -> dict[str, np.ndarray]:
+        """What a network keeps of its training targets: arrays with a float32 for each name.
+
+        Their keys are `constant_names`. `balance` asks that rare names count as much as others.
+        """
+        return dict.fromkeys(self.constant_names, np.ones(len(self.names), np.float32))
+
+    def loss_arguments(
+        self, outputs: Float[jax.Array, "*rows C"], targets: Array, constants: Mapping[str, Array]
+    ) -> tuple[jax.Array, Array, Array]:
+        """The outputs and the targets as any loss should get them, and each row's weight."""
+        return outputs, targets, jnp.ones(outputs.shape[:-1])
+
+    def network_estimates(
+        self, outputs: Float[jax.Array, "*rows C"], constants: Mapping[str, Array]
+    ) -> Float[jax.Array, "*rows C"]:
+        """`activate` for a network that was trained through `loss_arguments`."""
+        return self.activate(outputs)
+
+    # Thresholds. They are None unless the task `has_thresholds`.
+
+    def choose_thresholds(self, estimates: np.ndarray, targets: np.ndarray) -> np.ndarray | None:
+        """The best thresholds for training rows' held-out estimates, which may be NaN."""
+        return self.fixed_thresholds(targets)
+
+    def fixed_thresholds(self, targets: np.ndarray, *, balance: bool = False) -> np.ndarray | None:
+        """The thresholds of a fit on these targets that holds nothing out."""
+        return None
+
+    @staticmethod
+    def thresholded[A: Array](estimates: A, thresholds: Any) -> A:
+        """The outputs that `decode` turns into the decisions at those thresholds."""
+        return estimates
+
     # Scoring.
 
     @abc.abstractmethod
@@ -156,6 +220,11 @@ class Task(abc.ABC):
     def totals(self, targets: np.ndarray, predicted: np.ndarray) -> Float[np.ndarray, " S"]:
         """The `statistics` of all rows as one group."""
         return self.statistics(targets, predicted, np.zeros(len(targets), int)).sum(axis=0)
+
+    @classmethod
+    def numbered(cls, count: int) -> Self:
+        """The task of so many outputs, for code in which their names play no part."""
+        return cls(tuple(map(str, range(count))))
 
     @classmethod
     def pooled_metrics(cls) -> tuple[Metric, ...]:
@@ -206,9 +275,15 @@ class Task(abc.ABC):
         """Predictions that ignore the samples, whose scores stand beside a method's."""
 
     def breakdown(
-        self, by_seed: Float[np.ndarray, "seeds S"], resampled: Float[np.ndarray, "draws seeds S"]
+        self,
+        by_seed: Float[np.ndarray, "seeds S"],
+        resampled: Float[np.ndarray, "draws seeds S"],
+        trivial: Float[np.ndarray, " S"],
     ) -> dict[str, Any]:
-        """The task's own entries in `metrics.json`, from the totals and their bootstrap."""
+        """The task's own entries in `metrics.json`.
+
+        They follow from each seed's totals, their bootstrap, and the `trivial_answer`'s totals.
+        """
         return {}
 
     def covered_names(self, targets: np.ndarray) -> list[str]:
@@ -234,6 +309,11 @@ class Task(abc.ABC):
     def output_columns(self, outputs: Float[np.ndarray, "N C"]) -> Columns:
         """A method's outputs as columns of `predictions.csv`."""
         return {f"score_{name}": outputs[:, index] for index, name in enumerate(self.names)}
+
+    @classmethod
+    def answer_header(cls, header: str) -> str:
+        """The one of `required_columns` that a table's header stands for, or blank."""
+        return header if header in cls.required_columns else ""
 
     @classmethod
     def tidy_table(cls, columns: Columns, locate: Callable[[int], str], *, is_run: bool) -> Columns:

@@ -10,6 +10,7 @@ from trees import picture, text
 import jfer
 from jfer import JferError
 from jfer.config import ProtocolSettings
+from jfer.evaluation.inputs import as_samples
 from jfer.evaluation.protocols import plan_folds
 
 
@@ -28,7 +29,7 @@ def load(data, **keys):
 
 
 def plan(dataset, **settings):
-    return plan_folds(dataset, ProtocolSettings(**settings), 0)
+    return plan_folds(dataset, as_samples(dataset, None), ProtocolSettings(**settings), 0)
 
 
 def test_classes_are_renamed_then_merged_then_kept():

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import jfer
 from jfer.config import ProtocolSettings
+from jfer.evaluation.inputs import as_samples
 from jfer.evaluation.protocols import plan_folds
 
 
@@ -12,7 +13,7 @@ def plan(columns, **settings):
     count = len(next(iter(columns.values())))
     inputs = {} if "image" in columns else {"features": np.ones((count, 1))}
     dataset = jfer.load_dataset({"label": np.arange(count) % 2, **inputs, **columns})
-    return plan_folds(dataset, ProtocolSettings(**settings), 0)
+    return plan_folds(dataset, as_samples(dataset, None), ProtocolSettings(**settings), 0)
 
 
 @given(st.permutations(list("aaabbbcccdddeeee")), st.sampled_from(["loso", "kfold"]))

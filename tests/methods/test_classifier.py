@@ -11,9 +11,9 @@ from flax import nnx
 from networks import METHOD, Linear, fit, folds, samples  # noqa: F401
 
 import jfer
-from jfer.methods.classifier import class_weights
 from jfer.methods.contract import Workspace
 from jfer.parallel import memory
+from jfer.tasks.classes import Classes
 from jfer.training import loop
 from jfer.training.logs import best_epoch
 
@@ -91,7 +91,8 @@ def test_balanced_weights_are_scikit_learns():
 
     labels = np.array([0, 0, 0, 2, 2, 3])
     expected = compute_class_weight("balanced", classes=np.array([0, 2, 3]), y=labels)
-    np.testing.assert_allclose(class_weights(labels, 4, True)[[0, 2, 3]], expected, rtol=1e-6)
+    weights = Classes.numbered(4).network_constants(labels, balance=True)["class_weights"]
+    np.testing.assert_allclose(weights[[0, 2, 3]], expected, rtol=1e-6)
 
 
 def with_hooks(**hooks):

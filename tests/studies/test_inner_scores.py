@@ -68,8 +68,9 @@ def test_inner_splits_keep_to_the_training_rows_and_part_subjects_and_copies(cou
     columns = {"label": rows % 2, "subject": subject, "split": np.where(subject, "train", "test")}
     dataset = jfer.load_dataset({"features": np.ones((len(rows), 1)), **columns})
     dataset = copy.replace(dataset, identities=as_column(list(frame[:, None].astype(np.uint64))))
-    folds = plan_folds(dataset, ProtocolSettings(kind=kind, folds=3), 0).folds
-    splits = inner_splits(as_samples(dataset, dataset.inputs), folds)
+    samples = as_samples(dataset, dataset.inputs)
+    folds = plan_folds(dataset, samples, ProtocolSettings(kind=kind, folds=3), 0).folds
+    splits = inner_splits(samples, folds)
 
     for fold in folds:
         assert splits[fold] or len(set(subject[fold.train])) < 2

@@ -156,7 +156,11 @@ def test_a_task_that_is_unknown_or_not_served_is_refused_by_name(data):
         tasks = ("amount",)
 
     for method, task, message in [
-        ("fisher-top", "colours", "cannot be 'colours'. The tasks are: classes, amount"),
+        (
+            "fisher-top",
+            "colours",
+            "cannot be 'colours'. The tasks are: classes, units, values, amount",
+        ),
         ("fisher-top", "amount", "FisherTop does not serve task=amount. Set task=classes"),
         (ForgetsItsDefault(), None, "does not serve task=classes"),
     ]:

@@ -10,9 +10,9 @@ from jfer.tasks.registry import TASKS
 
 PACKAGE = ROOT / "jfer"
 METRICS = {metric.key for task in TASKS.values() for metric in task.metrics}
-NAMES_A_METRIC = re.compile(rf"(?<![a-z])({'|'.join(METRICS)})(?![a-z])", re.IGNORECASE)
-# The documented key of `details`, and the field beside it in the saved models of jfer 0.2.1.
-ALLOWED = re.compile(r"\binner_(uf1|accuracy)\b")
+NAMES_A_METRIC = re.compile(rf"(?<![a-z0-9])({'|'.join(METRICS)})(?![a-z0-9])", re.IGNORECASE)
+# The documented key of `details`, and the fields beside it in the saved models of jfer 0.2.1.
+ALLOWED = re.compile(r"\binner_(uf1|f1|accuracy)\b")
 
 
 def is_docstring(node):

@@ -118,7 +118,7 @@ def test_each_method_lowers(case, exports, manifest, vgg_file):
     inputs = ExperimentInputs.read(method, write_rows("clips.csv", coded_rows(manifest)))
     dataset, features, _ = inputs.extract(lambda *_: None)
     samples = as_samples(dataset, features)
-    (fold,) = inputs.plan(dataset).folds
+    (fold,) = inputs.plan(dataset, samples).folds
     assert exports
     (state,) = method.fit(samples, [fold], Workspace())
     exports.clear()

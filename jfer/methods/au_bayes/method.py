@@ -118,6 +118,14 @@ class AuBayes(Method):
     def _units(self) -> list[str]:
         return [unit for _, region in self.regions for unit in region.units]
 
+    def _check_features(self, dataset: Dataset) -> None:
+        size = self.gabor.intensities * sum(self.extractor().sizes)
+        if dataset.stage == "features" and dataset.inputs.shape[1] != size:
+            raise JferError(
+                f"{dataset.name} has {dataset.inputs.shape[1]} features, and this config's regions "
+                f"have {size}. Make them with `jfer extract` and the same config."
+            )
+
     def prepare(self, dataset: Dataset) -> Dataset:
         if not any(dataset.columns.get("aus", ())):
             raise JferError(
@@ -132,12 +140,7 @@ class AuBayes(Method):
                 f"{dataset.name} has {', '.join(natsorted(set(labels)))}. Match them up with "
                 "data.rename, or give the related units as expressions.NAME."
             )
-        size = self.gabor.intensities * sum(self.extractor().sizes)
-        if dataset.stage == "features" and dataset.inputs.shape[1] != size:
-            raise JferError(
-                f"{dataset.name} has {dataset.inputs.shape[1]} features, and this config's regions "
-                f"have {size}. Make them with `jfer extract` and the same config."
-            )
+        self._check_features(dataset)
         others = {
             row: f"its class, {label}, is not among the config's expressions"
             for row, label in enumerate(labels)

@@ -20,10 +20,10 @@ from pydantic import Field, PositiveInt, model_validator
 from jfer.config import ComputeSettings, FaceSettings, Settings, TrainSettings
 from jfer.extraction.stacks import Sequences
 from jfer.extraction.vgg_frames import VggFrames
-from jfer.methods.classifier import numbered_task
 from jfer.methods.cnn_lstm.windows import WindowBatch, WindowSettings
-from jfer.methods.contract import Fold, Method, Samples, Workspace
+from jfer.methods.contract import SAMPLE_TASKS, Fold, Method, Samples, Workspace
 from jfer.methods.learning_curves import training_curves, training_details
+from jfer.methods.network_targets import TaskConstants, packed, unpacked
 from jfer.models.vgg import feature_count
 from jfer.models.vgg.weights import Preprocessing, dense_params
 from jfer.models.video import VideoNet
@@ -91,7 +91,16 @@ class _WindowNetwork:
 
     def build(self, rngs: nnx.Rngs) -> VideoNet:
         sizes: Any = {"dense": self.dense, "widths": self.widths, "skip": self.variant == "skip"}
-        return VideoNet(self.inputs, len(self.task.names), **sizes, dropout=self.dropout, rngs=rngs)
+        model: Any = VideoNet(
+            self.inputs, len(self.task.names), **sizes, dropout=self.dropout, rngs=rngs
+        )
+        if self.task.is_multi_target:
+            model.constants = TaskConstants(self.task)
+        return model
+
+    def _constants(self, model: Any) -> dict[str, jax.Array]:
+        """A model of classes holds none, and weighs them all alike."""
+        return getattr(model, "constants", TaskConstants(self.task)).arrays()
 
     def _logits(self, model: VideoNet, batch: WindowBatch, key: jax.Array | None) -> Tree:
         """Logits at each step, and each step's share in its window's result."""
@@ -105,7 +114,10 @@ class _WindowNetwork:
     ) -> tuple[Float[jax.Array, " B"], Float[jax.Array, " B"]]:
         """Each window's loss and score. A key turns dropout on."""
         logits, shares = self._logits(model, batch, key)
-        targets = jnp.broadcast_to(batch.labels, shares.shape)
+        targets = jnp.broadcast_to(unpacked(batch.labels), (len(shares), *batch.labels.shape))
+        logits, targets, _ = self.task.loss_arguments(
+            logits.astype(jnp.float32), targets, self._constants(model)
+        )
         losses = self.task.loss(logits, targets)
         scores = self.task.validation_score(logits, targets)
         return (losses * shares).sum(0), (scores * shares).sum(0)
@@ -115,15 +127,17 @@ class _WindowNetwork:
         return losses.mean()
 
     def __call__(self, window: WindowBatch, params: Tree) -> Float[jax.Array, " C"]:
-        """One window's class probabilities."""
+        """One window's estimates, such as its class probabilities."""
         batch = jax.tree.map(lambda leaf: leaf[None], window)
-        logits, shares = self._logits(bind(self, params), batch, None)
-        return shares[:, 0] @ self.task.activate(logits[:, 0])
+        model = bind(self, params)
+        logits, shares = self._logits(model, batch, None)
+        return shares[:, 0] @ self.task.network_estimates(logits[:, 0], self._constants(model))
 
 
 class CnnLstmState(NamedTuple):
     network: Trained
-    inner_uf1: Float[np.ndarray, ""] | None  # of the validation clips
+    inner_score: Float[np.ndarray, ""] | None  # of the validation clips
+    thresholds: Float[Array, " C"] | None = None  # if the task has any
 
 
 def _standardisation(clips: Sequences) -> Tree:
@@ -138,6 +152,8 @@ def _standardisation(clips: Sequences) -> Tree:
 
 
 class CnnLstm(Method):
+    tasks = SAMPLE_TASKS
+
     face: _Faces = _Faces()
     compute: _Compute = _Compute()
     cnn: CnnSettings = CnnSettings()
@@ -174,7 +190,7 @@ class CnnLstm(Method):
 
     def _network(self, inputs: int, classes: int) -> _WindowNetwork:
         lstm = self.lstm
-        task = numbered_task(self.task_type, classes)
+        task = self.task_type.numbered(classes)
         return _WindowNetwork(
             inputs, task, self.cnn.dense, lstm.widths, lstm.variant, self.train.dropout
         )
@@ -186,11 +202,18 @@ class CnnLstm(Method):
         self, samples: Samples, folds: Sequence[Fold], workspace: Workspace
     ) -> Iterator[CnnLstmState]:
         clips: Sequences = samples.features
-        windows, of_clip = self.windows.cut(clips, samples.labels)
+        windows, of_clip = self.windows.cut(clips, packed(samples.labels))
         network = self._network(clips.frames.shape[-1], len(samples.classes))
         clip_jobs = [samples.job(fold, validation=self.train.validation) for fold in folds]
         jobs = [job.over(lambda rows: np.concatenate([*of_clip[rows]])) for job in clip_jobs]
         fold_of = {job.name: fold for job, fold in zip(jobs, folds, strict=True)}
+
+        def with_constants(start: Start, some: Sequence[Job]) -> Iterator[Tree]:
+            weights = start(some) if callable(start) else [start] * len(some)
+            for job, own in zip(some, weights, strict=True):
+                targets = samples.labels[samples.rows(fold_of[job.name].train)]
+                constants = samples.task.network_constants(targets, balance=False)
+                yield own | {"constants": constants} if samples.task.is_multi_target else own
 
         def train(
             network: _WindowNetwork, jobs: Sequence[Job], start: Start, name: str
@@ -200,7 +223,7 @@ class CnnLstm(Method):
                 jobs,
                 windows,
                 self.train,
-                start=start,
+                start=functools.partial(with_constants, start),
                 compute=self.compute,
                 checkpoints=workspace.checkpoints / name if workspace.checkpoints else None,
                 progress=workspace.progress,
@@ -222,11 +245,16 @@ class CnnLstm(Method):
         return map(functools.partial(self._state, samples), clip_jobs, models, strict=True)
 
     def _state(self, samples: Samples, job: Job, trained: Trained) -> CnnLstmState:
+        """The network, with what its validation clips say of its score and its thresholds."""
+        task = samples.task
         if job.held_out is None:
-            return CnnLstmState(trained, None)
-        outputs = self.score(CnnLstmState(trained, None), samples.features[job.held_out], {})
-        targets, predicted = samples.labels[job.held_out], samples.task.decode(outputs)
-        return CnnLstmState(trained, samples.task.selection_score(targets, predicted))
+            return CnnLstmState(trained, None, task.fixed_thresholds(samples.labels[job.rows]))
+        held_out = self._estimates(trained, samples.features[job.held_out])
+        estimates = np.vstack([held_out, np.full((len(job.rows), len(task.names)), np.nan)])
+        thresholds = task.choose_thresholds(estimates, samples.labels[[*job.held_out, *job.rows]])
+        predicted = task.decode(task.thresholded(held_out, thresholds))
+        score = task.selection_score(samples.labels[job.held_out], predicted)
+        return CnnLstmState(trained, score if np.isfinite(score) else None, thresholds)
 
     def predict(
         self, features: Float[Array, "T views D"], state: CnnLstmState
@@ -234,12 +262,13 @@ class CnnLstm(Method):
         windows, _ = self.windows.cut(Sequences.of(features, np.array([len(features)])))  # type: ignore[arg-type]
         params = state.network.params
         by_window = jax.vmap(self._network_of(params), (0, None))
-        return by_window(windows.batch(slice(None)), params).mean(0)
+        estimates = by_window(windows.batch(slice(None)), params).mean(0)
+        return self.task_type.thresholded(estimates, state.thresholds)
 
-    def _by_window(self, state: CnnLstmState, clips: Sequences) -> Sequences:
-        """Each clip's probabilities, window by window. Unlike `predict`, it has one shape."""
+    def _by_window(self, trained: Trained, clips: Sequences) -> Sequences:
+        """Each clip's estimates, window by window. Unlike `predict`, it has one shape."""
         windows, of_clip = self.windows.cut(clips)
-        params = state.network.params
+        params = trained.params
         size = max(1, _SCORED_BYTES // windows.batch(slice(1)).steps.nbytes)
         chunks = [
             map_samples(
@@ -252,12 +281,19 @@ class CnnLstm(Method):
         ]
         return Sequences.of(np.concatenate(chunks), of_clip.lengths)
 
+    def _estimates(self, trained: Trained, clips: Sequences) -> Float[np.ndarray, "N C"]:
+        return np.stack([windows.mean(0) for windows in self._by_window(trained, clips)])
+
     def score(
         self, state: CnnLstmState, features: Sequences, known: Columns
     ) -> Float[np.ndarray, "N C"]:
-        return np.stack([windows.mean(0) for windows in self._by_window(state, features)])
+        return self.task_type.thresholded(
+            self._estimates(state.network, features), state.thresholds
+        )
 
     def evidence(self, state: CnnLstmState, features: Array) -> Mapping[str, Array]:
+        if self.task_type.is_multi_target:
+            return {}  # there is no one label to explain
         features = jnp.asarray(features, jnp.float32)
         side = self.face.size // 2**self.cnn.blocks  # each block halves it
         gradient = jax.grad(lambda features: jnp.log(self.predict(features, state).max()))(features)
@@ -268,9 +304,9 @@ class CnnLstm(Method):
         views, kept = test_features.frames.shape[1], spread(len(test_features), _KEPT_PER_FOLD)
         timelines = {
             f"timeline {place}": windows.reshape(-1, views, windows.shape[1]).mean(1)
-            for place, windows in enumerate(self._by_window(state, test_features[kept]))
+            for place, windows in enumerate(self._by_window(state.network, test_features[kept]))
         }
-        inner = {} if state.inner_uf1 is None else {"inner_uf1": state.inner_uf1}
+        inner = {} if state.inner_score is None else {self.task_type.inner_key(): state.inner_score}
         return {**training_details(state.network), **inner, **timelines}
 
     def panels(
@@ -280,17 +316,19 @@ class CnnLstm(Method):
         for row, fold, place in samples.examples(folds, _KEPT_PER_FOLD, _TIMELINES):
             length = samples.features.lengths[row]
             middles = self.windows.starts(length) + (min(length, self.windows.length) - 1) / 2
-            name = f"{samples.ids[row][-32:]}: {samples.classes[samples.labels[row]]}"
+            name = f"{samples.ids[row][-32:]}: {samples.task.caption(samples.labels[row])}"
             clips[name] = self.cnn.frame_stride * middles, details[fold][f"timeline {place}"]
         timelines = Timelines(
-            "Class probabilities over time",
-            "Some test clips with their true classes. A clip's scores are its windows' mean.",
+            "Estimates over time",
+            "Some test clips with their true targets. A clip takes its windows' mean.",
             "The middle of the window, in frames from the onset",
             samples.classes,
             clips,  # type: ignore[arg-type]
+            y_label="Probability" if samples.task.plotted_range else samples.task.plotted_title,
+            y_range=samples.task.plotted_range,
         )
         return *training_curves(details, samples.task), timelines
 
 
 def _without_classifier(params: Tree) -> Tree:
-    return {name: part for name, part in params.items() if name != "classifier"}
+    return {name: part for name, part in params.items() if name not in ("classifier", "constants")}

@@ -14,7 +14,7 @@ from jfer.types import Array
 class WindowBatch(NamedTuple):
     steps: Float[Array, "... T D"]  # a short clip's last frame fills up its window
     lengths: Int[Array, "..."]
-    labels: Int[Array, "..."]
+    labels: Array  # the `packed` targets
 
 
 class Windows(NamedTuple):
@@ -24,7 +24,7 @@ class Windows(NamedTuple):
     positions: Int[Array, "W T"]
     views: Int[Array, "W 1"]
     lengths: Int[Array, " W"]
-    labels: Int[Array, " W"]
+    labels: Array
 
     def batch(self, rows: Int[Array, "..."] | slice) -> WindowBatch:
         steps = self.frames[self.positions[rows], self.views[rows]]
@@ -44,7 +44,7 @@ class WindowSettings(Settings):
         last = max(frames - self.length, 0)
         return np.append(np.arange(0, last, self.stride), last)
 
-    def cut(self, clips: Sequences, labels: np.ndarray | int = 0) -> tuple[Windows, Sequences]:
+    def cut(self, clips: Sequences, labels: np.ndarray | None = None) -> tuple[Windows, Sequences]:
         """The windows, and for each clip the numbers of its own."""
         views = clips.frames.shape[1]
         starts = [np.repeat(self.starts(frames), views) for frames in clips.lengths]
@@ -53,6 +53,6 @@ class WindowSettings(Settings):
         numbers, lengths = np.arange(len(clip)), np.minimum(clips.lengths, self.length)[clip]
         offsets = np.minimum(np.arange(self.length), lengths[:, None] - 1)
         positions = (clips.starts[clip] + np.concatenate(starts))[:, None] + offsets
-        labels = np.broadcast_to(labels, len(clips))[clip]
+        labels = np.zeros(len(clip), int) if labels is None else labels[clip]
         windows = Windows(clips.frames, positions, numbers[:, None] % views, lengths, labels)
         return windows, Sequences.of(numbers, counts)

@@ -20,7 +20,7 @@ from jfer.config import Settings, TrainSettings
 from jfer.extraction.apex_flow import ApexFlow
 from jfer.features.flow import Normalization, normalize_flow
 from jfer.heads.rbf import RbfSettings, RbfSvm, fit_rbf_svm, rbf_bytes, rbf_svm_scores
-from jfer.methods.contract import Fold, Method, Samples, Workspace
+from jfer.methods.contract import SAMPLE_TASKS, Fold, Method, Samples, Workspace
 from jfer.models import Autoencoder
 from jfer.parallel.mapping import in_groups, map_samples
 from jfer.parallel.threads import map_heads, workers_for
@@ -62,6 +62,7 @@ class AutoencoderState(NamedTuple):
 
 class FlowAutoencoder(Method):
     fit_imports = ("sklearn.svm",)
+    tasks = SAMPLE_TASKS
 
     flow: FlowSettings = FlowSettings()
     autoencoder: AutoencoderSettings = AutoencoderSettings()
@@ -123,7 +124,9 @@ class FlowAutoencoder(Method):
     def predict(self, features: Array, state: AutoencoderState) -> Float[jax.Array, " C"]:
         if state.autoencoders:
             features = _encode(self.autoencoder, state.autoencoders, self.flow(features)[None])[0]
-        return rbf_svm_scores(state.head, features)
+        return self.task_type.thresholded(
+            rbf_svm_scores(state.head, features), state.head.thresholds
+        )
 
     def details(self, state: AutoencoderState, test_features: np.ndarray) -> Details:
         head = state.head
@@ -131,7 +134,7 @@ class FlowAutoencoder(Method):
             "features": np.asarray(len(head.mean)),
             "C": head.c,
             "gamma": head.gamma,
-            "inner_uf1": head.inner_score,
+            self.task_type.inner_key(): head.inner_score,
         }
         if not state.autoencoders:
             return chosen
@@ -160,7 +163,7 @@ class FlowAutoencoder(Method):
             title="Flows and reconstructions",
             caption="Test samples, and what their folds' autoencoders make of them. "
             "Red is further to the right in u, and further down in v.",
-            columns=[samples.classes[samples.labels[row]] for row, _, _ in shown],
+            columns=[samples.task.caption(samples.labels[row]) for row, _, _ in shown],
             rows={
                 f"{name}{suffix}": np.stack(
                     [details[fold][key][kept, i] for _, fold, kept in shown]

@@ -15,6 +15,7 @@ from jfer.extraction.apex_flow import SMALLEST_SIDE, StrainFlow
 from jfer.features import flow as flows
 from jfer.methods.classifier import Classifier, ClassifierTraining
 from jfer.methods.contract import Fold, Samples, Workspace
+from jfer.methods.inner_fits import Thresholded, split_thresholds
 from jfer.parallel.mapping import map_samples
 from jfer.training.loop import Trained
 from jfer.types import Array, Details, Tree
@@ -63,18 +64,25 @@ class FlowClassifier(Classifier):
         mirror, shift = self.train.mirror, self.train.shift
         return flows.augment_flow(key, features, mirror=mirror, shift=shift, zero=self.flow.zero)
 
-    def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[Tree]:
+    def _train_networks(
+        self, samples: Samples, folds: Sequence[Fold], workspace: Workspace
+    ) -> Iterator[Tree]:
         # Scaled here and not in `inputs`, which would find every median anew in each epoch.
         scaled = copy.replace(samples, features=map_samples(self.flow, samples.features))
         start = copy.replace(workspace, start=workspace.start and workspace.start.trained)
         grid = np.zeros(samples.features.shape[1], np.float32)
-        return (FlowNetwork(trained, grid) for trained in super().fit(scaled, folds, start))
+        networks = super()._train_networks(scaled, folds, start)
+        return (FlowNetwork(trained, grid) for trained in networks)
 
-    def predict(self, features: Array, state: FlowNetwork) -> Float[jax.Array, " C"]:  # type: ignore[override]
+    def _network_estimates(self, features: Array, state: FlowNetwork) -> Float[jax.Array, " C"]:
         scaled = self.flow(flows.resize_flow(features, len(state.grid)))
         mirrored = [flows.mirror_flow(scaled, zero=self.flow.zero)] if self.train.mirror else []
         variants = jnp.stack([scaled, *mirrored])
-        return jax.vmap(super().predict, (0, None))(variants, state.trained).mean(0)
+        return jax.vmap(super()._network_estimates, (0, None))(variants, state.trained).mean(0)
+
+    def predict(self, features: Array, state: FlowNetwork | Thresholded) -> Float[jax.Array, " C"]:  # type: ignore[override]
+        # A saved model finds its records by this signature.
+        return super().predict(features, state)  # type: ignore[arg-type]
 
     def details(self, state: Tree, test_features: np.ndarray) -> Details:
-        return super().details(state.trained, test_features)
+        return super().details(split_thresholds(state)[0].trained, test_features)

@@ -4,7 +4,7 @@ import copy
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import ClassVar, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +21,6 @@ from jfer.heads.kernel_ensemble import (
     balanced_probabilities,
     fit_kernel_ensemble,
 )
-from jfer.methods.classifier import numbered_task
 from jfer.methods.contract import Fold, Samples, Workspace
 from jfer.methods.flow.flow_classifier import (
     FlowClassifier,
@@ -30,6 +29,7 @@ from jfer.methods.flow.flow_classifier import (
     Scaling,
     StrainFlowSettings,
 )
+from jfer.methods.inner_fits import ThresholdFolds
 from jfer.methods.learning_curves import training_curves
 from jfer.models import SSSNet
 from jfer.parallel.mapping import map_samples
@@ -51,6 +51,7 @@ class _EnsembleTraining(FlowTraining):
     balance: bool = True
     mirror: bool = True
     shift: int = Field(2, ge=0, le=14)
+    threshold_folds: ThresholdFolds = 4
 
 
 class NetworkSettings(Settings):
@@ -66,6 +67,10 @@ class EnsembleState(NamedTuple):
 
 
 class FlowEnsemble(FlowClassifier):
+    """The method `flow-ensemble`, for classes. docs/flow-ensemble.md has its keys."""
+
+    tasks: ClassVar[tuple[str, ...]] = ("classes",)
+
     flow: _EnsembleFlow = _EnsembleFlow()
     kernels: KernelSettings = KernelSettings()
     networks: NetworkSettings = NetworkSettings()
@@ -75,10 +80,33 @@ class FlowEnsemble(FlowClassifier):
         widths, dropout = self.networks.widths, self.networks.dropout
         return SSSNet(classes=classes, side=shape[0], widths=widths, dropout=dropout, rngs=rngs)
 
-    def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[Tree]:
+    def _workers(self, samples: Samples) -> int:
         # About this many float64 copies of the kernel matrix are alive at once.
-        workers = workers_for(8 * (12 + 2 * len(self.kernels.ridge)) * len(samples.labels) ** 2)
-        views, count = map_samples(flow_views, samples.features), self.networks.count
+        return workers_for(8 * (12 + 2 * len(self.kernels.ridge)) * len(samples.labels) ** 2)
+
+    def _members(self, fold: Fold) -> list[Fold]:
+        """The fold once for each network, each time with another seed."""
+        first = fold.seed * _MOST_NETWORKS
+        return [copy.replace(fold, seed=first + member) for member in range(self.networks.count)]
+
+    def _train_members(
+        self, samples: Samples, members: Sequence[Sequence[Fold]], workspace: Workspace
+    ) -> list[tuple[FlowNetwork, ...]]:
+        """A network for each member of each fold, all trained together."""
+        saved = workspace.start.networks if workspace.start else ()
+        start = copy.replace(workspace, start=saved[0] if saved else None)
+        everyone = [member for some in members for member in some]
+        trained = self._train_networks(samples, everyone, start) if everyone else iter(())
+        return [tuple(itertools.islice(trained, len(some))) for some in members]
+
+    def _mean_of_networks(
+        self, features: Array, networks: Sequence[FlowNetwork]
+    ) -> Float[jax.Array, " C"]:
+        stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *networks)
+        return jax.lax.map(functools.partial(self._network_estimates, features), stacked).mean(0)
+
+    def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[Tree]:
+        workers, views = self._workers(samples), map_samples(flow_views, samples.features)
 
         def fit_kernels(fold: Fold) -> KernelEnsemble:
             rows, learn = samples.rows(fold.train), samples.rows(fold.learn)
@@ -86,15 +114,7 @@ class FlowEnsemble(FlowClassifier):
             labels, classes = samples.labels[rows], len(samples.classes)
             return fit_kernel_ensemble(views, rows, learn, labels, parts, classes, self.kernels)
 
-        members = [
-            copy.replace(fold, seed=fold.seed * _MOST_NETWORKS + member)
-            for fold in folds
-            for member in range(count)
-        ]
-        saved = workspace.start.networks if workspace.start else ()
-        start = copy.replace(workspace, start=saved[0] if saved else None)
-        trained = super().fit(samples, members, start) if members else iter(())
-        networks = [tuple(itertools.islice(trained, count)) for _ in folds]
+        networks = self._train_members(samples, [*map(self._members, folds)], workspace)
         return map(
             EnsembleState, map_heads(fit_kernels, folds, workers=workers), networks, strict=True
         )
@@ -104,9 +124,7 @@ class FlowEnsemble(FlowClassifier):
         parts = [balanced_probabilities(state.kernels, flow_views(features))]
         whole = parts[0]
         if state.networks:
-            stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *state.networks)
-            each = jax.lax.map(functools.partial(FlowClassifier.predict, self, features), stacked)
-            parts.append(each.mean(0))
+            parts.append(self._mean_of_networks(features, state.networks))
             whole += self.networks.share * (parts[1] - whole)
         weighted = jnp.stack([whole, *parts]) * state.kernels.prior[None]
         return weighted / jnp.maximum(weighted.sum(1, keepdims=True), jnp.finfo(jnp.float32).tiny)
@@ -121,9 +139,9 @@ class FlowEnsemble(FlowClassifier):
         head = state.kernels
         outputs = map_samples(self._parts, test_features, shared=(state,))
         found = {
-            "weights": head.weights,
+            "weights": head.weights.reshape(len(VIEW_NAMES), -1).mean(1),  # over any targets
             "grid": np.array([(machine.gamma, machine.ridge) for machine in head.machines]),
-            "decisions": numbered_task(self.task_type, outputs.shape[-1]).decode(outputs),
+            "decisions": self.task_type.numbered(outputs.shape[-1]).decode(outputs),
         }
         if not state.networks:
             return found
@@ -133,7 +151,7 @@ class FlowEnsemble(FlowClassifier):
         self, samples: Samples, folds: Sequence[Fold], details: Sequence[Details]
     ) -> Sequence[Panel]:
         labels = np.concatenate([samples.labels[fold.test] for fold in folds])
-        decisions = np.concatenate([fold["decisions"] for fold in details]).T
+        decisions = np.concatenate([fold["decisions"] for fold in details]).swapaxes(0, 1)
         gamma, ridge = np.median([fold["grid"] for fold in details], axis=0).T
         weights = np.stack([fold["weights"] for fold in details])
         return [

@@ -4,6 +4,7 @@ from flax import nnx
 from pydantic import Field
 
 from jfer.methods.flow.flow_classifier import FlowClassifier, FlowTraining, StrainFlowSettings
+from jfer.methods.inner_fits import ThresholdFolds
 from jfer.models import SSSNet
 
 
@@ -14,6 +15,7 @@ class _SssnetFlow(StrainFlowSettings):
 class _SssnetTraining(FlowTraining):
     epochs: int = Field(200, ge=1, le=100_000)
     learning_rate: float = Field(1e-4, gt=0)
+    threshold_folds: ThresholdFolds = 0  # MEB's threshold is one half
 
 
 class Sssnet(FlowClassifier):

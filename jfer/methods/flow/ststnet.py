@@ -6,6 +6,7 @@ from flax import nnx
 from pydantic import Field
 
 from jfer.methods.flow.flow_classifier import FlowClassifier, FlowTraining, StrainFlowSettings
+from jfer.methods.inner_fits import ThresholdFolds
 from jfer.models import STSTNet
 
 
@@ -16,6 +17,7 @@ class _StstnetFlow(StrainFlowSettings):
 class _StstnetTraining(FlowTraining):
     epochs: int = Field(500, ge=1, le=100_000)
     learning_rate: float = Field(5e-5, gt=0)
+    threshold_folds: ThresholdFolds = 0  # MEB's threshold is one half
 
 
 class Ststnet(FlowClassifier):

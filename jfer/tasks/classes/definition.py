@@ -57,6 +57,8 @@ class Classes(Task):
     loss_title = "Cross-entropy"
     validation_title = "Accuracy"
     names_key = "classes"
+    estimator_kinds = ("classifier",)
+    constant_names = ("class_weights",)
     trivial_key = "majority"
     trivial_title = "Majority class"
     metrics_explained = "UF1 and UAR are the means of F1 and recall over classes."
@@ -65,11 +67,6 @@ class Classes(Task):
     is_calibrated = True
     plotted_title = "Probability"
     plotted_range = (0, 1)
-
-    @classmethod
-    def numbered(cls, count: int) -> Self:
-        """The task for labels from 0 to `count - 1`."""
-        return cls(tuple(map(str, range(count))))
 
     # Targets and folds.
 
@@ -110,6 +107,9 @@ class Classes(Task):
             "count as wrong. data.rename and data.keep match the classes up."
         ]
 
+    def caption(self, target: np.ndarray) -> str:
+        return self.names[target]
+
     def most_unlike(self, candidates: np.ndarray, targets: np.ndarray) -> int:
         return int(np.bincount(targets, minlength=len(self.names))[candidates].argmin())
 
@@ -126,6 +126,19 @@ class Classes(Task):
 
     def activate(self, outputs: Float[jax.Array, "*rows C"]) -> Float[jax.Array, "*rows C"]:
         return jax.nn.softmax(outputs)
+
+    def network_constants(self, targets: np.ndarray, *, balance: bool) -> dict[str, np.ndarray]:
+        """Weights with a mean of one over the samples; if balanced, with one sum for each class."""
+        weights = np.ones(len(self.names))
+        if balance:
+            counts = np.bincount(targets, minlength=len(self.names))
+            weights = len(targets) / np.count_nonzero(counts) / np.maximum(counts, 1)
+        return {"class_weights": weights.astype(np.float32)}
+
+    def loss_arguments(
+        self, outputs: Float[jax.Array, "*rows C"], targets: Array, constants: Mapping[str, Array]
+    ) -> tuple[jax.Array, Array, Array]:
+        return outputs, targets, constants["class_weights"][targets]
 
     # Scoring.
 
@@ -165,7 +178,10 @@ class Classes(Task):
         return np.full_like(targets, np.bincount(targets).argmax())
 
     def breakdown(
-        self, by_seed: Float[np.ndarray, "seeds S"], resampled: Float[np.ndarray, "draws seeds S"]
+        self,
+        by_seed: Float[np.ndarray, "seeds S"],
+        resampled: Float[np.ndarray, "draws seeds S"],
+        trivial: Float[np.ndarray, " S"],
     ) -> dict[str, Any]:
         confusions = self._confusion(by_seed).astype(int)
         scores = class_scores(confusions.sum(0))
