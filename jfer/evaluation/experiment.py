@@ -25,8 +25,6 @@ from jfer.store import run_folder
 from jfer.tasks.bootstrap import Predictions
 from jfer.types import Progress
 
-_REPORT_IMPORTS = ("scipy.sparse", "jinja2", "jfer.reports.figures")
-
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Experiment:
@@ -46,7 +44,7 @@ class Experiment:
         folder = Path(out).expanduser() if out else inputs.folder_in(run_folder.DEFAULT_HOME)
         inputs.plan(inputs.dataset, inputs.all_samples)  # to refuse before any long work
         run_folder.check(folder, inputs.method, inputs.data_hashes(folder))
-        dataset, features, _ = inputs.extract(progress, _REPORT_IMPORTS)
+        dataset, features, _ = inputs.extract(progress)
         try:
             samples = inputs.samples(dataset, features)
             return cls(inputs, dataset, samples, inputs.plan(dataset, samples), folder)

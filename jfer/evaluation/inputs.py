@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -137,16 +137,11 @@ class ExperimentInputs:
                 progress("Extracting a share", done, len(share))
         cluster.wait_for_others()
 
-    def extract(self, progress: Progress, imports: Sequence[str] = ()) -> Extraction:
-        """The usable samples, and their features. Meanwhile, the slow `imports` are done."""
+    def extract(self, progress: Progress) -> Extraction:
+        """The usable samples, and their features."""
         self._cache_own_share(progress)
         return extract_features(
-            self.method,
-            self.dataset,
-            self.digests,
-            progress,
-            pipeline=self.pipeline,
-            imports=(*self.method.fit_imports, *imports),
+            self.method, self.dataset, self.digests, progress, pipeline=self.pipeline
         )
 
     @functools.cached_property

@@ -28,7 +28,7 @@ from jfer.media.opening import Clip
 from jfer.parallel.mapping import in_groups, map_samples
 from jfer.parallel.placement import choose_group_size
 from jfer.parallel.threads import in_chunks
-from jfer.runtime import cache_folder
+from jfer.runtime import cache_folder, fixed_jax_settings
 from jfer.runtime.user_code import code_digest
 from jfer.store import weights
 from jfer.types import Progress, Tree, no_progress
@@ -177,15 +177,13 @@ class Pipeline:
         dataset: Dataset,
         digests: Mapping[str, str] | None = None,
         alter: Alteration | None = None,
-        imports: Sequence[str] = (),
     ) -> Iterator[Extracted | UnusableSampleError]:
         """Each sample's features in turn, or why it has none.
 
         With `digests` they are cached, and unless they are altered they have their identities.
-        The modules in `imports` are imported while the first samples are decoded.
         """
         videos = SharedVideos(dataset, range(len(dataset)), self.extractor.colour)
-        return videos.reordered(self._in_reading_order(dataset, videos, digests, alter, imports))
+        return videos.reordered(self._in_reading_order(dataset, videos, digests, alter))
 
     def _in_reading_order(
         self,
@@ -193,7 +191,6 @@ class Pipeline:
         videos: SharedVideos,
         digests: Mapping[str, str] | None,
         alter: Alteration | None,
-        imports: Sequence[str],
     ) -> Iterator[Extracted | UnusableSampleError]:
         store, names = None, []
         if digests:
@@ -202,6 +199,7 @@ class Pipeline:
         limit, has_grown = cache.limit_bytes(), False
         extractor = self.extractor
 
+        @fixed_jax_settings()
         def decode(index: int) -> _Decoded:
             row = videos.order[index]
             source = videos.take(row)
@@ -222,13 +220,10 @@ class Pipeline:
             except UnusableSampleError as error:
                 return error.with_traceback(None)  # whose frames would keep pixels alive
 
-        if store and store.load(names[0]):  # the run may be finished, and need none of them
-            imports = ()
         if extractor.per_frame:
-            clips = in_chunks(load_or_decode, len(dataset), _CLIPS_PER_CORE, imports)
-            chunks = _with_enough_frames(clips)
+            chunks = _with_enough_frames(in_chunks(load_or_decode, len(dataset), _CLIPS_PER_CORE))
         else:
-            chunks = in_chunks(load_or_decode, len(dataset), imports=imports)
+            chunks = in_chunks(load_or_decode, len(dataset))
         for chunk in chunks:
             computed = self._extract_decoded(chunk, bool(store))
             if store and computed:
@@ -259,14 +254,13 @@ def extract_features(
     *,
     alter: Alteration | None = None,
     pipeline: Pipeline | None = None,
-    imports: Sequence[str] = (),
 ) -> Extraction:
     """Every usable sample's features, given the dataset's `sample_digests`."""
     extractor = method.extractor()
     if not dataset.has_pixels:
         dataset = copy.replace(dataset, identities=of_ready_made(dataset))
         return Extraction(dataset, extractor.from_arrays(dataset.stage, dataset.inputs))
-    results = (pipeline or Pipeline.of(method, dataset)).each(dataset, digests, alter, imports)
+    results = (pipeline or Pipeline.of(method, dataset)).each(dataset, digests, alter)
     reasons, notes, lengths = {}, list[str](), []
     identities, cropped = list[Identity](), list[bool]()
 

@@ -11,6 +11,7 @@ from pydantic import Field
 lazy from sklearn.ensemble import RandomForestClassifier
 
 from jfer.config import Settings
+from jfer.heads.quick_import import import_from_sklearn
 from jfer.heads.scaling import next_power_of_two, pad_rows
 from jfer.types import Array
 
@@ -97,7 +98,7 @@ def fit_forest(
     seed: int,
 ) -> Forest:
     """Grow a forest on all cores. The number of cores does not change the result."""
-    estimator = RandomForestClassifier(
+    estimator = import_from_sklearn("ensemble").RandomForestClassifier(
         settings.trees,
         criterion="entropy",
         max_depth=settings.depth,

@@ -9,9 +9,9 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 from pydantic import Field, PositiveFloat
-lazy from sklearn.svm import _libsvm
 
 from jfer.config import Settings
+from jfer.heads.quick_import import import_from_sklearn
 from jfer.heads.scaling import pad_to_power_of_two
 from jfer.heads.tuning import Grid
 from jfer.types import Array
@@ -42,8 +42,9 @@ def _solve(
     """
     present, index, counts = np.unique(labels, return_inverse=True, return_counts=True)
     balanced = len(labels) / (len(present) * counts)
-    _libsvm.set_verbosity_wrap(0)
-    support, _, _, duals, intercepts, *_ = _libsvm.fit(
+    libsvm = import_from_sklearn("svm._libsvm")
+    libsvm.set_verbosity_wrap(0)
+    support, _, _, duals, intercepts, *_ = libsvm.fit(
         np.ascontiguousarray(gram, float),
         index.astype(float),
         kernel="precomputed",

@@ -155,8 +155,6 @@ class Method(ExperimentSettings, abc.ABC):
 
     tasks: ClassVar[tuple[str, ...]] = (DEFAULT_TASK.name,)
     """The values of the config key `task` that the method serves."""
-    fit_imports: ClassVar[tuple[str, ...]] = ()
-    """Slow modules that `fit` imports lazily. They are imported while the samples are decoded."""
 
     @pydantic.field_validator("task")
     @classmethod

@@ -35,7 +35,6 @@ from jfer.types import Array, Columns, Details
 class FisherTop(Method):
     """The method `fisher-top`. docs/fisher-top.md has its keys."""
 
-    fit_imports = ("sklearn.svm",)
     tasks = SAMPLE_TASKS
 
     descriptor: Descriptor = Descriptor()

@@ -5,7 +5,6 @@ Threads suffice, since NumPy, OpenCV and scikit-learn's solvers release the GIL.
 
 import collections
 import contextlib
-import importlib
 import itertools
 import sys
 from collections.abc import Callable, Generator, Iterable, Iterator, Sized
@@ -24,24 +23,15 @@ _HEAD_SHARE = 0.75  # of the machine's memory
 
 
 def _map_in_threads[Result](
-    work: Callable[..., Result],
-    calls: Iterable[tuple[Any, ...]],
-    workers: int,
-    ahead: int,
-    imports: Iterable[str] = (),
+    work: Callable[..., Result], calls: Iterable[tuple[Any, ...]], workers: int, ahead: int
 ) -> Generator[Result]:
     """Yield `work(*call)` in order, with at most `ahead` later calls begun or waiting."""
-    if "jax" in sys.modules:  # `jfer check` needs no JAX, and starts a second sooner without it
-        work = fixed_jax_settings()(work)
-    unimported = iter(imports)
     pending: collections.deque[Future[Result]] = collections.deque()
     pool = ThreadPoolExecutor(workers)
     try:
         for call in calls:
             pending.append(pool.submit(work, *call))
             if len(pending) > ahead:
-                for module in unimported:
-                    importlib.import_module(module)
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
@@ -62,19 +52,15 @@ def _one_library_thread_each() -> Iterator[None]:
 
 
 def in_chunks[Result](
-    work: Callable[[int], Result],
-    count: int,
-    per_core: int = _SAMPLES_PER_CORE,
-    imports: Iterable[str] = (),
+    work: Callable[[int], Result], count: int, per_core: int = _SAMPLES_PER_CORE
 ) -> Iterator[dict[int, Result]]:
     """`work` of each of `count` rows, a chunk at a time. Threads work on the next meanwhile.
 
-    `imports` names slow modules that are needed later. They are imported while the threads work on
-    the first chunk, since an import keeps only one core busy.
+    Work that uses JAX must enter `fixed_jax_settings`, which takes longer than hashing an image.
     """
     cores = joblib.cpu_count()
     size = per_core * cores
-    results = _map_in_threads(work, zip(range(count)), cores, size, imports)
+    results = _map_in_threads(work, zip(range(count)), cores, ahead=size)
     limits = _one_library_thread_each() if count >= cores else contextlib.nullcontext()
     with limits, contextlib.closing(results):
         yield from map(dict, itertools.batched(enumerate(results), size, strict=False))
@@ -87,8 +73,9 @@ def map_heads[Result](
     # Arguments that are made on demand may be large, so only a few are fetched ahead.
     are_ready = all(isinstance(arguments, Sized) for arguments in per_fold)
     ahead = sys.maxsize if are_ready and workers > 1 else 2 * (workers - 1)
+    calls = zip(*per_fold, strict=True)
     with threadpoolctl.threadpool_limits(1, user_api="blas"):
-        yield from _map_in_threads(fit, zip(*per_fold, strict=True), workers, ahead)
+        yield from _map_in_threads(fixed_jax_settings()(fit), calls, workers, ahead)
 
 
 def workers_for(bytes_each: int) -> int:

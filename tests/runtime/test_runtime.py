@@ -15,7 +15,7 @@ from helpers import command
 
 import jfer
 from jfer.extraction import cache
-from jfer.parallel.threads import in_chunks, map_heads
+from jfer.parallel.threads import map_heads
 from jfer.runtime import compiled, fixed_jax_settings, host_memory, limits, settings
 
 UNUSUAL = {
@@ -63,7 +63,6 @@ def test_fixed_settings_override_the_process_and_the_thread_and_reach_workers():
     with unusual_settings(), jax.default_prng_impl("rbg"), jax.enable_x64():
         found = [
             fixed_jax_settings()(draw)(),
-            *next(in_chunks(draw, 2)).values(),
             *map_heads(draw, range(2), workers=2),
         ]
     for one in found:

@@ -49,8 +49,6 @@ class Opinion(NamedTuple):
 class AttributeForest(Recipe):
     """The method `attribute-forest`. docs/attribute-forest.md has its keys."""
 
-    fit_imports = ("sklearn.ensemble",)
-
     def extractor(self) -> Still:
         kind = self.features.kind
         if kind == "hog" or kind == "sift" or kind == "gabor":

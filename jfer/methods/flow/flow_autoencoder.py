@@ -61,7 +61,6 @@ class AutoencoderState(NamedTuple):
 
 
 class FlowAutoencoder(Method):
-    fit_imports = ("sklearn.svm",)
     tasks = SAMPLE_TASKS
 
     flow: FlowSettings = FlowSettings()
