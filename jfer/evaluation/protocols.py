@@ -10,17 +10,19 @@ from jfer.config import ProtocolSettings
 from jfer.datasets.dataset import Dataset
 from jfer.datasets.identity import FrameIndex
 from jfer.errors import JferError
-from jfer.methods.contract import Fold, Samples
-from jfer.training.splits import subject_parts
+lazy from jfer.methods.contract import Fold, Samples
+lazy from jfer.training.splits import subject_parts
 
 _MOST_FOLDS = 2000
+
+type _Folds = list[Fold]  # an alias is evaluated late, so `jfer check` imports no JAX
 
 
 class Plan(NamedTuple):
     """A protocol's folds of one dataset, and what a reader should know about them."""
 
     protocol: str
-    folds: list[Fold]
+    folds: _Folds
     notes: list[str]
 
     @property

@@ -145,7 +145,7 @@ def test_cd6me_with_some_datasets_says_so(six, tmp_path):
     trees.smic(tmp_path)
     dataset = jfer.load_dataset(tmp_path, CD6ME)
     assert set(dataset.columns["dataset"]) == {"casme2", "samm"}
-    assert "Only 2 of CD6ME's six" in dataset.notes[0]
+    assert dataset.name == "cd6me-2-of-6" and "Only 2 of CD6ME's six" in dataset.notes[0]
     assert "Without casme, 4dme, mmew, casme3" in dataset.notes[0]
     assert "smic is no part of CD6ME" in dataset.notes[-1]
     shutil.copytree(six / "mmew", tmp_path / "mmew")

@@ -50,4 +50,4 @@ def read_cd6me(tree: FolderTree, sheets: Mapping[str, Path]) -> Dataset:
         f"Only {len(parts)} of CD6ME's six datasets were found: {present}. "
         f"Without {', '.join(absent)}, the score cannot be compared with published ones."
     )
-    return copy.replace(dataset, notes=(note, *dataset.notes))
+    return copy.replace(dataset, name=f"{NAME}-{len(parts)}-of-6", notes=(note, *dataset.notes))
