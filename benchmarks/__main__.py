@@ -14,6 +14,7 @@ lazy import jfer
 BENCHMARKS = (
     "tvl1",
     "autoencoder",
+    "networks",
     "descriptors",
     "gabor",
     "selection",

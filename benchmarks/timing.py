@@ -39,7 +39,7 @@ def timed(fn, repeats=3):
         times.append(time.perf_counter() - started)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     peak *= 1 if sys.platform == "darwin" else 1024
-    return Timing(statistics.median(times[1:]), times[0], peak, result)
+    return Timing(statistics.median(times[1:] or times), times[0], peak, result)
 
 
 def duration(seconds):

@@ -11,6 +11,7 @@ from flax import nnx
 from flax.traverse_util import flatten_dict, unflatten_dict
 from jaxtyping import Bool, Float, Int, UInt32
 
+from jfer.cpu_forms import with_cpu_forms
 from jfer.errors import JferError
 from jfer.training.feeding import batch_at
 from jfer.training.rates import Rates, adam
@@ -157,7 +158,7 @@ class Learner:
         """One update on one batch, and the loss before it."""
         params = state.variables.params
         loss_of = functools.partial(self.loss, variables=state.variables, batch=batch, key=key)
-        (loss, stats), gradient = jax.value_and_grad(loss_of, has_aux=True)(params)
+        (loss, stats), gradient = with_cpu_forms(jax.value_and_grad(loss_of, has_aux=True))(params)
         updates, optimizer_state = self.optimizer(rate).update(
             gradient,
             state.optimizer,
@@ -241,9 +242,12 @@ class Validator:
     ) -> Float[jax.Array, "slots batch 2"]:
         network: Any = self.learner.network
 
+        def scores(batch: Tree) -> tuple[jax.Array, jax.Array]:
+            return network.validation_scores(self.learner.model(state.variables), batch)
+
         def validate(slot: jax.Array, results: jax.Array) -> jax.Array:
             batch = self.learner.cast(batch_at(feed, slot, data))
-            loss_and_score = network.validation_scores(self.learner.model(state.variables), batch)
+            loss_and_score = with_cpu_forms(scores)(batch)
             return results.at[slot].set(jnp.stack(loss_and_score, -1, dtype=jnp.float32))
 
         slots, batch_size = jax.tree.leaves(feed)[0].shape[:2]
