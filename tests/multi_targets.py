@@ -1,6 +1,9 @@
 """Small datasets with action units and values, for the tests of those tasks."""
 
 import numpy as np
+from scipy import ndimage
+
+from jfer.datasets import synthetic
 
 UNITS = {"task": "units", "data.units": [1, 4, 12]}
 VALUES = {"task": "values", "data.values": ["valence", "arousal"]}
@@ -46,3 +49,23 @@ def coded_clips(clips):
     arousal[::5] = -2
     rest = {key: column for key, column in clips.items() if key != "label"}
     return rest | {"aus": cells, "valence": valence, "arousal": arousal}
+
+
+def planted_clips(rng, subjects=6, each=10, side=64):
+    """Drawn faces whose brows rise by the value `raise`, in pixels, while their heads drift."""
+    y, x = np.indices((side, side), np.float32)
+    frames, rises = [], rng.uniform(0, 2, (subjects, each))
+    for of_person in rises:
+        person = synthetic.draw_person(rng, side)
+        distances = np.hypot(abs(2 * x / side - 1) - person.eye[0], 2 * y / side - 1 - person.brow)
+        brows = np.exp(-((distances / 0.2) ** 2))
+        for rise in of_person:
+            shifts = np.sin(np.linspace(0, np.pi, 5))[:, None, None] * rise * brows
+            drifts = np.linspace(0, rng.normal(0, 0.2, 2), 5)
+            places = [(y + down + shift, x + right) for shift, (down, right) in zip(shifts, drifts)]
+            clip = [ndimage.map_coordinates(person.portrait, at, mode="nearest") for at in places]
+            frames.append(
+                np.clip(clip + rng.normal(0, 1, (5, side, side)), 0, 255).astype(np.uint8)
+            )
+    subject = np.repeat(np.arange(subjects), each)
+    return {"frames": np.stack(frames), "raise": rises.ravel(), "subject": subject}

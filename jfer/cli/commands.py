@@ -16,7 +16,7 @@ import jfer
 from jfer.cli.check import check
 from jfer.cli.models import predict, train
 from jfer.cli.options import data_option, key_values, out_option, set_option
-from jfer.cli.robustness import robustness
+from jfer.cli.robustness_command import robustness
 from jfer.errors import JferError
 lazy from jfer.cli import display
 lazy from jfer.datasets import synthetic

@@ -5,7 +5,7 @@ the same thing is a question for `identity`.
 """
 
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -67,12 +67,17 @@ def digest_of_parts(content: str, keys: KeyFrames, hints: Hints) -> str:
     return digest([content, frames, hints] + ([] if times == (None, None) else [times]))
 
 
-def sample_digests(dataset: Dataset) -> dict[str, str]:
-    """For each id, a hash of the sample's source, its key frames and what is known of its face."""
+def digests_with_hints(dataset: Dataset, contents: Iterable[str]) -> dict[str, str]:
+    """`sample_digests`, given the `source_digests`."""
     return {
         str(dataset.ids[row]): digest_of_parts(content, dataset.key_frames(row), dataset.hints(row))
-        for row, content in enumerate(source_digests(dataset))
+        for row, content in enumerate(contents)
     }
+
+
+def sample_digests(dataset: Dataset) -> dict[str, str]:
+    """For each id, a hash of the sample's source, its key frames and what is known of its face."""
+    return digests_with_hints(dataset, source_digests(dataset))
 
 
 def fingerprint(sample_digest: str) -> np.uint64:

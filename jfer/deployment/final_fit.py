@@ -1,6 +1,5 @@
 """Fitting a method on everything, as one more fold, and saving it."""
 
-import copy
 import os
 import shutil
 from collections.abc import Iterator, Mapping, Sequence
@@ -72,14 +71,8 @@ def _training_names(folder: Path, inputs: ExperimentInputs, calibrate: bool) -> 
 def _is_finished(folder: Path, inputs: ExperimentInputs, calibrate: bool) -> bool:
     if not (folder / model_folder.RECORD).exists():
         return False
-    name = model_folder.read_record(folder)["config"]["method"]
-    if inputs.pipeline.extractor.draws_weights and name == inputs.method.method:
-        # Another release of JAX rounds the same draws otherwise.
-        drawn = saved.read_model(folder, type(inputs.method)).pipeline.constants
-        inputs = copy.replace(inputs, pipeline=copy.replace(inputs.pipeline, constants=drawn))
-    if model_folder.read_record(folder)["card"]["training"] not in _training_names(
-        folder, inputs, calibrate
-    ):
+    training = model_folder.read_record(folder)["card"]["training"]
+    if training not in _training_names(folder, inputs, calibrate):
         raise JferError(f"{folder} holds another model. Give another --out, or delete it.")
     return True
 

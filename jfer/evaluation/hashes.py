@@ -1,12 +1,10 @@
 """Hashes of all that decides a run besides its config, so that a change is noticed and named."""
 
-import contextlib
-import json
-from collections.abc import Iterator, Mapping
-from pathlib import Path
+from collections.abc import Mapping
 from typing import Any
 
 from jfer.datasets.dataset import Dataset
+from jfer.evaluation.drawn_weights import WEIGHTS_KEY
 from jfer.evaluation.starting_model import starting_folder
 from jfer.extraction.pipeline import Pipeline
 from jfer.faces import detectors
@@ -15,8 +13,6 @@ from jfer.runtime.user_code import code_digest
 from jfer.storage import digest
 from jfer.store.model_folder import read_record
 
-_WEIGHTS = "pretrained network"
-
 
 def run_hashes(
     method: Method, pipeline: Pipeline, dataset: Dataset, digests: Mapping[str, str]
@@ -24,7 +20,7 @@ def run_hashes(
     """The `data` of `run.json`. Its keys are the words that a message uses."""
     start = starting_folder(method)
     optional = {
-        _WEIGHTS: pipeline.weights_digest,
+        WEIGHTS_KEY: pipeline.weights_digest,
         "method's code": code_digest(method),
         "starting model": start and read_record(start)["digest"],
     }
@@ -39,17 +35,3 @@ def run_hashes(
         "face model": detectors.identity(pipeline.face)["yunet_file"],
         **{name: value for name, value in optional.items() if value},
     }
-
-
-def with_stored_weights(hashes: Mapping[str, Any], folder: Path) -> Iterator[dict[str, Any]]:
-    """`hashes` with each hash of weights that a run in or below `folder` holds.
-
-    It is for weights that are drawn from a seed. The config decides them, but their last bits
-    differ between releases of JAX. A run's sketch of its features shows any larger change.
-    """
-    stored = set()
-    for pattern in ("run.json", "*/run.json", "*/cells/*/run.json"):
-        for record in folder.glob(pattern):
-            with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-                stored.add(json.loads(record.read_bytes())["data"][_WEIGHTS])
-    return ({**hashes, _WEIGHTS: value} for value in stored)

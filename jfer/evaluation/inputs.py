@@ -3,7 +3,6 @@
 import copy
 import dataclasses
 import functools
-import itertools
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -16,9 +15,14 @@ from jfer.datasets.dataset import Dataset
 from jfer.datasets.digests import fingerprint, sample_digests
 from jfer.datasets.loading import DataLike, load_dataset
 from jfer.evaluation import old_hashes
-from jfer.evaluation.hashes import run_hashes, with_stored_weights
+from jfer.evaluation.drawn_weights import WEIGHTS_KEY, earlier_digests
+from jfer.evaluation.hashes import run_hashes
 from jfer.evaluation.protocols import Plan, plan_folds
-from jfer.evaluation.starting_model import read_starting_model, refuse_seen_subjects
+from jfer.evaluation.starting_model import (
+    read_starting_model,
+    refuse_seen_subjects,
+    starting_folder,
+)
 from jfer.extraction.pipeline import Extraction, Pipeline, extract_features
 from jfer.methods.contract import Method, Samples, Workspace
 from jfer.methods.saved import SavedModel
@@ -87,6 +91,8 @@ class ExperimentInputs:
     def read(cls, method: Method, data: DataLike, previous: Self | None = None) -> Self:
         """Read the data and the weights, less what is as in the `previous` inputs of this data."""
         configure()
+        has_same_start = previous and starting_folder(previous.method) == starting_folder(method)
+        start = previous.start if previous and has_same_start else None
         if previous and previous.method.data != method.data:
             previous = None
         loaded = previous.loaded if previous else _load(method, data)
@@ -97,7 +103,7 @@ class ExperimentInputs:
             pipeline = Pipeline.holding(method, previous.pipeline.constants)
         else:
             pipeline = Pipeline.of(method, dataset)
-        start = read_starting_model(method, pipeline)
+        start = read_starting_model(method, pipeline, start)
         digests = previous.digests if previous else sample_digests(dataset)
         return cls(method, loaded, dataset, digests, pipeline, start)
 
@@ -105,16 +111,19 @@ class ExperimentInputs:
     def _hashes(self) -> dict[str, Any]:
         return run_hashes(self.method, self.pipeline, self.dataset, self.digests)
 
+    @functools.cached_property
+    def _earlier_hashes(self) -> list[dict[str, Any]]:
+        readings = old_hashes.earlier_readings(self.dataset)
+        return [run_hashes(self.method, self.pipeline, *reading) for reading in readings]
+
     def data_hashes(self, folder: Path) -> Iterator[dict[str, Any]]:
         """Today's `run_hashes`, and then those that an earlier run in `folder` may hold instead."""
-        readings = (
-            run_hashes(self.method, self.pipeline, reading, sample_digests(reading))
-            for reading in old_hashes.earlier_readings(self.dataset)
-        )
-        for hashes in itertools.chain([self._hashes], readings):
+        yield self._hashes  # the others take time to find
+        weights = earlier_digests(self.method, self.pipeline, folder)
+        yield from (self._hashes | {WEIGHTS_KEY: one} for one in weights)
+        for hashes in self._earlier_hashes:
             yield hashes
-            if self.pipeline.extractor.draws_weights:
-                yield from with_stored_weights(hashes, folder)
+            yield from (hashes | {WEIGHTS_KEY: one} for one in weights)
 
     def folder_in(self, home: Path) -> Path:
         """The folder below `home` that is named for this experiment."""

@@ -13,7 +13,7 @@ import numpy as np
 from jaxtyping import UInt64
 
 from jfer.datasets.dataset import Dataset
-from jfer.datasets.digests import digest_of_parts, fingerprint, source_digests
+from jfer.datasets.digests import digest_of_parts, digests_with_hints, fingerprint, source_digests
 from jfer.extraction.pipeline import Pipeline
 from jfer.media.annotations import Hints, KeyFrames
 from jfer.runtime import cache_folder
@@ -23,8 +23,7 @@ _CACHE_REVISION = 2
 _USERS_OWN_COLUMNS = ("manifest", "arrays")
 
 
-def earlier_readings(dataset: Dataset) -> Iterator[Dataset]:
-    """The other ways in which 0.2.1 may have read the same files."""
+def _other_readings(dataset: Dataset) -> Iterator[Dataset]:
     if dataset.layout in _USERS_OWN_COLUMNS:
         return
     bases = [dataset]
@@ -38,6 +37,13 @@ def earlier_readings(dataset: Dataset) -> Iterator[Dataset]:
     for base, rows in itertools.product(bases, choices):
         if (marks[rows] == "").any():
             yield base.with_columns(cropped=np.where(rows, "yes", marks))
+
+
+def earlier_readings(dataset: Dataset) -> list[tuple[Dataset, dict[str, str]]]:
+    """The other ways in which 0.2.1 may have read the same files, with each way's digests."""
+    readings = list(_other_readings(dataset))
+    contents = list(source_digests(dataset)) if readings else []
+    return [(reading, digests_with_hints(reading, contents)) for reading in readings]
 
 
 def possible_fingerprints(dataset: Dataset) -> UInt64[np.ndarray, "N variants"]:

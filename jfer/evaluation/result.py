@@ -15,7 +15,7 @@ from jfer.tasks.task import Task
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Result:
-    """A finished run, as `evaluate` returns it and its example shows.
+    """A finished run, as `evaluate` returns it.
 
     Attributes:
         metrics: the content of `metrics.json`.
@@ -25,6 +25,17 @@ class Result:
         seconds: spent fitting and predicting, with compiling but without extraction.
         outputs: the method's outputs for each row of `predictions`.
         pooled: the predictions and targets as the task's arrays.
+
+    Example:
+        >>> import jfer, tempfile
+        >>> label, subject = np.arange(12) % 2, np.arange(12) // 4
+        >>> data = {"features": np.eye(2)[label], "label": label, "subject": subject}
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     result = jfer.evaluate("fisher-top", data, out=folder)
+        >>> result.metrics["samples"], result.outputs.shape, result.task.names
+        (12, (12, 2), ('0', '1'))
+        >>> result.predictions["predicted"][:3].tolist(), result.folds[-1].item()
+        (['0', '1', '0'], '2')
     """
 
     metrics: Mapping[str, Any]

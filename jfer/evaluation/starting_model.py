@@ -9,6 +9,7 @@ from jfer.datasets.dataset import Dataset
 from jfer.datasets.identity import FrameIndex
 from jfer.errors import JferError
 from jfer.evaluation import old_hashes
+from jfer.evaluation.drawn_weights import have_same_weights
 from jfer.extraction.pipeline import Pipeline
 from jfer.methods.contract import Method
 from jfer.methods.saved import SavedModel, read_model
@@ -27,14 +28,13 @@ def starting_folder(method: Method) -> Path | None:
     return Path(given).expanduser() if given else None
 
 
-def _have_same_weights(first: Pipeline, second: Pipeline) -> bool:
-    if first.extractor.draws_weights and first.extractor == second.extractor:
-        return True  # but for rounding, which differs between releases of JAX
-    return first.weights_digest == second.weights_digest
+def read_starting_model(
+    method: Method, pipeline: Pipeline, at_hand: SavedModel | None = None
+) -> SavedModel | None:
+    """That model, which must be of the same method and the same frozen layers.
 
-
-def read_starting_model(method: Method, pipeline: Pipeline) -> SavedModel | None:
-    """That model, which must be of the same method and the same frozen layers."""
+    `at_hand` is the model in that folder, if it has been read already.
+    """
     folder = starting_folder(method)
     if folder is None:
         return None
@@ -43,8 +43,8 @@ def read_starting_model(method: Method, pipeline: Pipeline) -> SavedModel | None
         raise JferError(
             f"train.init_from is a model of {name}, and this config is {method.method}."
         )
-    model = read_model(folder, type(method))
-    if not _have_same_weights(model.pipeline, pipeline):
+    model = at_hand or read_model(folder, type(method))
+    if not have_same_weights(model.pipeline, pipeline):
         raise JferError(
             "train.init_from was trained on top of other frozen layers than this config's. "
             f"Use the settings in {folder / 'model.json'}."

@@ -18,7 +18,7 @@ from jfer.extraction.still_faces import Still
 from jfer.features.crops import face_crops
 from jfer.models.efficientnet import STAGES, EfficientNet, Variant, stage
 from jfer.models.efficientnet.weights import efficientnet_state
-from jfer.store.weights import pretrained, read_only
+from jfer.store.weight_files import pretrained, read_only
 from jfer.training.variables import bind
 from jfer.types import Array, Tree
 

@@ -30,7 +30,7 @@ from jfer.parallel.placement import choose_group_size
 from jfer.parallel.threads import in_chunks
 from jfer.runtime import cache_folder, fixed_jax_settings
 from jfer.runtime.user_code import code_digest
-from jfer.store import weights
+from jfer.store import weight_files
 from jfer.types import Progress, Tree, no_progress
 
 _FRAMES_AT_ONCE = 16
@@ -119,7 +119,7 @@ class Pipeline:
     @functools.cached_property
     def weights_digest(self) -> str:
         """A hash of the `constants`, or empty text if there are none."""
-        return weights.weights_digest(self.constants)
+        return weight_files.weights_digest(self.constants)
 
     def cache_settings(self, alter: Alteration | None = None) -> list[Any]:
         """All that decides the features of a sample."""

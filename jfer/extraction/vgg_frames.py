@@ -15,7 +15,7 @@ from jfer.extraction.extractor import Extractor
 from jfer.media.spans import Span
 from jfer.models.vgg import VggConvolutions
 from jfer.models.vgg.weights import Preprocessing, convolution_params, preprocess
-from jfer.store.weights import Shape, pretrained
+from jfer.store.weight_files import Shape, pretrained
 from jfer.training.variables import bind
 from jfer.types import Array, Tree
 

@@ -191,6 +191,15 @@ class Classifier(Method):
 
         Returns:
             A module whose call `(batch, key)` gives logits. The key is None outside training.
+
+        Example:
+            >>> class Linear(nnx.Linear):
+            ...     def __call__(self, batch, key):
+            ...         return super().__call__(batch)
+            >>> def network(self, shape, classes, rngs):
+            ...     return Linear(shape[0], classes, rngs=rngs)
+            >>> jax.eval_shape(lambda: network(..., (8,), 3, nnx.Rngs(0))(jnp.ones((5, 8)), None))
+            ShapeDtypeStruct(shape=(5, 3), dtype=float32)
         """
 
     def inputs(self, features: Array) -> Tree:
@@ -201,6 +210,12 @@ class Classifier(Method):
 
         Returns:
             An array, or a tree of arrays for a network with several inputs.
+
+        Example:
+            >>> def inputs(self, features):
+            ...     return {"upper": features[:14], "lower": features[14:]}
+            >>> jax.tree.map(np.shape, inputs(..., np.zeros((28, 28, 2))))
+            {'lower': (14, 28, 2), 'upper': (14, 28, 2)}
         """
         return features
 
@@ -213,6 +228,12 @@ class Classifier(Method):
 
         Returns:
             A random variant of the features. By default they are unchanged.
+
+        Example:
+            >>> def augment(self, key, features):
+            ...     return features + 0.1 * jax.random.normal(key, features.shape)
+            >>> jax.eval_shape(lambda: augment(..., jax.random.key(0), jnp.ones(8))).shape
+            (8,)
         """
         return features
 
@@ -227,6 +248,12 @@ class Classifier(Method):
 
         Returns:
             A loss per row. jfer weighs them by `train.balance` and takes their mean.
+
+        Example:
+            >>> def loss(self, outputs, targets):  # for action units
+            ...     return optax.sigmoid_focal_loss(outputs, targets).mean(-1)
+            >>> jax.eval_shape(lambda: loss(..., jnp.zeros((5, 3)), jnp.ones((5, 3)))).shape
+            (5,)
         """
         return self.task_type.numbered(outputs.shape[-1]).loss(outputs, targets)
 
@@ -238,6 +265,12 @@ class Classifier(Method):
 
         Returns:
             Any Optax transformation. jfer adds nothing to it, so no weight decay either.
+
+        Example:
+            >>> def optimizer(self, rate):
+            ...     return optax.chain(optax.clip_by_global_norm(1.0), optax.sgd(rate))
+            >>> isinstance(optimizer(..., lambda step: 0.1), optax.GradientTransformation)
+            True
         """
         return adam(rate, self.train.weight_decay)
 

@@ -41,7 +41,8 @@ class Samples:
 
     Attributes:
         features: an array, or `Sequences` if the extractor works per frame.
-        labels: the task's targets. For `classes`, they are indices into `classes`.
+        labels: the task's targets. For `classes`, they are indices into `classes`. For `units`
+            and `values`, they have a column for each of `classes`, with NaN where masked.
         classes: the task's names, one for each of a method's outputs.
         ids: each sample's name.
         groups: subjects, or ids where there are none.
@@ -213,6 +214,8 @@ class Method(ExperimentSettings, abc.ABC):
     def predict(self, features: Array, state: Tree) -> Float[jax.Array, " C"]:
         """One sample's outputs, as a pure function. Of classes, the largest wins.
 
+        An action unit is predicted from an output of 0.5, and a value is its output.
+
         Args:
             features: what the extractor gave for the sample.
             state: what `fit` gave for the fold.
@@ -261,9 +264,9 @@ class Method(ExperimentSettings, abc.ABC):
     def details(self, state: Tree, test_features: Any) -> Details:
         """Small arrays to keep of a fold for `panels`. Scalars also go in the table of folds.
 
-        A sweep reads two of those: `features`, how many the classifier sees, and `inner_uf1`, the
-        fitted model's score on splits of the training subjects. Without that score, a sweep makes
-        inner fits of its own.
+        A sweep reads two of those: `features`, how many the classifier sees, and the fitted
+        model's score on splits of the training subjects: `inner_uf1`, `inner_f1` or `inner_ccc`,
+        by the task. Without that score, a sweep makes inner fits of its own.
 
         Args:
             state: what `fit` gave for the fold.

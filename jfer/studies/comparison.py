@@ -40,7 +40,7 @@ def _difference_text(row: Mapping[str, Any]) -> str:
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Comparison:
-    """A finished comparison, as `compare` returns it and its example shows.
+    """A finished comparison, as `compare` returns it.
 
     Attributes:
         rows: for each `run`, scores as in `metrics.json`, `leak_free`, and from the second on the
@@ -49,6 +49,16 @@ class Comparison:
         notes: how to read the table.
         folder: where the tables and the plot lie.
         task: the runs' kind of target.
+
+    Example:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     first, second = Path(folder, "first.csv"), Path(folder, "second.csv")
+        ...     _ = first.write_text("id,label,predicted\\n1,joy,joy\\n2,fear,joy\\n")
+        ...     _ = second.write_text("id,predicted\\n1,joy\\n2,fear\\n")
+        ...     comparison = compare(first, second, score="uar", out=Path(folder, "out"))
+        >>> [comparison.rows[1][key] for key in ("run", "difference", "p")]
+        ['second.csv', 0.5, 1.0]
     """
 
     rows: Sequence[Mapping[str, Any]]

@@ -64,13 +64,22 @@ _CONTENTS = outputs.Contents(
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Robustness:
-    """A finished test of robustness, as `robustness` returns it and its example shows.
+    """A finished test of robustness, as `robustness` returns it.
 
     Attributes:
         rows: the `damage` and its `level`, with scores as in `metrics.json`. The first has none.
         notes: what a reader of the scores should know.
         folder: where the tables and plots lie.
         task: the kind of target.
+
+    Example:
+        >>> import jfer
+        >>> from jfer.tasks.classes import Classes
+        >>> scores = jfer.bootstrap_scores([0, 1, 1, 1], [0, 1, 1, 0], ["ann"] * 4)
+        >>> rows = [{"damage": "occlusion", "level": 0.4, **scores}]
+        >>> table = Robustness(rows, [], Path("robustness"), Classes).table()
+        >>> table["Level"], table["Accuracy"]
+        (['0.4'], ['0.750'])
     """
 
     rows: Sequence[Mapping[str, Any]]

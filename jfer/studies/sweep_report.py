@@ -30,13 +30,24 @@ class Cell(NamedTuple):
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Sweep:
-    """A finished sweep, as `sweep` returns it and its example shows.
+    """A finished sweep, as `sweep` returns it.
 
     Attributes:
         cells: each point of the grid, with its run.
         nested: the scores when each fold chooses a cell on its training subjects, if it can.
         nested_note: what `nested` is, or why there is none.
         folder: where the table, the plot and the cells' runs lie.
+
+    Example:
+        >>> import jfer, tempfile
+        >>> label, subject = np.arange(12) % 2, np.arange(12) // 4
+        >>> data = {"features": np.eye(2)[label], "label": label, "subject": subject}
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     sweep = jfer.sweep("fisher-top", data, grid={"svm.c": [4]}, out=folder)
+        >>> sweep.cells[0].values, sweep.nested["chosen_cells"]
+        ({'svm.c': 4}, {'0': 0, '1': 0, '2': 0})
+        >>> sweep.table()["note"]
+        ['best on test', 'nested choice']
     """
 
     cells: Sequence[Cell]

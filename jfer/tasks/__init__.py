@@ -8,9 +8,13 @@ Training a network, in JAX:
 - `task.validation_score(outputs, targets)` is a value for each row, called
   `task.validation_title`. The epoch with the highest mean is the best.
 - `task.activate(outputs)` turns a network's raw outputs into those that a method returns.
+- `task.network_constants(targets)` are a fold's own, such as class weights or the mean of a value.
+  `task.loss_arguments` and `task.network_estimates` apply them, and the first hides masked targets.
 
 Choosing on inner splits, and showing scores, in NumPy:
 
+- `task.choose_thresholds(estimates, targets)` takes held-out estimates, and
+  `task.thresholded(estimates, thresholds)` gives outputs. Only action units have thresholds.
 - `task.decode(outputs)` turns outputs into predictions.
 - `task.selection_score(targets, predicted)` scores pooled predictions, and higher is better.
   `predicted` may have leading axes, such as a grid's.

@@ -47,7 +47,8 @@ def bootstrap_scores(
     One person's samples are alike, so a bootstrap over samples would give too narrow intervals.
 
     Args:
-        labels: the true class of each of N samples, as text or integers.
+        labels: the true class of each of N samples, as text or integers. For units and values, an
+            array (N, C), in which NaN masks an entry.
         predicted: the predictions in the same form, as (N,) or as (seeds, N). The scores of several
             seeds are averaged.
         subjects: each sample's subject. With None, each sample is resampled on its own.
@@ -83,11 +84,12 @@ def paired_test(
     for up to 13 subjects, and else in 10,000 random ones.
 
     Args:
-        labels: the true class of each of N samples, as text or integers.
+        labels: the true class of each of N samples, as text or integers. For units and values, an
+            array (N, C), in which NaN masks an entry.
         first: one method's predictions, as (N,) or as (seeds, N).
         second: the other's.
         subjects: each sample's subject. With None, each sample is swapped on its own.
-        score: the key of the score to test; by default `uf1`.
+        score: the key of the score to test; by default the task's main one.
         task: as the config key.
 
     Returns:

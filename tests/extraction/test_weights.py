@@ -16,7 +16,7 @@ import jfer
 from jfer.config import FaceSettings
 from jfer.extraction.pipeline import Pipeline
 from jfer.faces import detectors
-from jfer.store import weights
+from jfer.store import weight_files
 
 
 @pytest.fixture
@@ -52,7 +52,7 @@ def counted_hashes(monkeypatch, module):
 def test_cells_of_a_sweep_share_one_reading_and_one_hash(vgg_file, clips, reads, monkeypatch):
     arrays = load_file(vgg_file)
     save_file(arrays | {"fc6.weight": np.ones((4, 4), np.float32)}, "vgg.safetensors")
-    hashed, dataset = counted_hashes(monkeypatch, weights), jfer.load_dataset(clips)
+    hashed, dataset = counted_hashes(monkeypatch, weight_files), jfer.load_dataset(clips)
     digests = set()
     for stride in (1, 2, 1):  # which makes other extractors of the same weights
         keys = QUICK_LSTM | {"cnn.weights": "vgg.safetensors", "cnn.frame_stride": stride}
@@ -63,7 +63,7 @@ def test_cells_of_a_sweep_share_one_reading_and_one_hash(vgg_file, clips, reads,
     assert reads == dict.fromkeys(arrays, 1)  # and the dense layer is not read at all
 
     for _ in range(2):
-        assert "fc6.weight" in weights.load_weights("vgg.safetensors")
+        assert "fc6.weight" in weight_files.load_weights("vgg.safetensors")
     assert set(reads.values()) == {1}
 
 
@@ -73,17 +73,17 @@ def doubled(arrays, *, name):
 
 def test_a_file_that_changes_is_read_again_and_callers_cannot_spoil_what_they_share():
     save_file({"a": np.ones(3)}, "weights.safetensors")
-    first = weights.pretrained("weights.safetensors", doubled, name="a")
+    first = weight_files.pretrained("weights.safetensors", doubled, name="a")
     with pytest.raises(ValueError, match="read-only"):
         first["layer"]["kernel"][0] = 0
     del first["layer"]["kernel"]
-    again = weights.pretrained("weights.safetensors", doubled, name="a")
+    again = weight_files.pretrained("weights.safetensors", doubled, name="a")
     assert again["layer"]["kernel"].tolist() == [2, 2, 2]
 
     save_file({"a": np.full(3, 5.0)}, "weights.safetensors")
-    changed = weights.pretrained("weights.safetensors", doubled, name="a")
+    changed = weight_files.pretrained("weights.safetensors", doubled, name="a")
     assert changed["layer"]["kernel"].tolist() == [10, 10, 10]
-    assert weights.weights_digest(changed) != weights.weights_digest(again)
+    assert weight_files.weights_digest(changed) != weight_files.weights_digest(again)
 
 
 def test_the_digest_is_the_one_that_stored_runs_hold():
@@ -93,18 +93,18 @@ def test_the_digest_is_the_one_that_stored_runs_hold():
         for leaf in (tree["a"], tree["b"])
     ]
     expected = hashlib.sha256(json.dumps(each).encode()).hexdigest()
-    for form in (tree, weights.read_only(tree), jax.device_put(tree)):
-        assert weights.weights_digest(form) == weights.weights_digest(form) == expected
-    assert weights.weights_digest(()) == ""
+    for form in (tree, weight_files.read_only(tree), jax.device_put(tree)):
+        assert weight_files.weights_digest(form) == weight_files.weights_digest(form) == expected
+    assert weight_files.weights_digest(()) == ""
 
 
 def test_arrays_that_can_change_are_hashed_each_time():
     array = np.zeros(3)
     view = array[:]
     view.flags.writeable = False
-    before = weights.weights_digest(array), weights.weights_digest(view)
+    before = weight_files.weights_digest(array), weight_files.weights_digest(view)
     array[0] = 1
-    assert weights.weights_digest(array) == weights.weights_digest(view) not in before
+    assert weight_files.weights_digest(array) == weight_files.weights_digest(view) not in before
 
 
 def test_the_face_model_is_hashed_once_until_it_changes(monkeypatch):

@@ -8,7 +8,7 @@ from flax import nnx
 
 from jfer.models import SkipLstm, VggConvolutions, VggDense
 from jfer.models.vgg import weights as vgg_weights
-from jfer.store.weights import load_weights
+from jfer.store.weight_files import load_weights
 
 NAME = "timm/vgg16.tv_in1k"
 

@@ -16,7 +16,7 @@ from jfer.extraction.still_faces import Still, StillDescriptor
 from jfer.features.crops import paint_crops
 from jfer.heads.forest_conditional import marginalise, probabilities_by_group
 from jfer.heads.rbf import RbfSvm, rbf_bytes, rbf_svm_scores
-from jfer.methods.attribute_forest import panels as report
+from jfer.methods.attribute_forest import forest_panels as report
 from jfer.methods.attribute_forest.fitting import fit_folds
 from jfer.methods.attribute_forest.geometry import with_geometry
 from jfer.methods.attribute_forest.groups import Members, unread_genders

@@ -29,7 +29,7 @@ from jfer.models.vgg.weights import Preprocessing, dense_params
 from jfer.models.video import VideoNet
 from jfer.parallel.mapping import map_samples
 from jfer.reports.panels import Panel, Timelines, spread
-from jfer.store.weights import load_weights
+from jfer.store.weight_files import load_weights
 from jfer.tasks.task import Task
 from jfer.training.batches import Job
 from jfer.training.loop import Start, Trained, train_jobs
