@@ -10,6 +10,8 @@ _lock = threading.Lock()  # folds are fitted in threads, and the mode of imports
 
 
 def _can_wait(importer: str | None, name: str, _: tuple[str, ...] | None) -> bool:
+    if importer == "sklearn.svm":  # its estimators, which bring in most of the library
+        return True
     return (importer or "").startswith("sklearn.") and name.startswith(("scipy", "narwhals"))
 
 

@@ -6,6 +6,7 @@ from jfer.errors import UnusableSampleError
 from jfer.media.opening import Clip, Frame
 
 _BRIGHTEST_BLACK = 24  # video black is 0 or 16, plus compression noise
+_BLACKS = bytes(range(_BRIGHTEST_BLACK + 1))
 _LEAST_LIT = 0.01  # the share of a frame's pixels
 _FIRST_LOOK_BACK = 8  # frames
 _PROBES_PER_SIDE = 32
@@ -14,6 +15,9 @@ _PROBES_PER_SIDE = 32
 def is_black(frame: Frame) -> bool:
     step = max(4, min(frame.shape[:2]) // _PROBES_PER_SIDE)
     probes = frame[::step, ::step]
+    # As a rule the middle row settles it, and as bytes it is counted in a tenth of the time.
+    if len(probes[len(probes) // 2].tobytes().translate(None, _BLACKS)) > _LEAST_LIT * probes.size:
+        return False
     return bool(np.count_nonzero(probes > _BRIGHTEST_BLACK) <= _LEAST_LIT * probes.size)
 
 
