@@ -25,7 +25,7 @@ from jfer.extraction.stacks import Sequences
 from jfer.faces import detectors
 from jfer.faces.reading import Faces, read_faces
 from jfer.media.opening import Clip
-from jfer.parallel.mapping import in_groups, map_samples
+from jfer.parallel.mapping import in_groups, map_samples, on_devices
 from jfer.parallel.placement import choose_group_size
 from jfer.parallel.threads import in_chunks
 from jfer.runtime import cache_folder, fixed_jax_settings
@@ -121,6 +121,10 @@ class Pipeline:
         """A hash of the `constants`, or empty text if there are none."""
         return weight_files.weights_digest(self.constants)
 
+    @functools.cached_property
+    def _on_devices(self) -> tuple[Tree, ...]:
+        return on_devices(self.constants)
+
     def cache_settings(self, alter: Alteration | None = None) -> list[Any]:
         """All that decides the features of a sample."""
         extractor, face = self.extractor, detectors.identity(self.face)
@@ -159,7 +163,9 @@ class Pipeline:
         extractor, group = self.extractor, self.extractor.group_size
         if cached:  # in groups of one size, so that no rounding depends on what was cached before
             group = choose_group_size(group, sys.maxsize)
-        mapped = functools.partial(map_samples, extractor, shared=self.constants, group_size=group)
+        mapped = functools.partial(
+            map_samples, extractor, shared=self._on_devices, group_size=group
+        )
         if not extractor.per_frame:
             return mapped(np.stack(gathered))
         features = mapped(in_groups(np.concatenate(gathered), _FRAMES_AT_ONCE))

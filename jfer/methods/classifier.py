@@ -16,6 +16,7 @@ from jaxtyping import Float
 from pydantic import Field, model_validator
 
 from jfer.config import TrainSettings
+from jfer.cpu_forms import with_cpu_forms
 from jfer.errors import JferError
 from jfer.methods.contract import SAMPLE_TASKS, Fold, Method, Samples, Workspace
 from jfer.methods.hooks import Hook, check_hooks
@@ -311,9 +312,14 @@ class Classifier(Method):
     def _network_estimates(self, features: Array, state: Tree) -> Float[jax.Array, " C"]:
         """One sample's outputs before any thresholds, from a state of `_train_networks`."""
         hooks = _ClassifierHooks(self, features.shape, _output_count(state.params))
-        model = in_evaluation_mode(bind(hooks, state.params))
-        batch = jax.tree.map(lambda leaf: leaf[None], self.inputs(features))
-        return hooks.task.network_estimates(model.network(batch, None)[0], model.arrays())
+
+        @with_cpu_forms
+        def estimates() -> jax.Array:
+            model = in_evaluation_mode(bind(hooks, state.params))
+            batch = jax.tree.map(lambda leaf: leaf[None], self.inputs(features))
+            return hooks.task.network_estimates(model.network(batch, None)[0], model.arrays())
+
+        return estimates()
 
     def _score_network(self, state: Tree, features: np.ndarray) -> Float[np.ndarray, "N C"]:
         return map_samples(self._network_estimates, features, shared=(state,))

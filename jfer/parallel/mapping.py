@@ -1,5 +1,6 @@
 """The one mapper: a pure function over folds or samples, on all devices."""
 
+import copy
 import functools
 import math
 import operator
@@ -12,7 +13,7 @@ lazy import chex
 
 from jfer.parallel import programs
 from jfer.parallel.keys import unwrap_keys, wrap_keys
-from jfer.parallel.memory import shapes_of, tree_bytes
+from jfer.parallel.memory import OUT_OF_MEMORY, fewer_after, samples_at_once, shapes_of, tree_bytes
 from jfer.parallel.placement import Placement, as_arrays, choose_group_size
 from jfer.platforms import on_cpu
 from jfer.types import Tree
@@ -65,9 +66,12 @@ def map_folds(
 def _samples_per_device(fn: Callable[..., Tree], arrays: Tree, shared: Tree) -> int:
     """How many samples, with their results, make one device's part of a chunk."""
     sample = shapes_of(arrays, skip_axes=1)
-    result = programs.traced_once(programs.by_value(fn)).eval_shape(*sample, *shapes_of(shared))
+    traced = programs.traced_once(programs.by_value(fn)).trace(*sample, *shapes_of(shared))
     budget = _CPU_CHUNK_BYTES if on_cpu() else _ACCELERATOR_CHUNK_BYTES
-    return int(np.clip(budget // max(tree_bytes((sample, result)), 1), 1, _MOST_SLOTS))
+    most = budget // max(tree_bytes((sample, traced.out_info)), 1)
+    if not on_cpu():  # where all of them are computed at once
+        most = min(most, samples_at_once(traced.jaxpr, len(jax.tree.leaves(sample))))
+    return int(np.clip(most, 1, _MOST_SLOTS))
 
 
 def _room_for_few(count: int) -> int:
@@ -76,6 +80,27 @@ def _room_for_few(count: int) -> int:
     while room * jax.local_device_count() < count:
         room *= 4
     return room
+
+
+def on_devices(shared: Tree) -> Tree:
+    """Send what many calls of `map_samples` will share, such as weights, to the devices once."""
+    return Placement.of_folds(jax.local_device_count()).share(as_arrays(shared))
+
+
+def _chunks(
+    fn: Callable[..., Tree], arrays: Tree, shared: Tree, first: int, layout: Placement
+) -> Iterator[Tree]:
+    """The results for the rows from `first` on, in chunks that fill the layout's slots."""
+    chunk_size = layout.devices * layout.slots
+    fetch_previous = None
+    for start in range(first, layout.count, chunk_size):
+        chunk = jax.tree.map(operator.itemgetter(slice(start, start + chunk_size)), arrays)
+        placement = copy.replace(layout, count=min(layout.count - start, chunk_size))
+        results = placement.run(fn, *placement.deal(chunk), shared=shared)
+        if fetch_previous:  # one chunk late, so that the devices never wait for the host
+            yield fetch_previous()
+        fetch_previous = functools.partial(placement.collect, results)
+    yield placement.collect(results)
 
 
 def stream_samples(
@@ -92,20 +117,19 @@ def stream_samples(
     if not group_size and not on_cpu():
         room = min(room, _room_for_few(count))
     group_size = choose_group_size(group_size, room)
-    slots = room // group_size * group_size
     devices = min(jax.local_device_count(), most_devices)
-    shared = Placement(count, devices, slots, group_size).share(shared)
+    layout = Placement(count, devices, room // group_size * group_size, group_size)
+    shared = layout.share(shared)
 
-    chunk_size = devices * slots
-    fetch_previous = None
-    for start in range(0, count, chunk_size):
-        chunk = jax.tree.map(operator.itemgetter(slice(start, start + chunk_size)), arrays)
-        placement = Placement(min(count - start, chunk_size), devices, slots, group_size)
-        results = placement.run(fn, *placement.deal(chunk), shared=shared)
-        if fetch_previous:  # one chunk late, so that the devices never wait for the host
-            yield fetch_previous()
-        fetch_previous = functools.partial(placement.collect, results)
-    yield placement.collect(results)
+    done = 0
+    while done < count:
+        try:
+            for results in _chunks(fn, arrays, shared, done, layout):
+                done += layout.devices * layout.slots
+                yield results
+        except OUT_OF_MEMORY as error:
+            fewer = fewer_after(error, layout.group_size, "a single sample. Use a smaller size")
+            layout = Placement(count, devices, fewer, fewer)
 
 
 def map_samples(

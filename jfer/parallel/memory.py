@@ -2,12 +2,17 @@
 
 import jax
 import numpy as np
+from jax.extend.core import Jaxpr, JaxprEqn, Var, jaxprs_in_params
 
 from jfer.errors import JferError
 from jfer.runtime import host_memory
 from jfer.types import Tree
 
 _DATA_SHARE, _MODEL_SHARE = 0.2, 0.6  # of a device's memory
+_ARRAYS_ALIVE = 4  # in a forward pass: a layer's input and output, a shortcut, and scratch space
+
+OUT_OF_MEMORY = (MemoryError, ValueError, jax.errors.JaxRuntimeError)
+"""The errors by which running out of memory may show. `fewer_after` tells whether it did."""
 
 
 def shapes_of(tree: Tree, *, skip_axes: int = 0) -> Tree:
@@ -52,13 +57,35 @@ def models_at_once(state_bytes: int, step_bytes: int) -> int:
     return memories * max(1, int(_MODEL_SHARE * capacity / in_group))
 
 
-def fewer_after(error: Exception, models: int) -> int:
-    """How many models to try at once, after so many ran out of memory. Other errors are raised."""
+def samples_at_once(jaxpr: Jaxpr, sample_arrays: int) -> int:
+    """How many samples a device can compute together, by the largest array made from one.
+
+    Args:
+        jaxpr: the function of one sample.
+        sample_arrays: how many of its arguments, from the first, are the sample's.
+    """
+    of_sample, largest = set(jaxpr.invars[:sample_arrays]), 1
+    for equation in jaxpr.eqns:
+        if any(isinstance(operand, Var) and operand in of_sample for operand in equation.invars):
+            of_sample.update(equation.outvars)
+            largest = max(largest, _largest_result(equation))
+    return int(_MODEL_SHARE * _memories()[1] / (_ARRAYS_ALIVE * largest))
+
+
+def _largest_result(equation: JaxprEqn) -> int:
+    inner = [one for jaxpr in jaxprs_in_params(equation.params) for one in jaxpr.eqns]
+    return max(
+        [tree_bytes([result.aval for result in equation.outvars]), *map(_largest_result, inner)]
+    )
+
+
+def fewer_after(error: Exception, count: int, smallest_and_remedy: str) -> int:
+    """How many to try at once, after so many ran out of memory. Other errors are raised."""
     if not (isinstance(error, MemoryError) or "RESOURCE_EXHAUSTED" in str(error)):
         raise error
-    if models == 1:
+    if count == 1:
         raise JferError(
-            "The device ran out of memory on a single fold. Lower train.batch_size, or stop other "
-            "programs that use it."
+            f"The device ran out of memory on {smallest_and_remedy}, or stop other programs that "
+            "use it."
         ) from error
-    return models // 2
+    return count // 2

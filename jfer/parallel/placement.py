@@ -88,10 +88,17 @@ class Placement:
         """Undo `deal`, into new NumPy arrays."""
         return jax.tree.map(lambda leaf: np.asarray(leaf)[self._places], dealt)
 
+    def _sharding(self, *axes: str) -> jax.NamedSharding:
+        mesh = programs.device_mesh(self.devices, self.devices_per_entry)
+        return jax.NamedSharding(mesh, jax.P(*axes))
+
+    def send(self, dealt: Tree) -> Tree:
+        """Start to send dealt arrays to their devices, ahead of the call that needs them."""
+        return jax.device_put(dealt, self._sharding(programs.ENTRY_AXIS))
+
     def share(self, tree: Tree) -> Tree:
         """Send to every device, once, what many calls will see whole."""
-        mesh = programs.device_mesh(self.devices, self.devices_per_entry)
-        return jax.device_put(tree, jax.NamedSharding(mesh, jax.P()))
+        return jax.device_put(tree, self._sharding())
 
     def run(
         self, fn: programs.EntryFunction, *dealt: Tree, shared: Tree = (), consume: int = 0

@@ -21,7 +21,7 @@ from jfer.runtime.accelerators import accelerator_options, full_precision
 from jfer.types import Tree
 
 BATCH_AXIS = "batch"
-_ENTRY_AXIS = "folds"
+ENTRY_AXIS = "folds"
 
 type EntryFunction = Callable[..., Tree]
 
@@ -38,7 +38,7 @@ def device_mesh(devices: int, devices_per_entry: int) -> jax.sharding.Mesh:
     """This process's devices, with a row for each place where entries lie."""
     chosen = jax.local_devices()[: devices * devices_per_entry]
     grid = np.reshape(chosen, (devices, devices_per_entry))
-    return jax.sharding.Mesh(grid, (_ENTRY_AXIS, BATCH_AXIS))
+    return jax.sharding.Mesh(grid, (ENTRY_AXIS, BATCH_AXIS))
 
 
 @functools.lru_cache(maxsize=64)
@@ -138,14 +138,14 @@ def _with_shard_map(
 
         return _on_one_entry(run, (consumed, operands.used_slots, operands.per_entry))
 
-    by_entry = jax.P(_ENTRY_AXIS)
+    by_entry = jax.P(ENTRY_AXIS)
     splits_batches = mesh.shape[BATCH_AXIS] > 1
     mapped = jax.shard_map(
         on_mesh_row,
         mesh=mesh,
         in_specs=(by_entry, Operands(by_entry, by_entry, jax.P())),
         out_specs=by_entry,
-        axis_names={_ENTRY_AXIS} if splits_batches else set(mesh.axis_names),  # XLA does the rest
+        axis_names={ENTRY_AXIS} if splits_batches else set(mesh.axis_names),  # XLA does the rest
         check_vma=False,
     )
     sharding = jax.NamedSharding(mesh, by_entry)

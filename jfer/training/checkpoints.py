@@ -9,7 +9,8 @@ import itertools
 import re
 import shutil
 import uuid
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -129,7 +130,7 @@ class CheckpointFolder:
         return found
 
     def save(
-        self, keys: UInt32[np.ndarray, "jobs 2"], snapshot: Snapshot, *, is_finished: bool
+        self, keys: UInt32[np.ndarray, "jobs 2"], snapshot: Snapshot, is_finished: bool
     ) -> None:
         """Store the jobs with those keys, in place of their earlier checkpoints."""
         own_prefix, earlier = f"process{jax.process_index()}-", self._checkpoints()
@@ -195,3 +196,19 @@ class CheckpointFolder:
         if len(parts) == 1:
             return len(saved), parts[0]
         return len(saved), jax.tree.map(lambda *rows: np.concatenate(rows), *parts)
+
+
+class BackgroundWriter(ThreadPoolExecutor):
+    """One thread that writes a checkpoint while training goes on. Leaving it waits for that."""
+
+    def __init__(self) -> None:
+        super().__init__(max_workers=1)
+        self._writing: Future | None = None
+
+    def start(self, save: Callable[..., None], *arguments: Any) -> None:
+        self._writing = self.submit(save, *arguments)
+
+    def wait(self) -> None:
+        """Wait for the last save, and raise its error if it had one."""
+        if self._writing:
+            self._writing.result()

@@ -3,18 +3,31 @@
 import dataclasses
 import functools
 from collections.abc import Sequence
+from typing import NamedTuple
 
+import jax
 import numpy as np
 from jaxtyping import Int, UInt32
 
 from jfer.config import TrainSettings
 from jfer.errors import JferError
 from jfer.parallel.mapping import in_groups
+from jfer.platforms import on_cpu
 from jfer.training.batches import Job
+from jfer.training.checkpoints import Snapshot
 from jfer.training.feeding import Feeder
 from jfer.training.logs import TrainLog, best_epoch
 from jfer.training.rates import Rates
 from jfer.training.steps import Learner, Stretch, Trainer, TrainState, Validator, keep_best
+from jfer.types import Tree
+
+
+class _Call(NamedTuple):
+    """One call to the devices: each job's step before and after it, and its arguments."""
+
+    starts: Int[np.ndarray, " jobs"]
+    ends: Int[np.ndarray, " jobs"]
+    arguments: Tree
 
 
 @dataclasses.dataclass
@@ -30,6 +43,8 @@ class Cohort:
 
     def __post_init__(self) -> None:
         self.placement = self.feeder.placement
+        self._trainer = Trainer(self.learner, in_lockstep=self.placement.group_size > 1)
+        self._prefetched: _Call | None = None
         np.minimum(self.log.steps, self._total_steps, out=self.log.steps)
 
     @functools.cached_property
@@ -50,36 +65,59 @@ class Cohort:
             return bool(np.all(self.log.steps == self._total_steps))
         return bool(np.all(self.log.validated == self.settings.epochs))
 
+    def snapshot(self) -> Snapshot:
+        """A copy on the host, which later steps leave as it is."""
+        return Snapshot(self.placement.collect(self.state), jax.tree.map(np.copy, self.log))
+
     def _next_stops(self) -> Int[np.ndarray, " jobs"]:
         """The step at which each job ends, or waits for the others to be validated with them."""
         if self.log.validated is None:
             return self._total_steps
         return np.minimum((self.log.validated + 1) * self._steps_per_epoch, self._total_steps)
 
-    def advance(self, most_steps: int) -> int:
-        """Take up to so many steps in each job, and return the most that one has taken."""
-        starts, stops = self.log.steps.copy(), self._next_stops()
-        ends = np.minimum(starts + most_steps, stops)
+    def _prepare(self, starts: Int[np.ndarray, " jobs"], most_steps: int) -> _Call:
+        """Send the devices the batches of up to so many steps in each job."""
+        left = self._next_stops() - starts
+        if self._trainer.in_lockstep:
+            most_steps = left.min(initial=most_steps, where=left > 0)
+        ends = starts + np.minimum(left, most_steps)
         batches = [
             job.batches(start, end, self.settings.batch_size)
             for job, start, end in zip(self.jobs, starts.tolist(), ends.tolist(), strict=True)
         ]
         feed, counts = self.feeder.feed(batches)
-        slot_steps = starts[:, None] + np.arange(self.feeder.slots)
         rates = Rates.of(self.settings, self._total_steps)
-        slot_rates = rates.at(slot_steps.T, np).T.astype(np.float32)
+        slot_rates = rates.at(self._slot_steps(starts).T, np).T.astype(np.float32)
         keys, stretch = self.placement.deal((self.keys, Stretch(starts, counts, rates, slot_rates)))
+        return _Call(starts, ends, self.placement.send((keys, feed, stretch)))
+
+    def _slot_steps(self, starts: Int[np.ndarray, " jobs"]) -> Int[np.ndarray, "jobs slots"]:
+        return starts[:, None] + np.arange(self.feeder.slots)
+
+    def advance(self, most_steps: int) -> int:
+        """Take some steps in each job, and return the most that one has taken.
+
+        On an accelerator, the next call's batches are prepared while it works. So there,
+        `most_steps` takes effect one call late.
+        """
+        call = self._prefetched or self._prepare(self.log.steps.copy(), most_steps)
+        steps, stops_after = (
+            (call.ends - call.starts).max(),
+            np.all(call.ends == self._next_stops()),
+        )
         self.state, losses = self.placement.run(
-            Trainer(self.learner),
-            *(self.state, keys, feed, stretch),
-            shared=(self.feeder.on_devices,),
+            self._trainer,
+            *(self.state, *call.arguments),
+            shared=(self.feeder.on_devices, np.int32(steps)),
             consume=1,
         )
-        self._log_losses(self.placement.collect(losses), slot_steps, ends)
-        self.log.steps[:] = ends
-        if self.log.validated is not None and np.all(ends == stops):
+        prefetches = not on_cpu() and not stops_after
+        self._prefetched = self._prepare(call.ends, most_steps) if prefetches else None
+        self._log_losses(self.placement.collect(losses), self._slot_steps(call.starts), call.ends)
+        self.log.steps[:] = call.ends
+        if self.log.validated is not None and stops_after:
             self._validate(self.log.validated, self.log.validation)
-        return int(counts.max())
+        return int(steps)
 
     def _log_losses(self, losses: np.ndarray, slot_steps: np.ndarray, ends: np.ndarray) -> None:
         if not np.isfinite(losses).all():

@@ -15,6 +15,7 @@ from jaxtyping import Bool, Float, Int
 from numpy.typing import ArrayLike
 
 from jfer.config import ComputeSettings, TrainSettings
+from jfer.cpu_forms import with_cpu_forms
 from jfer.errors import JferError
 from jfer.parallel.cluster import require_one_process
 from jfer.parallel.keys import wrap_keys
@@ -346,9 +347,11 @@ def predict_folds(
             )
         return outputs
 
+    fast_apply = with_cpu_forms(apply_to_batch)
+
     def predict(some_rows: np.ndarray, model: Trained) -> Tree:
         batches = take(data, in_groups(some_rows, size))
-        outputs = map_samples(apply_to_batch, batches, shared=(model.params,))
+        outputs = map_samples(fast_apply, batches, shared=(model.params,))
         return jax.tree.map(lambda leaf: np.concatenate(leaf)[: len(some_rows)], outputs)
 
     parts, chunk = [], _BATCHES_AT_ONCE * size

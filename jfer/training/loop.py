@@ -11,12 +11,12 @@ import numpy as np
 from jaxtyping import Float
 
 from jfer.config import ComputeSettings, TrainSettings
-from jfer.parallel.memory import fewer_after, models_at_once, shapes_of, tree_bytes
+from jfer.parallel.memory import OUT_OF_MEMORY, fewer_after, models_at_once, shapes_of, tree_bytes
 from jfer.parallel.placement import Placement
 from jfer.parallel.programs import traced_once
 from jfer.platforms import on_cpu
 from jfer.training.batches import Job
-from jfer.training.checkpoints import CheckpointFolder, Snapshot
+from jfer.training.checkpoints import BackgroundWriter, CheckpointFolder, Snapshot
 from jfer.training.cohort import Cohort
 from jfer.training.feeding import Feeder, take
 from jfer.training.logs import TrainLog
@@ -94,19 +94,21 @@ def _finish(
     """Train to the end. Save every so many seconds, at the end, and when a signal comes."""
     steps_per_call, saved_at = 1, time.monotonic()
     report(int(cohort.log.steps.sum()))
-    while not cohort.is_finished:
-        with deferred_signals() as signals:
-            started = time.monotonic()
-            steps_taken = cohort.advance(steps_per_call)
-            now = time.monotonic()
-            if folder and (cohort.is_finished or signals or now - saved_at >= seconds):
-                snapshot = Snapshot(cohort.placement.collect(cohort.state), cohort.log)
-                folder.save(cohort.keys, snapshot, is_finished=cohort.is_finished)
-                del snapshot
-                saved_at = time.monotonic()
-        affordable = int(steps_taken * _SECONDS_PER_CALL / max(now - started, 1e-6))
-        steps_per_call = int(np.clip(affordable, 1, cohort.feeder.slots))
-        report(int(cohort.log.steps.sum()))
+    with BackgroundWriter() as writer:
+        while not cohort.is_finished:
+            with deferred_signals() as signals:
+                started = time.monotonic()
+                steps_taken = cohort.advance(steps_per_call)
+                now = time.monotonic()
+                if folder and (cohort.is_finished or signals or now - saved_at >= seconds):
+                    writer.wait()  # so that the host holds one snapshot at most
+                    writer.start(folder.save, cohort.keys, cohort.snapshot(), cohort.is_finished)
+                    if signals or cohort.is_finished or on_cpu():  # a CPU has no core to spare
+                        writer.wait()
+                    saved_at = time.monotonic()
+            affordable = int(steps_taken * _SECONDS_PER_CALL / max(now - started, 1e-6))
+            steps_per_call = int(np.clip(affordable, 1, cohort.feeder.slots))
+            report(int(cohort.log.steps.sum()))
 
     variables = cohort.placement.collect(cohort.state.kept_variables())
     params = blueprint_of(cohort.learner.network).join(variables)
@@ -195,7 +197,8 @@ def train_jobs(
         while job.name not in ready:
             try:
                 ready |= train_next_cohort()
-            except (MemoryError, ValueError, jax.errors.JaxRuntimeError) as error:
-                at_once = fewer_after(error, min(at_once, len(waiting)))
+            except OUT_OF_MEMORY as error:
+                remedy = "a single fold. Lower train.batch_size"
+                at_once = fewer_after(error, min(at_once, len(waiting)), remedy)
             waiting = [one for one in waiting if one.name not in ready]
         yield ready.pop(job.name) if last_use[job.name] == index else ready[job.name]

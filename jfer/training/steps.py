@@ -194,9 +194,16 @@ class Initializer:
 
 @dataclasses.dataclass(frozen=True)
 class Trainer:
-    """A model's state after a `Stretch` of steps, and the loss at each."""
+    """A model's state after a `Stretch` of steps, and the loss at each.
+
+    Attributes:
+        learner: what takes a step.
+        in_lockstep: whether every model takes `most_steps` or none. Under `vmap`, a loop whose
+            length differs by model would select between two whole states at every step.
+    """
 
     learner: Learner
+    in_lockstep: bool = False
 
     def __call__(
         self,
@@ -205,6 +212,7 @@ class Trainer:
         feed: Tree,
         stretch: Stretch,
         data: Tree,
+        most_steps: Int[jax.Array, ""],
     ) -> tuple[TrainState, Float[jax.Array, " slots"]]:
         key = _keys(job_key)[1]
 
@@ -226,8 +234,13 @@ class Trainer:
             )
             return changes_of(after), losses.at[slot].set(loss)
 
-        losses = jnp.zeros(len(stretch.slot_rates), jnp.float32)
-        changes, losses = jax.lax.fori_loop(0, stretch.steps, step, (changes_of(state), losses))
+        before = changes_of(state), jnp.zeros(len(stretch.slot_rates), jnp.float32)
+        after = jax.lax.fori_loop(
+            0, most_steps if self.in_lockstep else stretch.steps, step, before
+        )
+        if self.in_lockstep:
+            after = optax.tree.where(stretch.steps > 0, after, before)
+        changes, losses = after
         return with_changes(changes), losses
 
 

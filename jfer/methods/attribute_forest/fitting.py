@@ -23,7 +23,7 @@ from jfer.methods.attribute_forest.groups import (
 )
 from jfer.methods.attribute_forest.recipe import AttributeForestState, Recipe
 from jfer.methods.contract import Fold, Samples, Workspace, known_columns
-from jfer.parallel.mapping import map_samples
+from jfer.parallel.mapping import map_samples, on_devices
 from jfer.training.loop import Trained, train_jobs
 from jfer.training.splits import subject_parts
 from jfer.types import Progress, Tree
@@ -68,7 +68,7 @@ class _FoldFit:
 
     def _describe(self, fn: Callable[..., Tree], rows: Rows, weights: Tree) -> Tree:
         """`fn(features, weights)` of those rows, and then of the photos."""
-        sources = [(self.samples.features, rows)]
+        sources, weights = [(self.samples.features, rows)], on_devices(weights)
         if self.photos:
             sources.append((self.photos.features, np.arange(len(self.photos.features))))
         parts = [

@@ -27,7 +27,7 @@ from jfer.methods.network_targets import TaskConstants, packed, unpacked
 from jfer.models.vgg import feature_count
 from jfer.models.vgg.weights import Preprocessing, dense_params
 from jfer.models.video import VideoNet
-from jfer.parallel.mapping import map_samples
+from jfer.parallel.mapping import map_samples, on_devices
 from jfer.reports.panels import Panel, Timelines, spread
 from jfer.store.weight_files import load_weights
 from jfer.tasks.task import Task
@@ -268,7 +268,7 @@ class CnnLstm(Method):
     def _by_window(self, trained: Trained, clips: Sequences) -> Sequences:
         """Each clip's estimates, window by window. Unlike `predict`, it has one shape."""
         windows, of_clip = self.windows.cut(clips)
-        params = trained.params
+        params = on_devices(trained.params)
         size = max(1, _SCORED_BYTES // windows.batch(slice(1)).steps.nbytes)
         chunks = [
             map_samples(
