@@ -1,20 +1,33 @@
+import gc
 import os
 import tempfile
 from pathlib import Path
+from unittest import mock
 
-# Before JAX starts. Three devices divide neither 68 folds nor most sample counts.
-os.environ["JAX_NUM_CPU_DEVICES"] = "3"
-if "PYTEST_XDIST_WORKER" not in os.environ:  # workers and subprocesses inherit all of this
-    # On small arrays, optimising code costs far more than running it. The fixture `optimised`
-    # compiles as for users, and XLA_FLAGS=--xla_backend_optimization_level=3 does for every test.
-    _flags = os.environ.get("XLA_FLAGS", "")
-    os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=0 {_flags}".strip()
+# All of this comes before JAX starts. Workers and subprocesses inherit it.
+PLATFORM = os.environ.get("JFER_TEST_PLATFORM", "cpu")
+if "PYTEST_XDIST_WORKER" not in os.environ:
+    os.environ["JAX_PLATFORMS"] = "cpu" if PLATFORM == "cpu" else f"{PLATFORM},cpu"
+    os.environ["JAX_NUM_CPU_DEVICES"] = "3"  # which divide neither 68 folds nor most sample counts
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # the workers share an accelerator
+    os.environ["OPENBLAS_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = "1"  # and the cores
+    if PLATFORM == "cpu":
+        # On small arrays, optimising code costs far more than running it. The fixture `optimised`
+        # compiles as for users, and XLA_FLAGS=--xla_backend_optimization_level=3 does for all.
+        _flags = os.environ.get("XLA_FLAGS", "")
+        os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=0 {_flags}".strip()
+    else:
+        os.environ["JAX_DEFAULT_MATMUL_PRECISION"] = "highest"  # the references are float32 or more
     # All compiled code is kept, also for the next run. `pytest --cache-clear` starts cold.
     _compiled = Path(__file__).parents[1] / ".pytest_cache" / "d" / "compiled"
     os.environ["JAX_COMPILATION_CACHE_DIR"] = str(_compiled)
     os.environ["JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS"] = "0"
+    os.environ["JAX_TRACEBACK_IN_LOCATIONS_LIMIT"] = "1"  # source lines for XLA's profiler
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # or each subprocess would compile jfer again
     _cache = tempfile.TemporaryDirectory(prefix="jfer-tests-")
     os.environ["JFER_CACHE_DIR"] = _cache.name
+
+gc.set_threshold(100_000)  # as the command line does
 
 import shape_checks
 
@@ -24,11 +37,15 @@ import hypothesis
 import jax
 import numpy as np
 import pytest
-from helpers import write_vgg
+import xxhash
+from helpers import one_training_program, write_vgg
 from jax._src import compiler
+from matplotlib.figure import Figure
 
 import jfer
 from jfer.datasets import synthetic
+from jfer.faces import haar
+from jfer.reports import figures, run_page
 
 jfer.configure()
 hypothesis.settings.register_profile(
@@ -55,6 +72,50 @@ def _scratch_working_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture(autouse=True, scope="session")
+def _search_each_picture_for_faces_once():
+    """Many tests read the same clips, and OpenCV's search would be most of that work."""
+    found, search = {}, haar._boxes
+
+    def boxes(cascade, image, neighbours, smallest):
+        key = (cascade, image.shape, xxhash.xxh128_digest(image.tobytes()), neighbours, smallest)
+        if key not in found:
+            found[key] = search(cascade, image, neighbours, smallest)
+        return found[key].copy()
+
+    with mock.patch.object(haar, "_boxes", boxes):
+        yield
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _paint_each_report_figure_once():
+    """Every run builds its figures. Only the first of each title is painted, unless `painted`."""
+    pictures = {}
+
+    def draw(panel):
+        if panel.title not in pictures:
+            pictures[panel.title] = figures.draw(panel)
+        else:
+            with mock.patch.object(Figure, "savefig"):
+                figures.draw(panel)
+        return pictures[panel.title]
+
+    with mock.patch.object(run_page, "draw", draw):
+        yield
+
+
+@pytest.fixture
+def painted(monkeypatch):
+    """Paint all figures of the reports."""
+    monkeypatch.setattr(run_page, "draw", figures.draw)
+
+
+@pytest.fixture
+def one_program():
+    with one_training_program():
+        yield
+
+
 @pytest.fixture
 def optimised(monkeypatch):
     """Compile at XLA's default level, as for users.
@@ -70,7 +131,8 @@ def optimised(monkeypatch):
         return options
 
     monkeypatch.setattr(compiler, "get_compile_options", get_compile_options)
-    monkeypatch.setenv("XLA_FLAGS", f"{os.environ['XLA_FLAGS']} --xla_backend_optimization_level=3")
+    flags = os.environ.get("XLA_FLAGS", "")
+    monkeypatch.setenv("XLA_FLAGS", f"{flags} --xla_backend_optimization_level=3".strip())
 
 
 @pytest.fixture

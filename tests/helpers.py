@@ -1,7 +1,10 @@
+import contextlib
 import csv
+import os
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import cv2
 import numpy as np
@@ -9,12 +12,14 @@ from click.testing import CliRunner
 from safetensors.numpy import save_file
 
 from jfer.cli import main
+lazy from jfer.training import feeding, loop
 
 ROOT = Path(__file__).parents[1]
 PROGRAM = [sys.executable, str(ROOT / "run.py")]
 
-# Small faces and few epochs. Tests that use the same values share compiled code.
-QUICK = {"face.size": 32, "train.epochs": 3, "svm.c": [1, 4], "svm.gamma": [0.5, 1]}
+# Small faces and few epochs. Tests that use the same values share compiled code. TV-L1 is compiled
+# for each level of its pyramid, and 16 pixels make one level.
+QUICK = {"face.size": 16, "train.epochs": 3, "svm.c": [1, 4], "svm.gamma": [0.5, 1]}
 QUICK_FISHER = {"face.size": 32, "descriptor.blocks": [4, 4, 2], "select.keep": [20, 200]}
 QUICK_LSTM = {
     "face.size": 16,
@@ -32,13 +37,15 @@ QUICK_FOREST = {
     "forest": {"trees": 30, "min_group": 4},
     "augment.views": 2,
 }
+QUICK_CLASSIFIER = {"face.size": 16, "train.epochs": 2, "train.batch_size": 6}
+QUICK_ENSEMBLE = QUICK_CLASSIFIER | {"networks.widths": [4, 4, 8]}
 QUICK_METHODS = {
     "flow-autoencoder": QUICK,
     "fisher-top": QUICK_FISHER,
     "cnn-lstm-small": QUICK_LSTM,
     "au-bayes": QUICK_BAYES,
     "attribute-forest": QUICK_FOREST,
-    "flow-ensemble": {"face.size": 32, "train.epochs": 2, "networks.widths": [4, 4, 8]},
+    "flow-ensemble": QUICK_ENSEMBLE,
 }
 CODED = {
     "negative": ("anger", "4 17"),
@@ -57,6 +64,29 @@ def program(*arguments, **options):
     """Run the command line in a new process."""
     line = [*PROGRAM, *map(str, arguments)]
     return subprocess.run(line, capture_output=True, text=True, check=False, **options)
+
+
+def python(code, **variables):
+    """The words that code prints in a new process, on the CPU and with JAX's default settings."""
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith("JAX_")}
+    environment = inherited | {"JAX_PLATFORMS": "cpu"} | variables
+    line = [sys.executable, "-W", "error", "-c", code]
+    return subprocess.check_output(line, env=environment, text=True).split()
+
+
+@contextlib.contextmanager
+def one_training_program():
+    """Train as when memory is short: a model at a time, on batches that the host sends.
+
+    A network is then compiled once, not for each number of folds and of samples. The tests of
+    training show that neither changes a result.
+    """
+    with (
+        mock.patch.object(loop, "models_at_once", return_value=1),
+        mock.patch.object(feeding, "fits_on_devices", return_value=False),
+        mock.patch.object(feeding, "_MOST_SLOTS", 16),
+    ):
+        yield
 
 
 def read_rows(file):

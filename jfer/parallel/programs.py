@@ -4,6 +4,7 @@ The program is `pmap` across devices, a loop over groups on each device, and `vm
 """
 
 import functools
+import os
 import types
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from jfer.types import Tree
 
 BATCH_AXIS = "batch"
 ENTRY_AXIS = "folds"
+_LEVEL = "xla_backend_optimization_level"
 
 type EntryFunction = Callable[..., Tree]
 
@@ -71,9 +73,9 @@ def _compiler_options(fn: EntryFunction, devices: int) -> dict[str, Any]:
     if jax.default_backend() != "cpu":
         return accelerator_options()
     options: dict[str, Any] = {"xla_cpu_prefer_vector_width": 512}
-    if getattr(fn, "runs_once", False):
+    if getattr(fn, "runs_once", False) and _LEVEL not in os.environ.get("XLA_FLAGS", ""):
         # At higher levels, LLVM takes seconds to unroll each small random kernel's draw.
-        options["xla_backend_optimization_level"] = 1
+        options[_LEVEL] = 1
     if devices > 1 and 2 * devices > jax.local_device_count():
         # Each core has its own device, so splitting loops across cores only adds waiting.
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"

@@ -11,9 +11,11 @@ import numpy as np
 import pytest
 from helpers import (
     CODED,
+    QUICK_CLASSIFIER,
     QUICK_METHODS,
     ROOT,
     coded_rows,
+    one_training_program,
     read_rows,
     write_rows,
 )
@@ -23,8 +25,10 @@ from jfer.config import FaceSettings
 from jfer.faces.reading import read_faces
 from jfer.media.annotations import KeyFrames
 
+pytestmark = pytest.mark.usefixtures("one_program")
+
 METHODS = QUICK_METHODS | {
-    str(ROOT / "examples" / "flow_network.py"): {"face.size": 32, "train.epochs": 3},
+    str(ROOT / "examples" / "flow_network.py"): QUICK_CLASSIFIER,
     str(ROOT / "examples" / "hog_pipeline.py"): {"face.size": 32},
 }
 each_method = pytest.mark.parametrize("name", METHODS, ids=lambda name: Path(name).stem)
@@ -63,7 +67,8 @@ def configs(vgg_file):
 def models(folder, configs):
     """Each trained, and then moved."""
     for name, config in configs.items():
-        jfer.train(config, folder / "train.csv", out=folder / "new", calibrate=False)
+        with one_training_program():
+            jfer.train(config, folder / "train.csv", out=folder / "new", calibrate=False)
         (folder / "new").rename(folder / Path(name).stem)
     return {name: folder / Path(name).stem for name in METHODS}
 

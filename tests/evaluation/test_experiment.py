@@ -15,6 +15,8 @@ import jfer
 from jfer.methods.flow.flow_autoencoder import FlowAutoencoder
 from jfer.storage import digest
 
+pytestmark = pytest.mark.usefixtures("one_program")
+
 
 def evaluate(data, out=None, **overrides):
     return jfer.evaluate("flow-autoencoder", data, out=out, overrides=QUICK | overrides)
@@ -96,7 +98,7 @@ def test_fitting_on_all_samples_is_marked_in_every_output(table):
     assert {row["leak_free"] for row in rows_of("run")} == {"false"}
 
 
-def test_users_text_stays_text(flows):
+def test_users_text_stays_text(flows, painted):
     labels = np.array(["=1+1", "<b>$\\x$[/red]", "-1"])[flows["label"]]
     folder = evaluate(flows | {"label": labels}).folder
     assert {row["label"] for row in rows_of(folder)} == {"'=1+1", "<b>$\\x$[/red]", "-1"}

@@ -17,6 +17,7 @@ METHODS = {"flow-autoencoder": QUICK, "fisher-top": QUICK_FISHER}
 @pytest.fixture(params=[*METHODS, "cnn-lstm-small"])
 def method(request, vgg_file):
     if request.param == "cnn-lstm-small":
+        request.getfixturevalue("one_program")
         return jfer.load_config(request.param, QUICK_LSTM | {"cnn.weights": str(vgg_file)})
     return jfer.load_config(request.param, METHODS[request.param])
 
@@ -29,7 +30,7 @@ def test_test_pixels_change_no_fitted_state(method, clips):
     assert not pixels_leak(method, clips)
 
 
-def test_fitting_features_on_all_samples_is_caught(method, clips):
+def test_fitting_features_on_all_samples_is_caught(method, clips, one_program):
     assert pixels_leak(jfer.load_config(method, {"protocol.fit_on": "all"}), clips)
 
 

@@ -244,14 +244,15 @@ def test_a_large_array_without_a_face_is_refused(rng):
 
 
 @pytest.mark.parametrize("absent", ["CascadeClassifier", "data", "files"])
-def test_another_opencv_is_named_with_the_remedy(monkeypatch, tmp_path, absent):
+def test_another_opencv_is_named_with_the_remedy(monkeypatch, tmp_path, absent, rng):
+    never_searched = rng.integers(256, size=(1, 320, 480), dtype=np.uint8)  # see conftest.py
     monkeypatch.setattr(haar, "_loaded", threading.local())
     if absent == "files":
         monkeypatch.setattr(cv2.data, "haarcascades", str(tmp_path))
     else:
         monkeypatch.delattr(cv2, absent)
     with pytest.raises(JferError, match="pip install opencv-contrib-python-headless") as raised:
-        read_faces(scene(), KeyFrames(), tuple, AUTO)
+        read_faces(never_searched, KeyFrames(), tuple, AUTO)
     assert not isinstance(raised.value, UnusableSampleError)  # the command must stop
 
 

@@ -52,10 +52,11 @@ def test_tvl1_matches_opencv(clips, shape, mapper, request):
 def test_tvl1_finds_a_known_shift_as_x_then_y(rng):
     first = ndimage.gaussian_filter(rng.uniform(0, 255, (30, 25)), 1)
     second = ndimage.shift(first, (-0.5, 1.25), mode="nearest")
-    flow = jfer.tvl1_flow(first, second)
-    np.testing.assert_allclose(np.median(flow, axis=(0, 1)), [1.25, -0.5], atol=0.1)
-    np.testing.assert_allclose(jfer.tvl1_flow(first, first), 0, atol=1e-4)
-    assert not np.any(jfer.tvl1_flow(0 * first, 0 * first))
+    pairs = np.uint8([[first, first, 0 * first], [second, first, 0 * first]])
+    shifted, still, black = np.array(jax.vmap(jfer.tvl1_flow)(*pairs))  # as compiled above
+    np.testing.assert_allclose(np.median(shifted, axis=(0, 1)), [1.25, -0.5], atol=0.1)
+    np.testing.assert_allclose(still, 0, atol=1e-4)
+    assert not black.any()
 
 
 @given(st.integers(0, 2**31), st.sampled_from([2, 3, 1000]))

@@ -17,6 +17,8 @@ from jfer.extraction.pipeline import extract_features
 from jfer.features.crops import CROPS
 from jfer.methods.contract import Fold, Samples, Workspace
 
+pytestmark = pytest.mark.usefixtures("one_program")
+
 CACHED = QUICK_FOREST | {"forest.trees": 3}
 TINY = {key: value for key, value in CACHED.items() if not key.startswith("backbone.")}
 
@@ -53,8 +55,10 @@ def test_training_starts_from_a_saved_state_also_with_other_classes(clips):
     method = jfer.load_config("attribute-forest", CACHED)
     saved, *_ = one_fold(method, clips)
     still = jfer.load_config(method, {"train.learning_rate": 1e-12, "seed": 1})
-    two_classes = clips | {"label": clips["label"] == clips["label"][0]}
-    tuned, *_ = one_fold(still, two_classes, Workspace(start=saved))
+    params = saved.network.params
+    two_classes = params | {"classifier": jax.tree.map(lambda x: x[..., :2], params["classifier"])}
+    start = saved._replace(network=saved.network._replace(params=two_classes))
+    tuned, *_ = one_fold(still, clips, Workspace(start=start))
     before, after = (one.network.params["fusion"]["reduce"]["kernel"] for one in (saved, tuned))
     assert after == pytest.approx(before, abs=1e-6)
     with pytest.raises(JferError, match="no network to start from"):
@@ -159,6 +163,7 @@ def rafdb(root, count=24):
 def test_end_to_end_training_streams_from_disk_and_resumes_exactly(tmp_path, monkeypatch):
     monkeypatch.setattr(stacks, "_SHARE_OF_MEMORY", 0)
     overrides = TINY | {
+        "backbone.last": 1,
         "compute.checkpoint_seconds": 0,
         "train.validation": 0.2,
         "train.precision": "bfloat16",

@@ -43,10 +43,10 @@ def test_streaming_from_disk_changes_nothing(samples, folds):
 
 def test_groups_that_fit_memory_resume_and_change_nothing(samples, folds, monkeypatch, tmp_path):
     together = fit(samples, folds)
-    monkeypatch.setattr(loop, "models_at_once", lambda *sizes: 3)
+    monkeypatch.setattr(loop, "models_at_once", lambda *sizes: 2)
     method = jfer.load_config(METHOD, {"compute.checkpoint_seconds": 1e3})
     states = method.fit(samples, folds, Workspace(tmp_path / "saved"))
-    first = next(states)  # the run ends here, with two more of its group trained
+    first = next(states)  # the run ends here, with one more of its group trained
     seen = []
     rest = fit(
         samples,
@@ -55,9 +55,7 @@ def test_groups_that_fit_memory_resume_and_change_nothing(samples, folds, monkey
         checkpoints=tmp_path / "saved",
         progress=lambda *now: seen.append(now[1]),
     )
-    assert seen[0] == 8 * sum(
-        samples.job(f, validation=0.25).steps_per_epoch(8) for f in folds[1:3]
-    )
+    assert seen[0] == 8 * samples.job(folds[1], validation=0.25).steps_per_epoch(8)
     chex.assert_trees_all_close([first, *rest], together, rtol=1e-3, atol=1e-4)
 
 
@@ -126,8 +124,8 @@ def test_the_rate_is_optaxs_cosine_schedule_over_each_folds_own_steps(samples, f
     )
     for fold, state in zip(folds, fit(samples, folds, method)):
         steps = np.arange(3 * np.ceil(fold.train.sum() / 8))
-        rate = optax.cosine_decay_schedule(0.1, len(steps))
-        expected = (rate(steps) + rate(steps + 1)).sum()
+        rate = jax.jit(optax.cosine_decay_schedule(0.1, len(steps)))
+        expected = np.sum([rate(steps), rate(steps + 1)])
         np.testing.assert_allclose(state.params["network"]["out"]["bias"], expected, rtol=1e-5)
 
 

@@ -25,6 +25,8 @@ from jfer.models import SkipLstm, VggConvolutions
 from jfer.models.vgg import weights as vgg_weights
 from jfer.models.vgg.winograd import winograd_conv, winograd_kernel
 
+pytestmark = pytest.mark.usefixtures("one_program")
+
 
 @pytest.fixture
 def method(vgg_file):
@@ -60,8 +62,11 @@ def test_vgg_equals_plain_convolutions_on_weights_in_pytorchs_layout(vgg_file, r
 
 
 def test_the_lstm_and_its_gradient_equal_the_equations(rng):
-    graph, params = nnx.split(SkipLstm(3, (4, 2), rngs=nnx.Rngs(0)))
-    params, steps = nnx.to_pure_dict(params), rng.normal(size=(5, 2, 3))
+    graph, shapes = nnx.split(nnx.eval_shape(lambda: SkipLstm(3, (4, 2), rngs=nnx.Rngs(0))))
+    params = jax.tree.map(
+        lambda leaf: rng.uniform(-1, 1, leaf.shape).astype("f"), nnx.to_pure_dict(shapes)
+    )
+    steps = rng.normal(size=(5, 2, 3))
 
     def plain(params):
         inputs = steps
@@ -98,10 +103,18 @@ def test_windows_cover_their_own_clip_and_no_other(lengths, length, stride):
         assert (np.diff(batch.steps[:, : batch.lengths[0], 0]) == 2).all()
 
 
+def test_a_device_cuts_the_batches_that_the_host_does(rng):
+    clips = Sequences.of(rng.random((16, 2, 3)).astype("float16"), np.array([1, 4, 11]))
+    windows, of_clip = WindowSettings(length=4, stride=2).cut(clips, np.arange(3))
+    rows = np.concatenate([*of_clip])[::-1]
+    chex.assert_trees_all_equal(jax.jit(type(windows).batch)(windows, rows), windows.batch(rows))
+
+
 def fitted(method, lengths, rng):
-    clips = Sequences.of(rng.random((sum(lengths), 2, 16)).astype("float16"), np.array(lengths))
+    """With as many features and classes as the synthetic clips give, to share compiled code."""
+    clips = Sequences.of(rng.random((sum(lengths), 2, 2048)).astype("float16"), np.array(lengths))
     rows = np.arange(len(lengths))
-    samples = Samples(clips, rows % 2, ("a", "b"), rows.astype(str), rows.astype(str))
+    samples = Samples(clips, rows % 3, ("a", "b", "c"), rows.astype(str), rows.astype(str))
     (state,) = method.fit(samples, [Fold("", rows >= 0, rows < 0, rows >= 0)], Workspace())
     return clips, state
 
@@ -136,7 +149,6 @@ def test_separate_freezes_dense_layers_that_were_trained_per_frame(method, rng, 
     assert state.network.params["lstm"]["layers"][1]["input"]["kernel"].shape == (16, 64)
 
 
-@pytest.mark.usefixtures("optimised")
 def test_the_order_of_frames_is_learned_where_a_mean_is_at_chance(method, rng):
     """Every clip of a subject has the same three pictures; only their order is its class."""
     orders = {"abc": [0, 1, 2], "cba": [2, 1, 0], "bac": [1, 0, 2]}
@@ -154,7 +166,7 @@ def test_the_order_of_frames_is_learned_where_a_mean_is_at_chance(method, rng):
     )
     assert result.metrics["accuracy"] > 0.95
     report = (result.folder / "report.html").read_text()
-    assert "Validation accuracy" in report and "probabilities over time" in report
+    assert "Validation accuracy" in report and "Estimates over time" in report
 
     arrays = jfer.extract(method, data)
     means = arrays["frame_features"].reshape(len(label), 3, -1).mean(1, dtype=float)
@@ -164,7 +176,9 @@ def test_the_order_of_frames_is_learned_where_a_mean_is_at_chance(method, rng):
 
 def test_short_clips_share_a_call_on_the_devices(method, clips, monkeypatch):
     calls, compute = [], Pipeline.compute
-    monkeypatch.setattr(Pipeline, "compute", lambda *a: calls.append(len(a[1])) or compute(*a))
+    monkeypatch.setattr(
+        Pipeline, "compute", lambda *a, **k: calls.append(len(a[1])) or compute(*a, **k)
+    )
     dataset = jfer.load_dataset(clips)
     assert len(list(Pipeline.of(method, dataset).each(dataset))) == 24 and calls == [24]
 

@@ -5,6 +5,7 @@ import re
 import jax
 import numpy as np
 import pytest
+from helpers import QUICK_CLASSIFIER, QUICK_ENSEMBLE
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from leaks import TESTED, first_fold, labels_leak, pixels_leak, same
@@ -17,13 +18,15 @@ import jfer
 from jfer.heads.kernel_ensemble import KernelSettings, fit_machine, machine_outputs, view_weights
 from jfer.methods.contract import Samples
 
-TRAIN = {"face.size": 32, "train.epochs": 12, "train.batch_size": 6, "train.learning_rate": 0.01}
+pytestmark = pytest.mark.usefixtures("one_program")
+
+TRAIN = QUICK_CLASSIFIER | {"train.epochs": 12, "train.learning_rate": 0.01}
 QUICK = {
-    "flow-ensemble": TRAIN | {"networks.widths": [4, 4, 8]},
+    "flow-ensemble": QUICK_ENSEMBLE | TRAIN,
     "ststnet": TRAIN,
     "sssnet": TRAIN | {"flow.size": 28, "train.learning_rate": 0.001, "train.epochs": 8},
 }
-KERNELS = {"face.size": 32, "networks.count": 0}
+KERNELS = {"face.size": 16, "networks.count": 0}
 
 
 @pytest.fixture

@@ -15,6 +15,8 @@ import jfer
 from jfer.evaluation.inputs import as_samples
 from jfer.methods.contract import Fold, Workspace
 
+pytestmark = pytest.mark.usefixtures("one_program")
+
 TASKS = {"units": UNITS, "values": VALUES}
 TRAIN = {"epochs": 30, "learning_rate": 0.1, "schedule": "cosine"}
 

@@ -55,7 +55,7 @@ def test_two_processes_share_a_run_and_one_finishes_what_a_kill_left(clips):
         "clips.npz",
         **clips | {"frames": clips["frames"][:, ::2, 2::4, 2::4], "label": np.arange(24) // 2 % 3},
     )
-    arguments = [*NETWORK, "--data=clips.npz", "--set=face.size=32", "--set=train.epochs=30"]
+    arguments = [*NETWORK, "--data=clips.npz", "--set=face.size=16", "--set=train.epochs=30"]
     first, second = map(finish, start_two(*arguments, "--out=two"))
     assert "2 × cpu in process 1 of 2" in second and "Report" in first and "Report" not in second
     for output in (first, second):
@@ -70,7 +70,7 @@ def test_two_processes_share_a_run_and_one_finishes_what_a_kill_left(clips):
         process.communicate()
     assert [process.returncode for process in pair] == [-signal.SIGTERM, -signal.SIGKILL]
 
-    keys, stages = {"hidden": 4, "train.validation": 0.3, "face.size": 32, "train.epochs": 30}, []
+    keys, stages = {"hidden": 4, "train.validation": 0.3, "face.size": 16, "train.epochs": 30}, []
     jfer.evaluate(
         NETWORK[0],
         "clips.npz",

@@ -1,13 +1,11 @@
 import contextlib
-import os
-import subprocess
-import sys
 
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from helpers import python
 
 import jfer
 from jfer.parallel import programs
@@ -70,12 +68,6 @@ def test_unequal_or_empty_leading_axes_are_refused():
         jfer.map_samples(jnp.add, np.ones(3), np.ones(4))
     with pytest.raises(ValueError, match="at least one entry"):
         jfer.map_folds(jnp.negative, np.ones(0))
-
-
-def python(code, **variables):
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith("JAX_")}
-    line = [sys.executable, "-c", code]
-    return subprocess.check_output(line, env=inherited | variables, text=True).split()
 
 
 def test_importing_changes_no_jax_setting_and_configure_does(tmp_path):

@@ -3,15 +3,13 @@
 import contextlib
 import os
 import socket
-import subprocess
-import sys
 from pathlib import Path
 
 import jax
 import joblib
 import numpy as np
 import pytest
-from helpers import command
+from helpers import command, python
 
 import jfer
 from jfer.extraction import cache
@@ -122,12 +120,6 @@ def test_a_users_own_mapping_follows_their_settings():
     for partitionable in (True, False):
         with jax.threefry_partitionable(partitionable):
             np.testing.assert_array_equal(jfer.map_folds(uniform, seeds)[1], uniform(1))
-
-
-def python(code, **variables):
-    inherited = {key: value for key, value in os.environ.items() if not key.startswith("JAX_")}
-    line = [sys.executable, "-W", "error", "-c", code]
-    return subprocess.check_output(line, env=inherited | variables, text=True).split()
 
 
 def test_jax_replaces_a_truncated_entry_without_a_warning():
