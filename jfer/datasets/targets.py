@@ -16,6 +16,7 @@ CODED_UNITS = "coded_aus"
 """The column that lists, for each row, the units that are known to be present or absent."""
 
 _UNIT_HEADER = re.compile(r"au_?0?(\d\d?)(?:_([rc]))?")  # OpenFace adds _r and _c
+_THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")  # or a decimal comma
 _AFFECT = ("valence", "arousal")
 _NO_AFFECT = (-2, -5)  # of AffectNet and Aff-Wild2, whose values run from -1 to 1
 _NO_INTENSITY = (-1, 9)  # of Aff-Wild2 and BP4D
@@ -60,16 +61,22 @@ def _numbers(dataset: Dataset, header: str) -> Float[np.ndarray, " N"]:
     """A column's numbers, with NaN where there is none."""
     cells, of_row = _distinct(_all_columns(dataset)[header])
     parsed = np.full(len(cells), np.nan)
+    has_decimal_commas = any("," in cell and not _THOUSANDS.fullmatch(cell) for cell in cells)
+
+    def refusal(index: int, cause: str) -> JferError:
+        place = dataset.place(int(np.argmax(of_row == index)))
+        return JferError(f"{place}: {header} '{cells[index][:40]}' is {cause}.")
+
     for index, cell in enumerate(cells):
         if cell == "?" or is_missing(cell, header):
             continue
+        if _THOUSANDS.fullmatch(cell) and not has_decimal_commas:
+            raise refusal(index, "ambiguous. Write a decimal point, and no other separator")
         try:
             parsed[index] = number(visible(cell))
         except ValueError:
-            raise JferError(
-                f"{dataset.place(int(np.argmax(of_row == index)))}: {header} '{cell[:40]}' is not "
-                "a number. Write one, or leave the cell blank if there is no value."
-            ) from None
+            cause = "not a number. Write one, or leave the cell blank if there is no value"
+            raise refusal(index, cause) from None
     values = parsed[of_row]
     for rows in _rows_by_source(dataset):
         values[rows & np.isin(values, _no_value_marks(header, values[rows]))] = np.nan

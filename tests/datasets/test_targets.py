@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import trees
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -117,6 +118,12 @@ def test_text_among_values_is_refused_with_its_row(tmp_path, cell):
         jfer.load_dataset(path, {"values": ["Pain Score"]})
 
 
+def test_a_comma_before_three_digits_needs_its_column_to_explain_it():
+    assert value_targets(load(pain=["1,520", "0,5"]), ["pain"])[0].tolist() == [[1.52], [0.5]]
+    with pytest.raises(JferError, match="sample '0': pain '1,520' is ambiguous"):
+        value_targets(load(pain=["1,520", "900"]), ["pain"])
+
+
 def test_an_absent_column_is_refused_with_the_choices():
     with pytest.raises(JferError, match="no column named pane.*are: pain"):
         value_targets(load({"values": ["pane"]}, pain=[1, 2]), ["pane"])
@@ -141,3 +148,37 @@ def test_other_arrays_of_a_file_are_columns_if_they_can_be(tmp_path):
 def test_numbers_survive_their_text(numbers):
     dataset = load({"values": ["pain"]}, pain=np.array([0.0, *numbers]))
     np.testing.assert_equal(value_targets(dataset, ["pain"])[0][1:, 0], numbers)
+
+
+@pytest.mark.parametrize("is_newer", [False, True])
+def test_affectnet_masks_its_marks_and_uses_faces_of_no_class(tmp_path, is_newer):
+    rows = [(1, 0.5, -0.25), (8, -1, 0), (2, -2, -2), (10, -2, -2)]
+    lines = []
+    for name, (code, valence, arousal) in enumerate(rows):
+        if is_newer:
+            trees.picture(tmp_path / "val_set" / "images" / f"{name}.jpg")
+            (tmp_path / "val_set" / "annotations").mkdir(exist_ok=True)
+            for kind, number in zip(("exp", "val", "aro"), (code, valence, arousal), strict=True):
+                np.save(tmp_path / "val_set" / "annotations" / f"{name}_{kind}.npy", str(number))
+        else:
+            trees.picture(tmp_path / "Manually_Annotated_Images" / f"{name}.jpg")
+            lines.append(f"{name}.jpg,0,0,9,9,NULL,{code},{valence},{arousal}")
+    if not is_newer:
+        trees.text(tmp_path / "training.csv", *lines[:2])
+        trees.text(tmp_path / "validation.csv", *lines[2:])
+    names = ["valence", "arousal"]
+    dataset = jfer.load_dataset(tmp_path, {"values": names})
+    np.testing.assert_equal(value_targets(dataset, names)[0], [[0.5, -0.25], [-1, 0], [NAN, NAN]])
+    assert dataset.unusable == ()
+    assert jfer.load_dataset(tmp_path).labels.tolist() == ["happiness", "sadness"]
+
+
+def test_ckplus_gives_units_and_intensities_of_sequences_with_no_emotion(tmp_path):
+    for sequence, codes in (("001", ["1.2e+01 3", "4 0"]), ("002", ["4 0"])):
+        for frame in (1, 2):
+            trees.picture(tmp_path / "cohn-kanade-images" / "S005" / sequence / f"f_{frame}.png")
+        trees.text(tmp_path / "FACS" / "S005" / sequence / "f_2_facs.txt", *codes)
+    trees.text(tmp_path / "Emotion" / "S005" / "001" / "f_2_emotion.txt", "5")
+    dataset = jfer.load_dataset(tmp_path, {"units": [4, 12]})
+    assert marks(dataset, [4, 12]) == ["++", "+-"] and dataset.key_frames(1).apex == 2
+    assert value_targets(dataset, ["au12"])[0].tolist() == [[3], [0]]

@@ -10,7 +10,7 @@ from jfer.datasets.readers.folder_tree import FolderTree
 from jfer.datasets.readers.micro.coded_clips import ClipFolders, clip_key, read_clips, read_sheet
 from jfer.datasets.tables.sheets import Sheet, read_table
 
-CASME = ClipFolders("casme", r"casme[\W_]?[1i]?([\W_]cod(ing|ed).*)?\.\w+", r"sub\d+", fps=60)
+CASME = ClipFolders("casme", r"casme(?![\W_]?(2|3|ii)).*", r"sub\d+", fps=60)
 CASME2 = ClipFolders("casme2", r"casme.?(2|ii).*coding.*", r"sub\d+", fps=200)
 SAMM = ClipFolders("samm", r"samm.*(facs|codes).*", r"\d{1,3}", fps=200, digits=3)
 MMEW = ClipFolders("mmew", r"mmew.micro.*", r"[a-z]+", fps=90, by_emotion=True)
