@@ -10,7 +10,7 @@ from jfer.config import DataSettings
 from jfer.datasets.columns import NO_LABEL_COLUMN, WHY_UNLABELLED
 from jfer.datasets.dataset import Dataset, Remark
 from jfer.datasets.spellings import label_key, one_spelling
-from jfer.datasets.targets import usual_targets
+from jfer.datasets.targets import has_targets
 from jfer.errors import JferError
 
 OUTSIDE_SET = "it is not in the class set"
@@ -34,7 +34,7 @@ def without_unlabelled(dataset: Dataset) -> Dataset:
         return dataset
     reasons = dataset.other_columns[WHY_UNLABELLED]
     if not any(dataset.labels):
-        if dataset.columns.keys() & {"gender", "age"} or usual_targets(dataset):
+        if dataset.columns.keys() & {"gender", "age"} or has_targets(dataset):
             return dataset
         if NO_LABEL_COLUMN in reasons:
             raise JferError(

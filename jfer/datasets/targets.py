@@ -17,6 +17,8 @@ CODED_UNITS = "coded_aus"
 
 _UNIT_HEADER = re.compile(r"au_?0?(\d\d?)(?:_([rc]))?")  # OpenFace adds _r and _c
 _THOUSANDS = re.compile(r"-?[1-9]\d{0,2},\d{3}")  # or a decimal comma
+_FRACTION = re.compile(r"-?\d*[.,]\d+")
+_ROWS_SEEN = 100
 _AFFECT = ("valence", "arousal")
 _NO_AFFECT = (-2, -5)  # of AffectNet and Aff-Wild2, whose values run from -1 to 1
 _NO_INTENSITY = (-1, 9)  # of Aff-Wild2 and BP4D
@@ -253,6 +255,12 @@ def with_target_columns(dataset: Dataset, units: Sequence[int], values: Sequence
         note = f"{blank} samples have a blank aus, so their units are unknown. Write 0 for no unit."
         dataset = dataset.noting(note) if blank else dataset
     return dataset.with_columns(**columns) if columns else dataset
+
+
+def has_targets(dataset: Dataset) -> bool:
+    """Whether there are units or values to learn. Whole numbers may just be misnamed classes."""
+    cells = (cell for column in dataset.other_columns.values() for cell in column[:_ROWS_SEEN])
+    return bool(usual_targets(dataset)) or any(map(_FRACTION.fullmatch, cells))
 
 
 def usual_targets(dataset: Dataset) -> Mapping[str, np.ndarray]:

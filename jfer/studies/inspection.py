@@ -18,7 +18,7 @@ from jfer.datasets.identity import FrameIndex, Identity, as_column, read_identif
 from jfer.datasets.loading import DataLike, read_dataset
 from jfer.datasets.readers.manifest import MISSING
 from jfer.datasets.shared_videos import SharedVideos
-from jfer.datasets.targets import known_units, unit_targets, usual_targets, value_targets
+from jfer.datasets.targets import has_targets, known_units, unit_targets, value_targets
 from jfer.errors import JferError, UnusableSampleError
 from jfer.evaluation.protocols import protocol_kind
 from jfer.faces import detectors
@@ -231,7 +231,7 @@ def inspect_dataset(
     value_targets(dataset, settings.values)  # which refuses an absent column
     problems = [*dataset.faults, *_crossing_subjects(dataset)]
     protocol = None
-    if any(dataset.labels) or usual_targets(dataset) or settings.values:
+    if any(dataset.labels) or has_targets(dataset) or settings.values:
         try:
             protocol = protocol_kind(dataset, ProtocolSettings())
         except JferError as error:
