@@ -12,7 +12,7 @@ class JferError(Exception):
         ...     jfer.load_dataset({"label": ["happy"]})
         ... except jfer.JferError as error:
         ...     print(error)
-        arrays must hold 'label' and exactly one of features, flow, image, frames. It holds: label.
+        arrays must hold exactly one of features, flow, image, frames. It holds: label.
     """
 
 
