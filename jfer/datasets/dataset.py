@@ -258,12 +258,11 @@ class Dataset:
         columns = self.ids, self.labels, self.groups, splits
         lost = [] if by_choice else [row for row in sorted(reasons) if self._is_annotated(row)]
         every_column = {**self.other_columns, **self.columns}
-        unusable = [
-            Unusable(*(str(column[row]) for column in columns))._replace(
-                cells={name: str(column[row]) for name, column in every_column.items()}
-            )
-            for row in lost
-        ]
+        unusable = []
+        for row in lost:
+            sample, label, group, split = (str(column[row]) for column in columns)
+            cells = {name: str(column[row]) for name, column in every_column.items()}
+            unusable.append(Unusable(sample, label, group, split, cells))
         return copy.replace(
             self,
             inputs=self.inputs[keep],

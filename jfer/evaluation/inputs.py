@@ -141,7 +141,7 @@ class ExperimentInputs:
         rows = range(len(self.dataset))
         others = set(rows) - set(cluster.share(rows))
         if others and self.dataset.has_pixels:
-            share = self.dataset.without(dict.fromkeys(others, ""))
+            share = self.dataset.without(dict.fromkeys(others, ""), by_choice=True)
             for done, _ in enumerate(self.pipeline.each(share, self.digests), start=1):
                 progress("Extracting a share", done, len(share))
         cluster.wait_for_others()
@@ -162,8 +162,12 @@ class ExperimentInputs:
         """The usable samples. Their targets are read again only if some were left out."""
         if len(dataset) < len(self.dataset):
             return as_samples(dataset, features, self.method.task_type, self.method.data)
-        facts = {"columns": dataset.columns, "identities": dataset.identities}
-        return copy.replace(self.all_samples, features=features, **facts)
+        return copy.replace(
+            self.all_samples,
+            features=features,
+            columns=dataset.columns,
+            identities=dataset.identities,
+        )
 
     def plan(self, dataset: Dataset, samples: Samples) -> Plan:
         """The folds of those samples, of which a starting model may have seen no test subject."""

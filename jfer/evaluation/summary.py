@@ -16,6 +16,7 @@ from jfer.store import run_folder
 from jfer.store.run_folder import Outcome
 from jfer.tasks.bootstrap import Predictions, defined, score_predictions
 from jfer.tasks.task import Task
+from jfer.types import Array
 
 
 def measure_coverage(
@@ -55,6 +56,11 @@ def _plain_score(task: Task, targets: np.ndarray, predicted: np.ndarray) -> dict
     return {key: defined(task.scores(targets, predicted)[key].mean())}
 
 
+def _scalar(detail: Array) -> Any:
+    """As JSON holds it. An inner score is undefined where the training targets do not vary."""
+    return defined(detail) if detail.dtype.kind == "f" else detail.item()
+
+
 def _per_fold(samples: Samples, outcomes: Mapping[Fold, Outcome]) -> dict[str, Any]:
     task = samples.task
     return {
@@ -62,7 +68,7 @@ def _per_fold(samples: Samples, outcomes: Mapping[Fold, Outcome]) -> dict[str, A
             "train": int(fold.train.sum()),
             "test": int(fold.test.sum()),
             **_plain_score(task, samples.labels[fold.test], task.decode(outcome.scores)),
-            **{key: value.item() for key, value in outcome.details.items() if not value.ndim},
+            **{key: _scalar(value) for key, value in outcome.details.items() if not value.ndim},
         }
         for fold, outcome in outcomes.items()
     }

@@ -23,7 +23,7 @@ from jfer.training.batches import Job
 from jfer.training.splits import inner_parts, validation_part
 from jfer.types import Array, Columns, Details, Progress, Tree, no_progress
 
-SAMPLE_TASKS = ("classes", "units", "values")
+SAMPLE_TASKS: tuple[str, ...] = ("classes", "units", "values")
 """The tasks in which each sample has one answer."""
 
 

@@ -111,9 +111,9 @@ class FisherTop(Method):
         return panels
 
     def _inner_curves(self, dimension: int, details: Sequence[Details]) -> Curves:
-        plain, headline = self.task_type.plain, self.task_type.headline
+        plotted, headline = self.task_type.plotted_metrics(), self.task_type.headline
         return Curves(
-            title=f"{plain.title} against the number of features kept",
+            title=f"{plotted[0].title} against the number of features kept",
             caption="On inner splits of the training subjects, at the best C for each number: each "
             f"fold, and their median. A fold keeps the number with its best {headline.title}.",
             x_label="Features kept",
@@ -121,7 +121,7 @@ class FisherTop(Method):
             x=np.array(self.select.counts(dimension)),
             series={
                 metric.title: np.stack([fold[_curve_key(metric)] for fold in details])
-                for metric in (plain, headline)
+                for metric in plotted
             },
             log_x=True,
         )

@@ -29,7 +29,7 @@ class Thresholded(NamedTuple):
     """A fitted state, with the thresholds that turn its estimates into outputs."""
 
     state: Tree
-    thresholds: Float[Array, " C"]
+    thresholds: Float[Array, " C"] | None
 
 
 def split_thresholds(state: Tree) -> tuple[Tree, Float[Array, " C"] | None]:

@@ -14,10 +14,10 @@ def packed(targets: np.ndarray) -> np.ndarray:
     return targets.astype(np.float32).view(np.uint32) if targets.dtype.kind == "f" else targets
 
 
-def unpacked(targets: Array) -> Array:
+def unpacked(targets: Array) -> jax.Array:
     """Undo `packed`."""
     if targets.dtype != jnp.uint32:
-        return targets
+        return jnp.asarray(targets)
     return jax.lax.bitcast_convert_type(targets, jnp.float32)
 
 

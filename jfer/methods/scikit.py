@@ -1,6 +1,7 @@
 """A base for methods whose classifier is any scikit-learn estimator."""
 
 import abc
+import contextlib
 import functools
 import io
 import re
@@ -125,14 +126,14 @@ class ScikitMethod(Method):
 
     def prepare(self, dataset: Dataset) -> Dataset:
         """Refuse an estimator of the wrong kind for the task. See `Method.prepare`."""
-        estimator, task = self.estimator(self.seed), self.task_type
-        if hasattr(estimator, "__sklearn_tags__"):
+        estimator, task, kind = self.estimator(self.seed), self.task_type, None
+        with contextlib.suppress(AttributeError):  # an estimator of the user's need have no tags
             kind = get_tags(estimator).estimator_type
-            if kind in ("classifier", "regressor") and kind not in task.estimator_kinds:
-                raise JferError(
-                    f"{type(self).__name__}.estimator gives a {kind}, and task={task.name} needs "
-                    f"a {task.estimator_kinds[0]}."
-                )
+        if kind in ("classifier", "regressor") and kind not in task.estimator_kinds:
+            raise JferError(
+                f"{type(self).__name__}.estimator gives a {kind}, and task={task.name} needs "
+                f"a {task.estimator_kinds[0]}."
+            )
         return dataset
 
     def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[Tree]:

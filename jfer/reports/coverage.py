@@ -28,9 +28,10 @@ def coverage_lines(coverage: Mapping[str, Any], task: type[Task]) -> list[str]:
     covered, missing = _covered_and_missing(coverage, task)
     percent = 1000 * scored // total / 10  # rounded down, so that a part never reads as 100%
     samples = f"all {total:,}" if scored == total else f"{scored:,} of {total:,}"
-    names = f"{len(covered)} of {len(covered) + len(missing)}" if missing else len(covered)
+    count = f"{len(covered)} of {len(covered) + len(missing)}" if missing else str(len(covered))
+    names = task.names_key.removesuffix("s") if count == "1" else task.names_key
     lines = [
-        f"The scores cover {samples} test samples ({percent:g}%) and {names} {task.names_key}: "
+        f"The scores cover {samples} test samples ({percent:g}%) and {count} {names}: "
         f"{_listed(covered)}."
     ]
     if missing:

@@ -139,7 +139,8 @@ def _notes(clean: Experiment) -> Iterator[str]:
 
 def _damaged_features(clean: Experiment, damage: Corruption, fold: Fold) -> Any:
     inputs = clean.inputs
-    tested = clean.dataset.without(dict.fromkeys(np.flatnonzero(~fold.test).tolist(), ""))
+    others = dict.fromkeys(np.flatnonzero(~fold.test).tolist(), "")
+    tested = clean.dataset.without(others, by_choice=True)
     return extract_features(
         inputs.method, tested, inputs.digests, alter=damage, pipeline=inputs.pipeline
     ).features
@@ -157,7 +158,7 @@ def _curve(result: Robustness, kind: str) -> Scores:
     task, clean_row = result.task, result.rows[0]
     by_level = {_KINDS[kind].clean_level: clean_row}
     by_level |= {row["level"]: row for row in result.rows if row["damage"] == kind}
-    levels = sorted(by_level)
+    levels, plotted = sorted(by_level), task.plotted_metrics()
     warning = "" if clean_row["leak_free"] else " (NOT leak-free)"
     return Scores(
         position_label=_KINDS[kind].axis_label,
@@ -165,11 +166,11 @@ def _curve(result: Robustness, kind: str) -> Scores:
         positions=levels,
         series={
             metric.title: np.array([with_ends(by_level[level], metric) for level in levels])
-            for metric in (task.plain, task.headline)
+            for metric in plotted
         },
         reference=(
-            f"{task.plain.title} of the {task.trivial_title.lower()}",
-            clean_row[task.trivial_key][task.plain.key],
+            f"{task.trivial_title}: {plotted[0].word}",
+            clean_row[task.trivial_key][plotted[0].key],
         ),
     )
 

@@ -168,7 +168,7 @@ def _exact_table(sweep: Sweep) -> dict[str, list[Any]]:
 
 def _plot(sweep: Sweep) -> Scores:
     """Lines along the last key if its values are numbers; else its values side by side."""
-    plotted = sweep.task.plain
+    plotted = sweep.task.plotted_metrics()[0]
     *others, last = sweep.cells[0].values
     numeric = all(type(cell.values[last]) in (int, float) for cell in sweep.cells)
     along, apart = ([last], others) if numeric or not others else (others, [last])

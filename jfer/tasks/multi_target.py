@@ -161,8 +161,11 @@ class MultiTarget(Task):
     # Training.
 
     def loss_arguments(
-        self, outputs: Float[jax.Array, "*rows C"], targets: Array, constants: Mapping[str, Array]
-    ) -> tuple[jax.Array, Array, Array]:
+        self,
+        outputs: Float[jax.Array, "*rows C"],
+        targets: jax.Array,
+        constants: Mapping[str, Array],
+    ) -> tuple[jax.Array, jax.Array, Array]:
         # A masked entry gets a perfect answer, so that any loss skips it and none meets a NaN.
         known = ~jnp.isnan(targets)
         outputs = jnp.where(known, outputs, self.perfect_output)

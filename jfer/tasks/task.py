@@ -175,8 +175,11 @@ class Task(abc.ABC):
         return dict.fromkeys(self.constant_names, np.ones(len(self.names), np.float32))
 
     def loss_arguments(
-        self, outputs: Float[jax.Array, "*rows C"], targets: Array, constants: Mapping[str, Array]
-    ) -> tuple[jax.Array, Array, Array]:
+        self,
+        outputs: Float[jax.Array, "*rows C"],
+        targets: jax.Array,
+        constants: Mapping[str, Array],
+    ) -> tuple[jax.Array, jax.Array, Array]:
         """The outputs and the targets as any loss should get them, and each row's weight."""
         return outputs, targets, jnp.ones(outputs.shape[:-1])
 
@@ -235,6 +238,12 @@ class Task(abc.ABC):
     def study_metrics(cls) -> tuple[Metric, ...]:
         """The pooled metrics for a sweep or a test of robustness: `plain`, `headline`, the rest."""
         return tuple(dict.fromkeys([cls.plain, cls.headline, *cls.pooled_metrics()]))
+
+    @classmethod
+    def plotted_metrics(cls) -> tuple[Metric, ...]:
+        """`plain` and `headline`, or only the latter if they cannot share an axis."""
+        are_alike = cls.plain.higher_is_better == cls.headline.higher_is_better
+        return tuple(dict.fromkeys([cls.plain, cls.headline] if are_alike else [cls.headline]))
 
     @classmethod
     def inner_key(cls) -> str:

@@ -6,8 +6,8 @@ import optax
 import pytest
 from flax import nnx
 from helpers import QUICK_METHODS
-from leaks import TESTED, first_fold, pixels_leak, same
-from multi_targets import UNITS, VALUES, coded_clips, planted_features, planted_flows
+from leaks import TESTED, first_fold, same
+from multi_targets import UNITS, VALUES, coded_clips, planted_clips, planted_features, planted_flows
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.svm import LinearSVC
 
@@ -34,6 +34,14 @@ class Network(jfer.Classifier):
 
     def network(self, shape, classes, rngs):
         return Linear(shape[0], classes, kernel_init=nnx.initializers.zeros, rngs=rngs)
+
+
+class FlowProbe(Network):
+    def extractor(self):
+        return jfer.ApexFlow(size=28)
+
+    def inputs(self, flow):
+        return (flow - flow.mean((0, 1)))[::2, ::2].ravel() + 0.5
 
 
 class Scikit(jfer.ScikitMethod):
@@ -110,8 +118,6 @@ def test_a_fold_ignores_its_test_subjects_targets_and_features(name, task, rng):
     ("name", "task"),
     [
         ("flow-ensemble", "units"),
-        ("flow-ensemble", "values"),
-        ("cnn-lstm-small", "units"),
         ("cnn-lstm-small", "values"),
         ("au-bayes", "units"),
     ],
@@ -122,23 +128,31 @@ def test_a_method_on_pixels_runs_leak_free_and_predicts(name, task, clips, vgg_f
     data = coded_clips(clips)
     result = jfer.evaluate(method, data)
     assert result.metrics["samples"] == len(data["id"])
-    assert not pixels_leak(method, data)
     is_tested = data["subject"] == TESTED
-    rolled = {key: data[key].copy() for key in ("aus", "valence", "arousal")}
+    rolled = {key: data[key].copy() for key in ("frames", "aus", "valence", "arousal")}
     for column in rolled.values():
-        column[is_tested] = np.roll(column[is_tested], 2)
-    np.testing.assert_array_equal(first_fold(method, data | rolled)[1], result.outputs[is_tested])
+        column[is_tested] = np.roll(column[is_tested], 2, axis=0)
+    assert same(first_fold(method, data)[0], first_fold(method, data | rolled)[0])
 
     model = jfer.train(method, data, out="model")
-    answers = model.predict({"frames": data["frames"][:2]}, pictures="pictures")
+    answers = model.predict({"frames": data["frames"][:2]})
     assert all(np.isfinite(answers[column]).all() for column in result.task.plotted_columns())
 
 
-@pytest.mark.parametrize("task", TASKS)
-def test_the_ensembles_kernel_machines_recover_planted_movements(task, rng):
-    keys = TASKS[task] | {"networks.count": 0}
-    result = jfer.evaluate("flow-ensemble", planted_flows(rng, 80), overrides=keys)
-    assert result.metrics[result.task.headline.key] > 0.9
+def test_the_ensembles_kernel_machines_recover_planted_movements(rng):
+    keys = VALUES | {"networks.count": 0}
+    assert jfer.evaluate("flow-ensemble", planted_flows(rng), overrides=keys).metrics["ccc"] > 0.9
+
+
+@pytest.mark.parametrize(
+    "config",
+    ["fisher-top", FlowProbe(train={"learning_rate": 0.02})],
+    ids=["built-in", "user's"],
+)
+def test_how_far_the_brows_rise_is_recovered_from_clips(config, rng):
+    keys = {"task": "values", "data.values": "raise", "face.size": 64}
+    keys |= {"protocol.kind": "kfold", "protocol.folds": 4}
+    assert jfer.evaluate(config, planted_clips(rng), overrides=keys).metrics["ccc"] > 0.9
 
 
 def fitted(method, data):

@@ -19,7 +19,7 @@ class Neighbours(Nearest):
     k: int = 1
 
     def remember(self, samples, rows):
-        return samples.features[rows], np.nan_to_num(samples.labels[rows])
+        return samples.features[rows] * 1.0, np.nan_to_num(samples.labels[rows])
 
     def predict(self, features, state):
         return state[1][abs(state[0] - features).sum(1).argsort()[: self.k]].mean(0)
@@ -58,6 +58,14 @@ def test_a_unit_with_no_positive_in_a_training_fold_is_missed_and_named(rng):
     assert not result.predictions["predicted_AU15"].any()
     coverage, unlearnable = result.metrics["notes"]
     assert "no sample of AU15" in coverage and "'s01' held out" in unlearnable
+
+
+def test_a_value_that_is_constant_in_a_training_fold_is_predicted_as_that_constant(rng):
+    data = planted_features(rng)
+    data["valence"][data["subject"] != "s01"] = 0.5
+    result = jfer.evaluate("fisher-top", data, overrides=VALUES | {"data.values": "valence"})
+    np.testing.assert_allclose(result.outputs[data["subject"] == "s01"], 0.5, atol=1e-4)
+    assert result.metrics["per_fold"]["s01"]["inner_ccc"] is None
 
 
 @TASKS

@@ -136,8 +136,11 @@ class Classes(Task):
         return {"class_weights": weights.astype(np.float32)}
 
     def loss_arguments(
-        self, outputs: Float[jax.Array, "*rows C"], targets: Array, constants: Mapping[str, Array]
-    ) -> tuple[jax.Array, Array, Array]:
+        self,
+        outputs: Float[jax.Array, "*rows C"],
+        targets: jax.Array,
+        constants: Mapping[str, Array],
+    ) -> tuple[jax.Array, jax.Array, Array]:
         return outputs, targets, constants["class_weights"][targets]
 
     # Scoring.

@@ -140,8 +140,11 @@ class Units(MultiTarget):
         return {"offset": np.log(shares / (1 - shares)).astype(np.float32)}
 
     def loss_arguments(
-        self, outputs: Float[jax.Array, "*rows C"], targets: Array, constants: Mapping[str, Array]
-    ) -> tuple[jax.Array, Array, Array]:
+        self,
+        outputs: Float[jax.Array, "*rows C"],
+        targets: jax.Array,
+        constants: Mapping[str, Array],
+    ) -> tuple[jax.Array, jax.Array, Array]:
         logits = outputs + jnp.broadcast_to(constants["offset"], outputs.shape)
         return super().loss_arguments(logits, targets, constants)
 

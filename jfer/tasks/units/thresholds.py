@@ -2,6 +2,7 @@
 
 import numpy as np
 from jaxtyping import Bool, Float
+lazy from scipy import special
 
 from jfer.types import Array
 
@@ -10,10 +11,6 @@ NEVER = 1.0
 
 _LOG_ODDS = np.linspace(-7, 7, 281)
 _SMALLEST = 1e-6
-
-
-def _probability(log_odds: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-log_odds))
 
 
 def best_threshold(estimates: Float[np.ndarray, " N"], present: Bool[np.ndarray, " N"]) -> float:
@@ -39,14 +36,14 @@ def best_threshold(estimates: Float[np.ndarray, " N"], present: Bool[np.ndarray,
         return NEVER
 
     def count_above(values: np.ndarray) -> np.ndarray:
-        return len(values) - np.searchsorted(np.sort(values), _probability(_LOG_ODDS))
+        return len(values) - np.searchsorted(np.sort(values), special.expit(_LOG_ODDS))
 
     hits = count_above(estimates[present])
     if not hits.any():
-        return float(_probability(_LOG_ODDS[0]))
+        return float(special.expit(_LOG_ODDS[0]))
     f1 = 2 * hits / (count_above(estimates) + present.sum())
     weights = (f1 / f1.max()) ** (2 * present.sum())
-    return float(_probability(np.average(_LOG_ODDS, weights=weights)))
+    return float(special.expit(np.average(_LOG_ODDS, weights=weights)))
 
 
 def shifted(

@@ -110,8 +110,11 @@ class Values(MultiTarget):
         return {"target_mean": mean.astype(np.float32), "target_scale": scale.astype(np.float32)}
 
     def loss_arguments(
-        self, outputs: Float[jax.Array, "*rows C"], targets: Array, constants: Mapping[str, Array]
-    ) -> tuple[jax.Array, Array, Array]:
+        self,
+        outputs: Float[jax.Array, "*rows C"],
+        targets: jax.Array,
+        constants: Mapping[str, Array],
+    ) -> tuple[jax.Array, jax.Array, Array]:
         mean, scale = (
             jnp.broadcast_to(constants[key], outputs.shape) for key in self.constant_names
         )
