@@ -30,6 +30,11 @@ class Timing:
     result: object
 
 
+def peak_bytes():
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak if sys.platform == "darwin" else 1024 * peak
+
+
 def timed(fn, repeats=3):
     """The first call counts as compiling, so resolve `fn`'s lazy imports before this."""
     times = []
@@ -37,9 +42,7 @@ def timed(fn, repeats=3):
         started = time.perf_counter()
         result = fn()
         times.append(time.perf_counter() - started)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    peak *= 1 if sys.platform == "darwin" else 1024
-    return Timing(statistics.median(times[1:] or times), times[0], peak, result)
+    return Timing(statistics.median(times[1:]), times[0], peak_bytes(), result)
 
 
 def duration(seconds):

@@ -5,6 +5,7 @@ Names load on first use, so importing jfer is quick and changes no JAX setting.
 
 lazy from jfer import models
 lazy from jfer.config import Settings
+lazy from jfer.cpu_forms import with_cpu_forms
 lazy from jfer.datasets.dataset import Dataset
 lazy from jfer.datasets.loading import load_dataset
 lazy from jfer.deployment.final_fit import train
@@ -98,4 +99,5 @@ __all__ = [
     "tvl1_flow",
     "uar",
     "uf1",
+    "with_cpu_forms",
 ]

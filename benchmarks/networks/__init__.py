@@ -6,7 +6,6 @@ turns, since a shared machine's speed drifts.
 
 import functools
 import math
-import statistics
 import time
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ lazy import optax
 lazy import torch
 lazy from flax import nnx
 
-from benchmarks.timing import CORES, Timing, processes, row, timed
+from benchmarks.timing import CORES, Timing, peak_bytes, processes, row
 lazy import jfer
 lazy from benchmarks.networks import in_flax, in_torch
 lazy from jfer.cpu_forms import with_cpu_forms
@@ -41,7 +40,10 @@ NETWORKS = {
 CASES = [(name, shape) for name, network in NETWORKS.items() for shape in network.shapes]
 
 _SAMPLES, _SUBJECTS_ON_CPU, _SUBJECTS_ON_GPU = 136, 4, 68
-_ROUNDS, _SECONDS = 3, 1.5  # each side's turns, and the length of one
+_OUR_SECONDS, _SECONDS = (
+    10,
+    0.7,
+)  # of all of jfer's turns at the peer's speed, and of one peer's turn
 
 
 def init(name, shape, key):
@@ -92,22 +94,28 @@ def torch_seconds_per_step(name, shape, threads):
     return (time.perf_counter() - started) / steps
 
 
-def jfer_seconds_per_step(name, shape, steps):
-    """Train all folds for about so many steps together. The first, which compiles, is not timed."""
+def train_in_turns(name, shape, steps, between):
+    """Train all folds for about so many steps together, and call `between` in each pause.
+
+    Returns the seconds until the first step was done, and the seconds per step after that.
+    """
     subjects = _SUBJECTS_ON_CPU if jax.default_backend() == "cpu" else _SUBJECTS_ON_GPU
     folds, batch_size = jfer.loso_folds(np.arange(_SAMPLES) % subjects), NETWORKS[name].batch
     epochs = math.ceil(steps / np.ceil(folds.train.sum(1) / batch_size).sum())
-    reports = []
+    seconds, steps_done, resumed_at = [], [], time.perf_counter()
 
     def progress(stage, done, total):
+        nonlocal resumed_at
         if done:
-            reports.append((time.perf_counter(), done))
+            seconds.append(time.perf_counter() - resumed_at)
+            steps_done.append(done)
+            between()
+            resumed_at = time.perf_counter()
 
     build, adam = functools.partial(init, name, shape), optax.adam(1e-4)
     options = {"epochs": epochs, "batch_size": batch_size, "progress": progress}
     jfer.train_folds(0, build, loss, adam, samples(shape), folds, **options)
-    seconds, steps = np.subtract(reports[-1], reports[0])
-    return seconds / steps
+    return seconds[0], sum(seconds[1:]) / (steps_done[-1] - steps_done[0])
 
 
 def gradient_error(name, shape):
@@ -137,12 +145,11 @@ def measure(case):
             return 1 / sum(1 / one for one in seconds)
 
         peers = [with_own_threads, on_each_core] if on_cpu else [with_own_threads]
-        steps = _SECONDS / min(peer() for peer in peers) * (2 if on_cpu else 50)
-        train = functools.partial(jfer_seconds_per_step, name, shape, steps)
-        cold = timed(train, repeats=0)
-        turns = [[side() for side in (train, *peers)] for _ in range(_ROUNDS)]
-    ours, *theirs = map(statistics.median, zip(*turns, strict=True))
-    timing = Timing(ours, cold.first_seconds - cold.result * steps, cold.peak_bytes, None)
+        warm = [peer() for peer in peers]
+        steps, turns = _OUR_SECONDS / min(warm) * (1 if on_cpu else 50), []
+        first, ours = train_in_turns(*case, steps, lambda: turns.append([peer() for peer in peers]))
+    theirs = np.mean(turns, axis=0)
+    timing = Timing(ours, first, peak_bytes(), None)
     agreement = f"gradient within {gradient_error(name, shape):.0e}" if on_cpu else ""
     work = f"{name}, {'×'.join(map(str, shape))}, per step"
     return row(work, timing, min(theirs), agreement=agreement)

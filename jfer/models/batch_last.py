@@ -1,7 +1,6 @@
 """Layers for small networks on maps laid out as (channels, H, W, batch).
 
-A convolution is one matrix product and pooling a reduction over axes, since the gradients of
-`lax.conv` and `reduce_window` are slow on CPU. Weights start, and statistics move, as in PyTorch.
+That is how `with_cpu_forms` lays them out too. Weights start, and statistics move, as in PyTorch.
 """
 
 import math
@@ -61,24 +60,23 @@ class Weights(nnx.Module):
         )
         self.kernel, self.bias = nnx.Param(kernel.reshape(shape)), nnx.Param(bias)
 
-    def _product(self, inputs: Float[jax.Array, "I n"]) -> Float[jax.Array, "O n"]:
-        return self.kernel[...].reshape(len(inputs), -1).T @ inputs
-
     def add_bias(self, maps: Float[jax.Array, "O ..."]) -> Float[jax.Array, "O ..."]:
         return maps + per_channel(self.bias[...], maps)
 
     def dense(self, maps: Float[jax.Array, "... B"]) -> Float[jax.Array, "O B"]:
         """Apply the weights as a dense layer to each sample's flattened maps."""
-        return self.add_bias(self._product(maps.reshape(-1, maps.shape[-1])))
+        return self.add_bias(self.kernel[...].T @ maps.reshape(-1, maps.shape[-1]))
 
-    def convolve(self, maps: Float[jax.Array, "I H W B"]) -> Float[jax.Array, "O h w B"]:
-        """Without padding, and without the bias, which is cheaper to add after pooling."""
-        side = self.kernel.shape[0]
-        height, width = (size - side + 1 for size in maps.shape[1:3])
-        maps = jax.lax.optimization_barrier(maps)  # or each patch would compute them anew
-        patches = [maps[:, y : y + height, x : x + width] for y in range(side) for x in range(side)]
-        product = self._product(jnp.stack(patches).reshape(side * side * len(maps), -1))
-        return product.reshape(-1, height, width, maps.shape[-1])
+    def convolve(
+        self, maps: Float[jax.Array, "I H W B"], pool: int = 1
+    ) -> Float[jax.Array, "O h w B"]:
+        """Convolve without padding, and max-pool. Add the bias afterwards, which is cheaper."""
+        layout = "NHWC", "HWIO", "NHWC"
+        maps = jax.lax.conv_general_dilated(
+            jnp.swapaxes(maps, 0, 3), self.kernel[...], (1, 1), "VALID", dimension_numbers=layout
+        )
+        pooled = nnx.max_pool(maps, (pool, pool), (pool, pool)) if pool > 1 else maps
+        return jnp.swapaxes(pooled, 0, 3)
 
 
 class BatchNorm(nnx.Module):

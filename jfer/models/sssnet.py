@@ -6,7 +6,7 @@ from flax import nnx
 from jaxtyping import Float
 
 from jfer.features.checks import check_array
-from jfer.models.batch_last import BatchNorm, Weights, dropout, windows
+from jfer.models.batch_last import BatchNorm, Weights, dropout
 from jfer.types import Array
 
 SMALLEST_SIDE = 16
@@ -21,8 +21,7 @@ class _ConvolutionBlock(nnx.Module):
         self.norm = BatchNorm(outputs)
 
     def __call__(self, maps: Float[jax.Array, "I H W B"], training: bool) -> jax.Array:
-        pooled = windows(self.conv.convolve(maps), self.pool).max((2, 4))
-        pooled = jax.nn.relu(self.conv.add_bias(pooled))
+        pooled = jax.nn.relu(self.conv.add_bias(self.conv.convolve(maps, self.pool)))
         return self.norm(pooled, pooled if training else None)
 
 

@@ -1,35 +1,30 @@
+import chex
 import jax
 import numpy as np
 import pytest
 from flax import nnx
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from jfer import JferError
 from jfer.models import EfficientNet
-from jfer.models.efficientnet.depthwise import grouped_convolution, shifted_products
+from jfer.models.efficientnet.convolution import convolve
 from jfer.models.efficientnet.weights import efficientnet_state
+from jfer.platforms import accelerator_forms
 
 
-@settings(max_examples=6)
-@given(st.sampled_from([3, 5]), st.sampled_from([1, 2]), st.integers(1, 7), st.integers(1, 7))
-def test_the_cpu_form_of_depthwise_and_its_gradients_equal_xlas(size, stride, height, width):
-    rng = np.random.default_rng(0)
-    maps, kernel = (
-        rng.normal(size=shape).astype(np.float32)
-        for shape in [(2, height, width, 3), (size, size, 3)]
-    )
+@pytest.mark.parametrize(
+    ("kernel", "stride"),
+    [((3, 3, 1, 3), 1), ((5, 5, 1, 3), 2), ((3, 3, 3, 4), 2), ((1, 1, 3, 4), 1)],
+)
+def test_the_form_for_inference_on_a_cpu_and_its_gradients_equal_xlas(kernel, stride, rng):
+    arrays = [rng.normal(size=shape).astype(np.float32) for shape in [(2, 4, 7, 3), kernel]]
 
-    @jax.jit
-    def both(maps, kernel):
-        results = []
-        for form in (shifted_products, grouped_convolution):
-            value, pull = jax.vjp(lambda *pair, form=form: form(*pair, stride), maps, kernel)
-            results.append((value, *pull(jax.numpy.sin(value))))
-        return results
+    def with_gradients(*arrays):
+        value, pull = jax.vjp(lambda *pair: convolve(*pair, stride, training=False), *arrays)
+        return value, *pull(jax.numpy.sin(value))
 
-    for ours, theirs in zip(*both(maps, kernel)):
-        np.testing.assert_allclose(ours, theirs, atol=1e-4)
+    with accelerator_forms():
+        wanted = jax.jit(with_gradients)(*arrays)
+    chex.assert_trees_all_close(jax.jit(with_gradients)(*arrays), wanted, atol=1e-4)
 
 
 # timm's published counts, less the classifier's.

@@ -18,8 +18,9 @@ from flax import nnx
 from jaxtyping import Float, Real
 
 from jfer.features.checks import check_array
-from jfer.models.efficientnet.depthwise import Maps, depthwise, windows
+from jfer.models.efficientnet.convolution import Maps, convolve
 from jfer.models.grouping import few_at_a_time
+from jfer.platforms import on_cpu
 from jfer.types import Array
 
 type Variant = Literal["b0", "b1", "b2", "b3"]
@@ -91,7 +92,7 @@ def _by_the_batch(
 ) -> tuple[Maps, tuple[Vector, Vector]]:
     exact = maps.astype(jnp.float32)
     mean = exact.mean((0, 1, 2))
-    variance = jnp.square(exact - _wide(mean)).mean((0, 1, 2))
+    variance = jnp.maximum(jnp.square(exact).mean((0, 1, 2)) - mean**2, 0)
     return _normalised(maps, scale, bias, mean, variance, activates), (mean, variance)
 
 
@@ -118,17 +119,18 @@ class _Convolution(nnx.Module):
         self.variance[...] = _MOMENTUM * variance + (1 - _MOMENTUM) * batch_variance
         return maps
 
-    def __call__(self, maps: Maps, training: bool) -> Maps:
-        """As a 1×1 convolution."""
-        kernel = self.kernel[...].reshape(maps.shape[-1], -1)
-        product = maps.reshape(-1, len(kernel)).astype(kernel.dtype) @ kernel
-        return self.normalise(product.reshape(*maps.shape[:3], -1), training)
+    def __call__(self, maps: Maps, training: bool, stride: int = 1) -> Maps:
+        kernel = self.kernel[...]
+        side = len(kernel) if kernel.ndim > 2 else 1
+        kernel = kernel.reshape(side, side, -1, kernel.shape[-1])
+        maps = convolve(maps.astype(kernel.dtype), kernel, stride, training=training)
+        return self.normalise(maps, training)
 
 
 class _Stem(_Convolution):
-    def __call__(self, images: Maps, training: bool) -> Maps:
+    def __call__(self, images: Maps, training: bool, stride: int = 2) -> Maps:
         standard = (images - _MEAN[None, None, None]) / _DEVIATION[None, None, None]
-        return super().__call__(jnp.concatenate(windows(standard, 3, 2), axis=-1), training)
+        return super().__call__(standard, training, stride)
 
 
 class _Block(nnx.Module):
@@ -144,9 +146,8 @@ class _Block(nnx.Module):
         self.project = _Convolution((inner, shape.channels), rngs, activates=False)
 
     def __call__(self, maps: Maps, training: bool) -> Maps:
-        kernel = self.filter.kernel[...]
-        inner = self.expand(maps, training) if self.expand else maps.astype(kernel.dtype)
-        inner = self.filter.normalise(depthwise(inner, kernel, self.stride), training)
+        inner = self.expand(maps, training) if self.expand else maps
+        inner = self.filter(inner, training, self.stride)
         gate = jax.nn.sigmoid(self.excite(_silu(self.squeeze(inner.mean((1, 2))))))
         result = self.project(inner * gate[:, None, None], training)
         return result + maps.astype(result.dtype) if result.shape == maps.shape else result
@@ -199,11 +200,12 @@ class EfficientNet(nnx.Module):
 
         Args:
             maps: images from 0 to 255 if the first stage is 1, or else the maps of the one before.
-            training: whether batch norm uses the batch's statistics, and updates its own.
+            training: whether batch norm uses the batch's statistics, and updates its own. Outside
+                jfer's own training loop, a CPU then needs `jfer.with_cpu_forms` to be fast.
         """
         check_array("maps", maps, "B", "H", "W", "C")
         result = jnp.asarray(maps)
-        in_groups = not training and jax.default_backend() == "cpu"
+        in_groups = not training and on_cpu()
         for _, names in itertools.groupby(sorted(self.layers), lambda name: name.split("_")[0]):
             run = functools.partial(_in_turn, [self.layers[name] for name in names], training)
             result = few_at_a_time(run, result, _PIXELS_AT_ONCE) if in_groups else run(result)

@@ -12,6 +12,7 @@ from jaxtyping import Float
 from jfer.features.checks import check_array
 from jfer.models.grouping import few_at_a_time
 from jfer.models.vgg.winograd import winograd_conv, winograd_kernel
+from jfer.platforms import by_platform
 from jfer.types import Array
 
 BLOCKS = ((64, 64), (128, 128), (256, 256, 256), (512, 512, 512), (512, 512, 512))
@@ -71,11 +72,10 @@ class VggConvolutions(nnx.Module):
         maps, remaining = jnp.asarray(images), iter(self.layers)
         for widths in self.blocks:
             layers = [next(remaining) for _ in widths]
-            maps = jax.lax.platform_dependent(
-                maps,
-                cpu=functools.partial(_block_on_cpu, layers),
-                default=functools.partial(_block, layers),
+            on_a_cpu, elsewhere = (
+                functools.partial(form, layers) for form in (_block_on_cpu, _block)
             )
+            maps = by_platform(maps, cpu=on_a_cpu, accelerator=elsewhere)
         return maps
 
 
