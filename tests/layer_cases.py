@@ -58,9 +58,8 @@ def draw_pooling(rng):
     sizes = rng.integers(1, 4, 2)
     strides = sizes if rng.random() < 0.5 else rng.integers(1, 4, 2)
     padding = rng.choice(["SAME", "VALID"]).item()
-    start, combine = [(-np.inf, lax.max), (-np.inf, lax.max), (np.inf, lax.min), (0.0, lax.add)][
-        rng.integers(4)
-    ]
+    start, combine = (-np.inf, lax.max) if rng.random() < 0.75 else (0.0, lax.add)
+    channels = rng.choice([2, 9])  # a first layer, or a later one
     activation = [jax.nn.relu, jax.nn.leaky_relu][rng.integers(2)]
 
     def pool(maps, kernel, bias):
@@ -70,5 +69,5 @@ def draw_pooling(rng):
         windows = [(1, *one.tolist(), 1) for one in (sizes, strides)]
         return lax.reduce_window(activation(maps + bias), start, combine, *windows, padding)
 
-    shapes = (2, *rng.integers(3, 9, 2), 2), (1, 1, 2, 3), (3,)
+    shapes = (2, *rng.integers(3, 9, 2), channels), (2, 1, channels, 3), (3,)
     return pool, *[rng.integers(-2, 3, shape).astype(float) for shape in shapes]

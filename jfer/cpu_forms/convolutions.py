@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jfer.cpu_forms import dense, depthwise, sliding, winograd
+from jfer.cpu_forms import dense, depthwise, first_layer, sliding, winograd
 from jfer.cpu_forms.layouts import Arranged, in_memory
 from jfer.cpu_forms.sliding import Slide, Window
 
@@ -73,6 +73,10 @@ def _kernel_gradient(
     return _by_groups(kernel_gradient, groups, maps, gradient)
 
 
+def _is_first_layer(maps: jax.Array, groups: int) -> bool:
+    return groups == 1 and len(maps) <= first_layer.MOST_CHANNELS
+
+
 def _window_of_layer(slide: Slide, length: int) -> Slide:
     """The layer's own window, from the one with which JAX writes the gradient of its kernel.
 
@@ -107,17 +111,28 @@ def convolution(
         return None
 
     # For a kernel's gradient, JAX swaps the roles of the batch and the features.
-    if batch_group_count > 1 or (batch > feature and feature_group_count == 1):
-        form, groups = _kernel_gradient, batch_group_count
+    is_kernel_gradient = batch_group_count > 1 or (batch > feature and feature_group_count == 1)
+    if is_kernel_gradient:
         window = list(map(_window_of_layer, window, lengths, strict=True))
-        operands = lhs.to(batch, *space, feature), rhs.to(outputs, *taps, inputs)
-        order = (result_feature, result_batch, *result_space)
-    else:
-        form, groups = _convolve, feature_group_count
-        operands = lhs.to(feature, *space, batch), rhs.to(outputs, inputs, *taps)
-        order = (result_feature, *result_space, result_batch)
     if sliding.tap_count(window) > sliding.MOST_TAPS:
         return None
     dtype = preferred_element_type or lhs.array.dtype
-    exact = [one.astype(jnp.promote_types(dtype, jnp.float32)) for one in operands]
-    return Arranged.of(form(*exact, window, groups).astype(dtype), order)
+    exact, groups = jnp.promote_types(dtype, jnp.float32), batch_group_count * feature_group_count
+
+    if is_kernel_gradient:
+        maps, order = lhs.to(batch, *space, feature).astype(exact), (outputs, *taps, inputs)
+        is_pooled = rhs.sparse and rhs.order == order and first_layer.suits(rhs.sparse.window)
+        if is_pooled and _is_first_layer(maps, groups):
+            result = first_layer.kernel_gradient(maps, rhs.sparse, window)
+        else:
+            result = _kernel_gradient(maps, rhs.to(*order).astype(exact), window, groups)
+        return Arranged.of(result.astype(dtype), (result_feature, result_batch, *result_space))
+
+    maps = lhs.to(feature, *space, batch).astype(exact)
+    kernel = rhs.to(outputs, inputs, *taps).astype(exact)
+    result = _convolve(maps, kernel, window, groups).astype(dtype)
+    value = Arranged.of(result, (result_feature, *result_space, result_batch))
+    if not _is_first_layer(maps, groups):
+        return value
+    layer = first_layer.FirstLayer(maps, kernel, window)
+    return value._replace(derived=first_layer.Derived(layer, lambda exact: exact.astype(dtype)))

@@ -21,6 +21,7 @@ class Arranged(NamedTuple):
         shape: the shape of the value.
         is_zero: whether it is known to be a constant zero.
         sparse: for the gradient of max pooling, the same value as a `SparseGradient`.
+        derived: for a first layer's outputs, and what follows from them, its `Derived`.
     """
 
     array: Any
@@ -28,6 +29,7 @@ class Arranged(NamedTuple):
     shape: tuple[int, ...]
     is_zero: bool = False
     sparse: Any = None
+    derived: Any = None
 
     @classmethod
     def of(cls, array: Any, order: Sequence[int] | None = None) -> Self:

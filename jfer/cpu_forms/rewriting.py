@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params, primitives
 
-from jfer.cpu_forms import convolutions, layouts, pooling
+from jfer.cpu_forms import convolutions, first_layer, layouts, pooling
 from jfer.cpu_forms.layouts import Arranged
 from jfer.platforms import on_cpu
 
@@ -18,7 +18,7 @@ _LAYERS: frozendict[Any, Callable[..., Arranged | None]] = frozendict(
         primitives.conv_general_dilated_p: convolutions.convolution,
         primitives.reduce_window_max_p: pooling.window_maxima,
         primitives.reduce_window_sum_p: pooling.window_sums,
-        primitives.select_and_scatter_add_p: pooling.gradient_of_extrema,
+        primitives.select_and_scatter_add_p: pooling.gradient_of_maxima,
     }
 )
 
@@ -71,7 +71,8 @@ def _fast_form(equation: JaxprEqn, operands: Sequence[Arranged]) -> Arranged | N
         operands = [operands[0].sparse.for_sum_over(parameters["axes"])]
     operation = functools.partial(primitive.bind, **parameters)
     if primitive.name in _ELEMENTWISE:
-        return layouts.elementwise(operation, *operands)
+        derived = first_layer.derive(operation, operands)
+        return layouts.elementwise(operation, *operands)._replace(derived=derived)
     if primitive in _REDUCTIONS:
         return layouts.reduction(operation, operands[0], parameters["axes"])
     if primitive is primitives.transpose_p:

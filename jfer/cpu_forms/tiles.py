@@ -1,5 +1,6 @@
 """Going through a convolution's outputs a tile at a time, so that the work stays in the cache."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
@@ -10,6 +11,7 @@ import jax.numpy as jnp
 from jfer.cpu_forms import sliding
 from jfer.cpu_forms.layouts import in_long_rows, long_rows
 from jfer.cpu_forms.sliding import Slide, Window
+from jfer.types import Tree
 
 ENTRIES = 2**17  # of a tile's work: half of a core's own cache
 
@@ -48,12 +50,12 @@ class Tiling(NamedTuple):
         pairs = zip(self.places, self.sides, strict=True)
         return [math.ceil(length / side) for length, side in pairs]
 
-    def fold(self, step: Callable[[Corner, jax.Array], jax.Array], start: jax.Array) -> jax.Array:
+    def fold(self, step: Callable[[Corner, Tree], Tree], start: Tree) -> Tree:
         """Apply `step(corner, carried)` for each tile in turn."""
         if math.prod(self.counts) == 1:
             return step([0] * len(self.sides), start)
 
-        def on_tile(number: jax.Array, carried: jax.Array) -> jax.Array:
+        def on_tile(number: jax.Array, carried: Tree) -> Tree:
             corner: Corner = []
             for count, side in zip(self.counts[::-1], self.sides[::-1], strict=True):
                 corner.insert(0, jax.lax.rem(number, count) * side if count > 1 else 0)
@@ -80,23 +82,28 @@ class Tiling(NamedTuple):
         )
         return part.reshape(len(padded), *sizes, size, self.batch)
 
-    def joined(
-        self, tile_at: Callable[[Corner], jax.Array], channels: int, dtype: Any
-    ) -> jax.Array:
-        """The maps that all tiles make. The last tiles are moved back to end with the maps."""
+    def joined(self, tile_at: Callable[[Corner], Tree], channels: int, dtypes: Tree) -> Tree:
+        """The maps that all tiles make, or a tree of them like `dtypes`.
+
+        The last tiles are moved back, to end with the maps.
+        """
         *lengths, length = map(min, self.places, self.sides, strict=True)
 
-        def write(corner: Corner, rows: jax.Array) -> jax.Array:
-            corner = [
-                at if end % side == 0 or side > end else jnp.minimum(at, end - side)
-                for at, end, side in zip(corner, self.places, self.sides, strict=True)
-            ]
-            tile = tile_at(corner).reshape(channels, *self.sides[:-1], -1)
+        def write(corner: Corner, rows: jax.Array, tile: jax.Array) -> jax.Array:
+            tile = tile.reshape(channels, *self.sides[:-1], -1)
             tile = jax.lax.slice(tile, [0] * tile.ndim, (channels, *lengths, length * self.batch))
             *starts, start = corner
             return jax.lax.dynamic_update_slice(
                 rows, tile, (0, *starts, start * self.batch), allow_negative_indices=False
             )
 
-        blank = jax.lax.empty((channels, *self.places[:-1], self.places[-1] * self.batch), dtype)
-        return self.fold(write, blank).reshape(channels, *self.places, self.batch)
+        def add_tile(corner: Corner, rows: Tree) -> Tree:
+            corner = [
+                at if end % side == 0 or side > end else jnp.minimum(at, end - side)
+                for at, end, side in zip(corner, self.places, self.sides, strict=True)
+            ]
+            return jax.tree.map(functools.partial(write, corner), rows, tile_at(corner))
+
+        shape = channels, *self.places[:-1], self.places[-1] * self.batch
+        rows = self.fold(add_tile, jax.tree.map(functools.partial(jnp.zeros, shape), dtypes))
+        return jax.tree.map(lambda one: one.reshape(channels, *self.places, self.batch), rows)

@@ -76,6 +76,8 @@ def _compiler_options(fn: EntryFunction, devices: int) -> dict[str, Any]:
     if getattr(fn, "runs_once", False) and _LEVEL not in os.environ.get("XLA_FLAGS", ""):
         # At higher levels, LLVM takes seconds to unroll each small random kernel's draw.
         options[_LEVEL] = 1
+    if getattr(fn, "reuses_memory", False):
+        options["xla_cpu_scheduler_type"] = "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED"
     if devices > 1 and 2 * devices > jax.local_device_count():
         # Each core has its own device, so splitting loops across cores only adds waiting.
         options["xla_disable_hlo_passes"] = "cpu-parallel-task-assigner"

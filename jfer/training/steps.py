@@ -204,6 +204,7 @@ class Trainer:
 
     learner: Learner
     in_lockstep: bool = False
+    reuses_memory: ClassVar[bool] = True  # so the mapper orders its work to stay in a CPU's cache
 
     def __call__(
         self,

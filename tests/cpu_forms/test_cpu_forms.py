@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from flax import nnx
 from jax import lax
 from layer_cases import assert_same_with_forms, draw_convolution, draw_pooling
 
@@ -48,6 +49,18 @@ def test_usual_layers_in_several_tiles(maps, kernel, options, rng, monkeypatch):
     monkeypatch.setattr(tiles, "ENTRIES", 1)
     layer = functools.partial(convolve, **options)
     assert_replaced(layer, rng.normal(size=maps), rng.normal(size=kernel))
+
+
+def test_a_first_layer_is_pooled_in_tiles_and_its_outputs_are_never_whole(rng, monkeypatch):
+    def layer(maps, kernel, bias):
+        return nnx.max_pool(nnx.relu(convolve(maps, kernel) + bias), (2, 3), (2, 3))
+
+    monkeypatch.setattr(tiles, "ENTRIES", 1)
+    arrays = [rng.normal(size=shape) for shape in [(16, 9, 19, 2), (3, 3, 2, 5), (5,)]]
+    assert_replaced(layer, *arrays)
+    gradient = with_cpu_forms(jax.grad(lambda *arrays: layer(*arrays).sum(), (1, 2)))
+    program = jax.jit(gradient).lower(*arrays).compile().as_text()
+    assert "[5,4,96]" in program and "[5,9," not in program
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [("float32", 1e-5), ("bfloat16", 1e-2)])
