@@ -35,8 +35,15 @@ def _patches(part: Float[jax.Array, "I ..."], window: Window) -> Float[jax.Array
     # An axis with room for just one window holds the taps already, and needs no slices.
     while len(window) > 1 and part.shape[1] == window[0].size:
         part, window = jax.lax.collapse(part, 0, 2), window[1:]
-    taps = sliding.long_taps(part, sliding.over_maps(window))
-    return in_memory(jnp.stack(taps, 1)).reshape(len(part) * len(taps), -1)
+    # The others go one at a time, from the last, so that all later copies are of long runs.
+    *leading, last = window
+    columns = sliding.long_taps(part, sliding.over_maps([Slide()] * len(leading) + [last]))
+    patches = jnp.stack(columns, 1)
+    for axis, slide in reversed(list(enumerate(leading))):
+        patches = jax.lax.collapse(in_memory(patches), axis + 3)
+        rows = sliding.taps(patches, [Slide()] * (axis + 2) + [slide, Slide()])
+        patches = jax.lax.collapse(jnp.stack(rows, 1), 1, 3)
+    return in_memory(patches).reshape(len(part) * sliding.tap_count(window), -1)
 
 
 def tiles_of(
