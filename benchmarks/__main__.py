@@ -15,6 +15,7 @@ BENCHMARKS = (
     "tvl1",
     "autoencoder",
     "networks",
+    "cd6me",
     "descriptors",
     "gabor",
     "selection",

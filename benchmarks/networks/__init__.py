@@ -1,23 +1,18 @@
-"""Training ordinary networks on all folds through `train_folds`, beside PyTorch with fused Adam.
-
-The peer trains one model on all cores, or one on each, whichever is faster. The two sides take
-turns, since a shared machine's speed drifts.
-"""
+"""Training ordinary networks on all folds through `train_folds`, beside PyTorch."""
 
 import functools
 import math
-import time
 from typing import NamedTuple
 
 import numpy as np
 lazy import jax
 lazy import optax
-lazy import torch
 lazy from flax import nnx
 
-from benchmarks.timing import CORES, Timing, peak_bytes, processes, row
+from benchmarks.networks.turns import PeerTraining, in_turns
+from benchmarks.timing import row
 lazy import jfer
-lazy from benchmarks.networks import in_flax, in_torch
+lazy from benchmarks.networks import in_flax
 lazy from jfer.cpu_forms import with_cpu_forms
 
 
@@ -40,10 +35,6 @@ NETWORKS = {
 CASES = [(name, shape) for name, network in NETWORKS.items() for shape in network.shapes]
 
 _SAMPLES, _SUBJECTS_ON_CPU, _SUBJECTS_ON_GPU = 136, 4, 68
-_OUR_SECONDS, _SECONDS = (
-    10,
-    0.7,
-)  # of all of jfer's turns at the peer's speed, and of one peer's turn
 
 
 def init(name, shape, key):
@@ -60,62 +51,14 @@ def samples(shape, count=_SAMPLES):
     return rng.standard_normal((count, *shape), np.float32), rng.integers(3, size=count)
 
 
-@functools.cache
-def _torch_step(name, shape):
-    """A function that takes one step of Adam on a random batch."""
-    network, device = NETWORKS[name], "cuda" if torch.cuda.is_available() else "cpu"
-    model = getattr(in_torch, network.in_torch)(shape).to(device)
-    inputs, labels = (torch.from_numpy(array).to(device) for array in samples(shape))
-    if len(shape) > 2:
-        model.to(memory_format=torch.channels_last if len(shape) == 3 else torch.channels_last_3d)
-    optimizer = torch.optim.Adam(model.parameters(), 1e-4, fused=True)
-
-    def step():
-        rows = torch.randint(len(labels), (network.batch,), device=device)
-        batch = inputs[rows].movedim(-1, 1) if len(shape) > 2 else inputs[rows]
-        value = torch.nn.functional.cross_entropy(model(batch), labels[rows])
-        optimizer.zero_grad()
-        value.backward()
-        optimizer.step()
-        return value
-
-    return step
-
-
-def torch_seconds_per_step(name, shape, threads):
-    torch.set_num_threads(threads)
-    step = _torch_step(name, shape)
-    step().item()
-    started, steps = time.perf_counter(), 1
-    while time.perf_counter() - started < _SECONDS:
-        step()
-        steps += 1
-    step().item()  # which waits for a GPU
-    return (time.perf_counter() - started) / steps
-
-
-def train_in_turns(name, shape, steps, between):
-    """Train all folds for about so many steps together, and call `between` in each pause.
-
-    Returns the seconds until the first step was done, and the seconds per step after that.
-    """
+def _train(name, shape, steps, progress):
+    """Train all folds, for about so many steps together."""
     subjects = _SUBJECTS_ON_CPU if jax.default_backend() == "cpu" else _SUBJECTS_ON_GPU
     folds, batch_size = jfer.loso_folds(np.arange(_SAMPLES) % subjects), NETWORKS[name].batch
     epochs = math.ceil(steps / np.ceil(folds.train.sum(1) / batch_size).sum())
-    seconds, steps_done, resumed_at = [], [], time.perf_counter()
-
-    def progress(stage, done, total):
-        nonlocal resumed_at
-        if done:
-            seconds.append(time.perf_counter() - resumed_at)
-            steps_done.append(done)
-            between()
-            resumed_at = time.perf_counter()
-
     build, adam = functools.partial(init, name, shape), optax.adam(1e-4)
     options = {"epochs": epochs, "batch_size": batch_size, "progress": progress}
     jfer.train_folds(0, build, loss, adam, samples(shape), folds, **options)
-    return seconds[0], sum(seconds[1:]) / (steps_done[-1] - steps_done[0])
 
 
 def gradient_error(name, shape):
@@ -134,22 +77,8 @@ def gradient_error(name, shape):
 
 def measure(case):
     name, shape = case
+    peer = PeerTraining(NETWORKS[name].in_torch, shape, NETWORKS[name].batch)
+    ours, theirs = in_turns(functools.partial(_train, name, shape), peer)
     on_cpu = jax.default_backend() == "cpu"
-    with processes(1) as alone, processes() as together:
-
-        def with_own_threads():
-            return alone.submit(torch_seconds_per_step, *case, CORES).result()
-
-        def on_each_core():
-            seconds = together.map(functools.partial(torch_seconds_per_step, *case), [1] * CORES)
-            return 1 / sum(1 / one for one in seconds)
-
-        peers = [with_own_threads, on_each_core] if on_cpu else [with_own_threads]
-        warm = [peer() for peer in peers]
-        steps, turns = _OUR_SECONDS / min(warm) * (1 if on_cpu else 50), []
-        first, ours = train_in_turns(*case, steps, lambda: turns.append([peer() for peer in peers]))
-    theirs = np.mean(turns, axis=0)
-    timing = Timing(ours, first, peak_bytes(), None)
     agreement = f"gradient within {gradient_error(name, shape):.0e}" if on_cpu else ""
-    work = f"{name}, {'×'.join(map(str, shape))}, per step"
-    return row(work, timing, min(theirs), agreement=agreement)
+    return row(f"{name}, {'×'.join(map(str, shape))}, per step", ours, theirs, agreement=agreement)

@@ -96,3 +96,13 @@ class Gru(nn.Module):
 
 def efficientnet_b0(shape):
     return timm.create_model("efficientnet_b0", num_classes=CLASSES)
+
+
+def sssnet(shape):
+    def block(inputs, outputs, side, pool):
+        convolution = [nn.Conv2d(inputs, outputs, side), nn.MaxPool2d(pool), nn.ReLU(True)]
+        return [*convolution, nn.BatchNorm2d(outputs), nn.Dropout2d(0.5)]
+
+    side = ((shape[0] - 4) // 3 - 2) // 2
+    dense = [nn.Linear(64 * side**2, 256), nn.ReLU(True), nn.Dropout(0.5), nn.Linear(256, 12)]
+    return nn.Sequential(*block(3, 32, 5, 3), *block(32, 64, 3, 2), nn.Flatten(), *dense)
