@@ -43,11 +43,16 @@ def fits_on_devices(size: int, devices: int) -> bool:
     return size * copies_per_memory <= _DATA_SHARE * capacity
 
 
+def model_bytes(state_bytes: int, step_bytes: int) -> int:
+    """What one model takes on a device while it trains: its state before and after, and a step."""
+    return 2 * state_bytes + step_bytes
+
+
 def models_at_once(state_bytes: int, step_bytes: int) -> int:
     """How many models can be trained together. One that cannot fit alone is refused."""
     memories, capacity = _memories()
-    # A state is held again on its way to a checkpoint, and again while a group is replaced.
-    alone, in_group = 2 * state_bytes + step_bytes, 3 * state_bytes + step_bytes
+    alone = model_bytes(state_bytes, step_bytes)
+    in_group = alone + state_bytes  # a state is held again while a group is replaced
     if alone > capacity:
         raise JferError(
             f"Training one fold needs about {alone / 1e9:.1f} GB, and the device has "

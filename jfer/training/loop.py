@@ -14,6 +14,7 @@ from jfer.config import ComputeSettings, TrainSettings
 from jfer.parallel.memory import OUT_OF_MEMORY, fewer_after, models_at_once, shapes_of, tree_bytes
 from jfer.parallel.placement import Placement
 from jfer.parallel.programs import traced_once
+from jfer.parallel.scratch import scratch_bytes
 from jfer.platforms import on_cpu
 from jfer.training.batches import Job
 from jfer.training.checkpoints import BackgroundWriter, CheckpointFolder, Snapshot
@@ -61,13 +62,10 @@ def state_shapes(initializer: Initializer) -> TrainState:
 
 
 @functools.partial(jax.jit, static_argnums=0)
-def _held_by_a_step(learner: Learner, variables: Variables, batch: Tree) -> Tree:
-    """What the backward pass needs, and arrays like the gradient. Only their shapes are used."""
-
-    def loss_of(params: Tree) -> jax.Array:
-        return learner.loss(params, variables, batch, jax.random.key(0))[0]
-
-    return jax.vjp(loss_of, variables.params)[1], variables.params
+def _gradient(learner: Learner, variables: Variables, batch: Tree) -> Tree:
+    """The part of a step that takes the most memory. It is only traced."""
+    gradient = jax.grad(learner.loss, has_aux=True)
+    return gradient(variables.params, variables, batch, jax.random.key(0))
 
 
 def _new_states(
@@ -156,8 +154,8 @@ def train_jobs(
 
     shapes = state_shapes(initializer)
     batch = shapes_of(take(data, np.zeros(settings.batch_size, int)))
-    step_bytes = tree_bytes(_held_by_a_step.eval_shape(learner, shapes.variables, batch))
-    at_once = models_at_once(tree_bytes(shapes), step_bytes)
+    step_bytes = scratch_bytes(_gradient.trace(learner, shapes.variables, batch).jaxpr)
+    at_once = models_at_once(tree_bytes(shapes), tree_bytes(batch) + step_bytes)
     is_large = not on_cpu() and tree_bytes(shapes.variables.params) > _LARGE_BYTES
     split_batches = {"auto": is_large, "always": True, "never": False}[compute.split_batches]
 
