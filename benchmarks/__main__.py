@@ -39,6 +39,16 @@ def hardware():
     return f"{joblib.cpu_count()} cores, {jax.devices()[0].device_kind}, jax {jax.__version__}"
 
 
+def print_table(named_cases):
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"  # a peer needs the GPU's memory too
+    print("| Work | jfer | Peer | Ratio | Compiling | Memory | Agreement |\n" + "|---" * 7 + "|")
+    for name, case in named_cases:
+        # A new process and an empty cache, so that compile time and memory are this case's.
+        with tempfile.TemporaryDirectory() as cache:
+            os.environ["JFER_CACHE_DIR"] = cache
+            print(in_new_process(measure, name, case), flush=True)
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(BENCHMARKS))
@@ -47,13 +57,7 @@ def main():
         parser.error(f"no benchmark is named {unknown.pop()}")
 
     print(in_new_process(hardware), end="\n\n")
-    print("| Work | jfer | Peer | Ratio | Compiling | Memory | Agreement |\n" + "|---" * 7 + "|")
-    for name in names:
-        for case in in_new_process(cases, name):
-            # A new process and an empty cache, so that compile time and memory are this case's.
-            with tempfile.TemporaryDirectory() as cache:
-                os.environ["JFER_CACHE_DIR"] = cache
-                print(in_new_process(measure, name, case), flush=True)
+    print_table((name, case) for name in names for case in in_new_process(cases, name))
 
 
 if __name__ == "__main__":
