@@ -110,10 +110,13 @@ def _fit_preset(method):
     pipeline, features = _extract_one_clip(method)
     rows = np.arange(_CLIPS)
     subjects = (rows % _SUBJECTS).astype(str)
+    targets = rows % 3 if method.task == "classes" else np.eye(3, dtype=np.float32)[rows % 3]
+    features, names = pipeline.stack([features] * _CLIPS), ("1", "2", "4")
     samples = Samples(
-        pipeline.stack([features] * _CLIPS), rows % 3, ("a", "b", "c"), rows.astype(str), subjects
+        features, targets, names, rows.astype(str), subjects, task_type=method.task_type
     )
-    folds = [Fold(one, subjects != one, subjects == one, subjects != one) for one in set(subjects)]
+    everyone = np.unique(subjects).tolist()
+    folds = [Fold(one, subjects != one, subjects == one, subjects != one) for one in everyone]
     next(method.fit(samples, folds, Workspace()))
 
 
