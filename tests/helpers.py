@@ -19,7 +19,10 @@ PROGRAM = [sys.executable, str(ROOT / "run.py")]
 
 # Small faces and few epochs. Tests that use the same values share compiled code. TV-L1 is compiled
 # for each level of its pyramid, and 16 pixels make one level.
-QUICK = {"face.size": 16, "train.epochs": 3, "svm.c": [1, 4], "svm.gamma": [0.5, 1]}
+QUICK = {
+    **{"face.size": 16, "autoencoder.filters": [4, 4], "train.epochs": 3, "train.batch_size": 8},
+    **{"svm.c": [1, 4], "svm.gamma": [0.5, 1]},
+}
 QUICK_FISHER = {"face.size": 32, "descriptor.blocks": [4, 4, 2], "select.keep": [20, 200]}
 QUICK_LSTM = {
     "face.size": 16,

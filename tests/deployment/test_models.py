@@ -163,7 +163,9 @@ def test_fine_tuning_starts_from_the_saved_weights_and_refuses_seen_subjects(
     tuned = jfer.train(still, write_rows("two.csv", two_classes), out="tuned", calibrate=False)
 
     def first_kernel(model):
-        return next(leaf for leaf in jax.tree.leaves(model.saved.state) if leaf.size > 1000)
+        return next(
+            leaf for leaf in jax.tree.leaves(model.saved.state) if leaf.ndim > 1 and leaf.size > 100
+        )
 
     before = jfer.load_model(models[name], method=own(name))
     np.testing.assert_allclose(first_kernel(tuned), first_kernel(before), atol=1e-6)

@@ -135,6 +135,18 @@ def test_any_length_is_scored_alike_by_one_compilation(method, rng, compilations
     assert not np.allclose(both[1], scores[4], atol=1e-5)
 
 
+def test_the_evidence_at_a_place_is_the_slope_as_its_features_leave_the_mean(method, rng):
+    clips, state = fitted(method, [5] * 6, rng)
+    clip, mean = np.float32(next(iter(clips))), state.network.params["mean"]
+    (support,) = method.evidence(state, clip).values()
+    place = np.unravel_index(np.abs(support).argmax(), (4, 4))
+    is_there = np.zeros((5, 2, 4, 4, 128))
+    is_there[:, 0, *place] = 1
+    step, predict = 0.01 * is_there.reshape(clip.shape) * (clip - mean), jax.jit(method.predict)
+    above, below = (np.log(predict(clip + sign * step, state)).max() for sign in (1, -1))
+    np.testing.assert_allclose(np.array(support)[place], (above - below) / 0.02, rtol=0.02)
+
+
 def test_separate_freezes_dense_layers_that_were_trained_per_frame(method, rng, monkeypatch):
     from jfer.methods.cnn_lstm import method as cnn_lstm
 

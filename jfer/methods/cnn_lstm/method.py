@@ -294,11 +294,7 @@ class CnnLstm(Method):
     def evidence(self, state: CnnLstmState, features: Array) -> Mapping[str, Array]:
         if self.task_type.is_multi_target:
             return {}  # there is no one label to explain
-        features = jnp.asarray(features, jnp.float32)
-        side = self.face.size // 2**self.cnn.blocks  # each block halves it
-        gradient = jax.grad(lambda features: jnp.log(self.predict(features, state).max()))(features)
-        shares = (gradient * (features - state.network.params["mean"]))[:, 0]
-        return {"Support for the label": shares.reshape(len(shares), side, side, -1).sum((0, 3))}
+        return {"Support for the label": _support(self, state, features)}
 
     def details(self, state: CnnLstmState, test_features: Sequences) -> Details:
         views, kept = test_features.frames.shape[1], spread(len(test_features), _KEPT_PER_FOLD)
@@ -328,6 +324,18 @@ class CnnLstm(Method):
             y_range=samples.task.plotted_range,
         )
         return *training_curves(details, samples.task), timelines
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _support(
+    method: CnnLstm, state: CnnLstmState, features: Float[Array, "T views D"]
+) -> Float[jax.Array, "side side"]:
+    """Gradient times input for the likeliest class, summed at each place of the face."""
+    features = jnp.asarray(features, jnp.float32)
+    side = method.face.size // 2**method.cnn.blocks  # each block halves it
+    gradient = jax.grad(lambda features: jnp.log(method.predict(features, state).max()))(features)
+    shares = gradient[:, 0] * (features[:, 0] - state.network.params["mean"][None])
+    return shares.reshape(len(shares), side, side, -1).sum((0, 3))
 
 
 def _without_classifier(params: Tree) -> Tree:
