@@ -112,4 +112,4 @@ def reduction(
     kept = [axis for axis in value.order if axis not in axes]
     lying = tuple(at for at, axis in enumerate(value.order) if axis in axes)
     result = operation(value.to(*value.order), axes=lying)
-    return Arranged.of(jnp.transpose(result, np.argsort(kept)))
+    return Arranged.of(jnp.transpose(result, np.argsort(kept).tolist()))

@@ -103,7 +103,8 @@ def _evaluate(jaxpr: Jaxpr, arguments: Sequence[Arranged]) -> list[Arranged]:
     def read(atom: Any) -> Arranged:
         if not isinstance(atom, Literal):
             return values[atom]
-        is_number = not atom.aval.shape and jnp.issubdtype(atom.aval.dtype, jnp.floating)
+        aval: Any = atom.aval
+        is_number = not aval.shape and jnp.issubdtype(aval.dtype, jnp.floating)
         return Arranged.of(atom.val)._replace(is_zero=is_number and float(atom.val) == 0)
 
     for equation in jaxpr.eqns:

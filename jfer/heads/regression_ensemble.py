@@ -61,7 +61,9 @@ def fit_masked_machine(
     ridges, columns = losses[best].argmin(axis=0), np.arange(targets.shape[1])
     ridge = np.median(np.take(settings.ridge, ridges))
     machine = view.machine(duals[best, ridges, :, columns].T, settings.gamma[best], float(ridge))
-    return machine, targets - errors[best, ridges, :, columns].T
+    chosen_errors = errors[best, ridges, :, columns].T
+    held_out = targets - chosen_errors
+    return machine, held_out
 
 
 def mix_views(

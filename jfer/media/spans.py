@@ -130,7 +130,8 @@ def even_steps(
     """
     shown, tick = np.arange(len(clip)), (onset + offset + 1) // 2 if apex is None else apex
     if clip.seconds is not None and offset - onset > 1:
-        inside, seconds = shown[onset : offset + 1].copy(), clip.seconds[onset : offset + 1]
+        inside = shown[onset : offset + 1].copy()
+        seconds = clip.seconds[onset : offset + 1]
         ticks = np.linspace(seconds[0], seconds[-1], len(seconds))
         shown[inside] = np.rint(np.interp(ticks, seconds, inside))
         if apex is not None and apex < offset:

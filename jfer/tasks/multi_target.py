@@ -26,7 +26,8 @@ _ROUNDING = 1e-4  # another tool may have written the true values with fewer dig
 
 def ratio(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
     """`part / whole`, and NaN where the whole is not above zero."""
-    return part / np.where(whole > 0, whole, np.nan)
+    divisor = np.where(whole > 0, whole, np.nan)
+    return part / divisor
 
 
 def known_mean(values: np.ndarray, axis: int = 0) -> np.ndarray:

@@ -148,7 +148,8 @@ class AttributeSettings(Settings):
 
 def _turns(kinds: Int[np.ndarray, " N"], order: Int[np.ndarray, " N"]) -> Int[np.ndarray, " N"]:
     """How many rows of the same kind come before each, when rows are taken in that order."""
-    by_kind = order[np.argsort(kinds[order], kind="stable")]
+    places = np.argsort(kinds[order], kind="stable")
+    by_kind = order[places]
     turns = np.empty(len(kinds), int)
     turns[by_kind] = np.arange(len(kinds)) - np.searchsorted(kinds[by_kind], kinds[by_kind])
     return turns

@@ -51,7 +51,8 @@ class WindowSettings(Settings):
         counts = np.array([len(some) for some in starts])
         clip = np.repeat(np.arange(len(clips)), counts)
         numbers, lengths = np.arange(len(clip)), np.minimum(clips.lengths, self.length)[clip]
-        offsets = np.minimum(np.arange(self.length), lengths[:, None] - 1)
+        last_steps = lengths[:, None] - 1
+        offsets = np.minimum(np.arange(self.length), last_steps)
         positions = (clips.starts[clip] + np.concatenate(starts))[:, None] + offsets
         labels = np.zeros(len(clip), int) if labels is None else labels[clip]
         windows = Windows(clips.frames, positions, numbers[:, None] % views, lengths, labels)

@@ -58,4 +58,6 @@ def shifted(
     estimates = estimates.clip(_SMALLEST, 1 - _SMALLEST)
     thresholds = thresholds.reshape((1,) * (estimates.ndim - 1) + (-1,))
     present = estimates * (1 - thresholds)
-    return present / (present + (1 - estimates) * thresholds)
+    absent = (1 - estimates) * thresholds
+    total = present + absent
+    return present / total
