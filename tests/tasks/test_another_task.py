@@ -10,7 +10,6 @@ from sklearn.metrics import mean_absolute_error
 
 import jfer
 from jfer.tasks import registry
-from jfer.tasks.prediction_tables import agreed_column
 from jfer.tasks.task import Metric, Task
 
 ERROR = Metric("mae", "Mean error", higher_is_better=False)
@@ -37,7 +36,8 @@ class Amount(Task):
     @classmethod
     def from_tables(cls, tables):
         estimates = [table.columns["estimate"] for table in tables]
-        return cls.from_arrays(agreed_column(tables, "amount"), estimates)
+        amounts = [float(cell or "nan") for cell in tables[0].columns["amount"][0]]
+        return cls.from_arrays(amounts, estimates)
 
     def loss(self, outputs, targets):
         return (outputs[..., 0] - targets) ** 2
