@@ -27,7 +27,8 @@ class Settings(BaseModel):
         Head(width=32)
     """
 
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    # Deferred, since a command uses few of the tables that it imports.
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
 
 
 class ProtocolSettings(Settings):

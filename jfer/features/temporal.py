@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Real
-from scipy import fft
-lazy from scipy import ndimage
+lazy from scipy import fft, ndimage
 
 from jfer.features.checks import check_array
 from jfer.types import Array
@@ -16,9 +15,10 @@ from jfer.types import Array
 def _interpolation_matrix(old: int, new: int) -> Float[np.ndarray, "new old"]:
     """The weight of each old frame in each new one: the DCT-II series, at evenly spaced times."""
     times = np.linspace(0, old - 1, new)
-    basis = np.sqrt(2 / old) * np.cos(np.pi * np.outer(times + 0.5, np.arange(old)) / old)
-    basis[:, 0] /= np.sqrt(2)
-    return fft.idct(basis, axis=1, norm="ortho")
+    frequencies = np.pi * np.arange(old) / old
+    terms = np.cos(np.outer(times + 0.5, frequencies)) * np.where(frequencies, 2, 1) / old
+    # The inverse DCT by NumPy's FFT, since importing SciPy's takes a third of a second.
+    return np.fft.fft(terms * np.exp(-0.5j * frequencies), 2 * old).real[:, :old]
 
 
 def interpolate_natively(clip: Real[Any, "T H W"], frames: int) -> Float[Any, "{frames} H W"]:

@@ -2,7 +2,7 @@
 
 import jax
 import numpy as np
-from jax.extend.core import Jaxpr, JaxprEqn, Var, jaxprs_in_params
+lazy from jax.extend.core import Jaxpr, JaxprEqn, Var, jaxprs_in_params
 
 from jfer.errors import JferError
 from jfer.runtime import host_memory
