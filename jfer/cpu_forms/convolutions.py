@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 
 from jfer.cpu_forms import dense, depthwise, first_layer, sliding, winograd
-from jfer.cpu_forms.layouts import Arranged, in_memory
+from jfer.cpu_forms.arranged import Arranged, in_memory
 from jfer.cpu_forms.sliding import Slide, Window
 
 

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jaxtyping import Float
 
 from jfer.cpu_forms import sliding, tiles
-from jfer.cpu_forms.layouts import in_long_rows, in_memory
+from jfer.cpu_forms.arranged import in_long_rows, in_memory
 from jfer.cpu_forms.sliding import Slide, Window
 from jfer.cpu_forms.tiles import Corner, Tiling
 

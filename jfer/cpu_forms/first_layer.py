@@ -14,7 +14,7 @@ import jax
 import jax.numpy as jnp
 
 from jfer.cpu_forms import dense, sliding
-from jfer.cpu_forms.layouts import Arranged, in_long_rows, in_memory
+from jfer.cpu_forms.arranged import Arranged, in_long_rows, in_memory
 from jfer.cpu_forms.sliding import Slide, Window
 from jfer.cpu_forms.tiles import Corner, Tiling
 from jfer.cpu_forms.winners import SparseGradient, at_winners, find_winners, to_adjacent_windows

@@ -11,7 +11,7 @@ import numpy as np
 from jax.extend.core import primitives
 
 from jfer.cpu_forms import first_layer, sliding
-from jfer.cpu_forms.layouts import Arranged, in_memory
+from jfer.cpu_forms.arranged import Arranged, in_memory
 from jfer.cpu_forms.sliding import Window
 from jfer.cpu_forms.winners import SparseGradient, at_winners, find_winners
 

@@ -8,8 +8,8 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Jaxpr, JaxprEqn, Literal, jaxprs_in_params, primitives
 
-from jfer.cpu_forms import convolutions, first_layer, layouts, pooling
-from jfer.cpu_forms.layouts import Arranged
+from jfer.cpu_forms import arranged, convolutions, first_layer, pooling
+from jfer.cpu_forms.arranged import Arranged
 from jfer.platforms import on_cpu
 
 # Each takes a primitive's operands and parameters, and gives None to leave a rare case to XLA.
@@ -60,7 +60,7 @@ def _fast_form(equation: JaxprEqn, operands: Sequence[Arranged]) -> Arranged | N
     if primitive in _LAYERS:
         return _LAYERS[primitive](*operands, **parameters)
     if primitive is primitives.broadcast_in_dim_p:
-        return layouts.broadcast(*operands, **parameters)
+        return arranged.broadcast(*operands, **parameters)
     if not any(operand.is_permuted for operand in operands):
         return None
     if primitive is primitives.select_n_p and len(operands) == 3:
@@ -72,11 +72,11 @@ def _fast_form(equation: JaxprEqn, operands: Sequence[Arranged]) -> Arranged | N
     operation = functools.partial(primitive.bind, **parameters)
     if primitive.name in _ELEMENTWISE:
         derived = first_layer.derive(operation, operands)
-        return layouts.elementwise(operation, *operands)._replace(derived=derived)
+        return arranged.elementwise(operation, *operands)._replace(derived=derived)
     if primitive in _REDUCTIONS:
-        return layouts.reduction(operation, operands[0], parameters["axes"])
+        return arranged.reduction(operation, operands[0], parameters["axes"])
     if primitive is primitives.transpose_p:
-        return layouts.transpose(*operands, **parameters)
+        return arranged.transpose(*operands, **parameters)
     return None
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import jax
 import jax.numpy as jnp
 
-from jfer.cpu_forms.layouts import long_rows
+from jfer.cpu_forms.arranged import long_rows
 
 MOST_TAPS = 128
 """A form with a slice for each tap takes too long to compile for a larger window."""

@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 
 from jfer.cpu_forms import sliding
-from jfer.cpu_forms.layouts import in_long_rows, long_rows
+from jfer.cpu_forms.arranged import in_long_rows, long_rows
 from jfer.cpu_forms.sliding import Slide, Window
 from jfer.types import Tree
 

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jfer.cpu_forms import sliding
-from jfer.cpu_forms.layouts import Arranged, in_memory
+from jfer.cpu_forms.arranged import Arranged, in_memory
 from jfer.cpu_forms.sliding import Slide, Window
 
 

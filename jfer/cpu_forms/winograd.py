@@ -18,23 +18,28 @@ import numpy as np
 from jaxtyping import Float
 
 from jfer.cpu_forms import sliding, tiles
-from jfer.cpu_forms.layouts import in_memory, long_rows
+from jfer.cpu_forms.arranged import in_memory, long_rows
 from jfer.cpu_forms.sliding import Slide, Window
 from jfer.cpu_forms.tiles import Corner, Tiling
 
-# Polynomials are evaluated at these points and at infinity. They round less than ±1 and ±2.
-_POINTS = np.array([0, 2 / 3, -2 / 3, 1.5, -1.5])
 _LEAST_CHANNELS = 16  # below that, the transforms cost more than they save
 _LEAST_COLUMNS = 64
 
 
-def _evaluation(terms: int) -> np.ndarray:
-    return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
+def transforms(*points: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The matrices that take 6 inputs, 3 taps and 4 outputs along one axis to 6 values each.
+
+    They evaluate polynomials at those five points and at infinity.
+    """
+
+    def evaluation(terms: int) -> np.ndarray:
+        return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+    return np.linalg.inv(evaluation(6)).T, evaluation(3), evaluation(4)
 
 
-_OF_INPUT = np.linalg.inv(_evaluation(6)).T
-_OF_OUTPUT = _evaluation(4)
-_OF_KERNEL = np.kron(_evaluation(3), _evaluation(3))
+_OF_INPUT, _OF_TAPS, _OF_OUTPUT = transforms(0, 2 / 3, -2 / 3, 1.5, -1.5)  # these round little
+_OF_KERNEL = np.kron(_OF_TAPS, _OF_TAPS)
 
 
 def suits(maps: Float[jax.Array, "I ..."], outputs: int, window: Window) -> bool:

@@ -1,4 +1,4 @@
-"""3×3 convolutions with a quarter of the multiplications: F(4×4, 3×3) of Lavin and Gray, 2016."""
+"""Winograd's 3×3 convolution for VGG's frozen layers, on a few images with their channels last."""
 
 import math
 
@@ -7,22 +7,12 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int
 
-# Polynomials are evaluated at these points and at infinity. They round less than ±1 and ±2.
-_POINTS = np.array([0, 1, -1, 0.5, -2])
+from jfer.cpu_forms.winograd import transforms
+
 _MOST_TILES = 48  # at once: enough to reuse the weights, and few enough to stay in a core's cache
-
-
-def _evaluation(terms: int) -> np.ndarray:
-    return np.vstack([np.vander(_POINTS, terms, increasing=True), np.eye(terms)[-1]])
-
-
-def _on_both_axes(matrix: np.ndarray) -> np.ndarray:
-    return np.kron(matrix, matrix).astype(np.float32)
-
-
-_OF_TILE = _on_both_axes(np.linalg.inv(_evaluation(6)).T)
-_OF_KERNEL = _on_both_axes(_evaluation(3))
-_TO_OUTPUT = _on_both_axes(_evaluation(4).T)
+_OF_TILE, _OF_KERNEL, _OF_OUTPUT = (
+    np.kron(matrix, matrix).astype(np.float32) for matrix in transforms(0, 1, -1, 0.5, -2)
+)
 
 
 def winograd_kernel(kernel: Float[jax.Array, "3 3 C O"]) -> Float[jax.Array, "36 C O"]:
@@ -53,7 +43,9 @@ def winograd_conv(
         values = flat.at[pixels.ravel()].get(mode="promise_in_bounds", wrap_negative_indices=False)
         products = (_OF_TILE @ values.reshape(36, -1)).reshape(36, -1, channels) @ kernel
         return (
-            (_TO_OUTPUT @ products.reshape(36, -1)).reshape(16, -1, kernel.shape[2]).swapaxes(0, 1)
+            (_OF_OUTPUT.T @ products.reshape(36, -1))
+            .reshape(16, -1, kernel.shape[2])
+            .swapaxes(0, 1)
         )
 
     blocks = jax.lax.map(convolve, grouped).reshape(-1, 16, kernel.shape[2])[:tiles]
