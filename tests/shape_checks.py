@@ -3,6 +3,7 @@
 This import hook does the job of jaxtyping's own, which in 0.3.11 fails on Python 3.15. It reads
 annotations at a function's first call, so a class may name itself and lazy imports stay lazy. Only
 shapes and dtypes that an annotation spells out are checked; other types are left to mypy.
+Tests' own code and subprocesses are never checked.
 """
 
 import annotationlib
@@ -19,19 +20,14 @@ import beartype
 import jax
 import jaxtyping
 
-CHECKED = [
-    "jfer.datasets",
-    "jfer.extraction",
-    "jfer.faces",
-    "jfer.features",
-    "jfer.heads",
-    "jfer.media",
-    "jfer.methods.au_bayes",
-    "jfer.methods.fisher_top",
-    "jfer.models",
-    "jfer.runtime",
-]
-"""The packages and modules that are checked. Tests' own code and subprocesses never are."""
+RUN_USERS_CODE = (
+    "jfer.cpu_forms.rewriting",
+    "jfer.deployment.model",
+    "jfer.methods.classifier",
+    "jfer.parallel.programs",
+    "jfer.training.",
+)
+"""These call a user's network or loss, which may broadcast, so only their shapes are checked."""
 
 _DTYPES = ("Bool", "Complex", "Float", "Int", "Real", "Shaped", "UInt8", "UInt32", "UInt64")
 _HAS_SHAPE = re.compile(rf"\b({'|'.join(_DTYPES)})\[")
@@ -71,7 +67,7 @@ def checked(fn):
     """Check the shapes in `fn`'s annotations, and refuse JAX's rank promotion while it runs."""
     # An inner function is defined anew by each call, and preparing its checks would be slow.
     has_shapes = "<locals>" not in fn.__qualname__ and not fn.__globals__.keys().isdisjoint(_DTYPES)
-    uses_jax = "jnp" in fn.__globals__
+    uses_jax = "jnp" in fn.__globals__ and not fn.__module__.startswith(RUN_USERS_CODE)
     if not has_shapes and not uses_jax:
         return fn
     prepared = functools.cache(lambda: _with_shape_checks(fn) if has_shapes else fn)
@@ -103,7 +99,7 @@ class _Loader(importlib.machinery.SourceFileLoader):
 class _Finder:
     @staticmethod
     def find_spec(name, path=None, target=None):
-        if not f"{name}.".startswith(tuple(f"{package}." for package in CHECKED)):
+        if not name.startswith("jfer."):
             return None
         spec = importlib.machinery.PathFinder.find_spec(name, path)
         if spec and spec.origin:
@@ -112,5 +108,5 @@ class _Finder:
 
 
 def install():
-    """Call this before any module of `CHECKED` is imported."""
+    """Call this before jfer is imported."""
     sys.meta_path.insert(0, _Finder)
