@@ -32,6 +32,8 @@ Code that is given plain class numbers, and no `Samples`, uses `Classes.numbered
 >>> task.score_table([(targets, np.array([0, 1, 0, 1]))])
 {'UF1': array([0.5]), 'UAR': array([0.5]), 'Accuracy': array([0.5])}
 
+Targets with a column for each name share `multi_target.MultiTarget`.
+
 A new task is a module here with a subclass of `Task`, listed in `registry.TASKS`. The bootstrap,
 the paired test, sweeps, comparisons and the report then serve it as they are.
 """
