@@ -17,7 +17,7 @@ _ON_BUFFERS = frozenset(
     | {"cond", "scan", "while"}
 )
 _REDUCTIONS = ("reduce", "arg", "cum", "scatter")  # beginnings of names; they fuse only their input
-_INDICES_PER_WINDOW = 8  # XLA finds and sorts the places of the maxima, for max pooling's gradient
+_INDICES_PER_WINDOW = 6  # XLA finds and sorts the places of the maxima, for max pooling's gradient
 
 
 @dataclasses.dataclass(eq=False)
