@@ -63,7 +63,7 @@ def _train(name, shape, steps, progress):
 
 def gradient_error(name, shape):
     """How far the gradient lies from plain Flax's, relative to its length."""
-    model = nnx.jit(functools.partial(init, name, shape))(0)
+    model = nnx.jit(functools.partial(init, name, shape))(jax.random.key(0))
     graph, params, others = nnx.split(model, nnx.Param, ...)
 
     @jax.grad
