@@ -128,5 +128,6 @@ def test_the_nested_search_equals_a_plain_one_in_scikit_learn(rng, kernel):
         best = max(grid, key=grid.get)
         assert (len(head.kept), head.c) == best
         np.testing.assert_allclose(head.inner_score, np.reshape([*grid.values()], (3, 3)).max(1))
-        scores = jax.vmap(selection_svm_scores, (None, None, 0))(head, kernel, features[test])
+        score = jax.jit(jax.vmap(selection_svm_scores, (None, None, 0)), static_argnums=1)
+        scores = score(head, kernel, features[test])
         np.testing.assert_allclose(scores, plain(rows, test, *best)[1], atol=5e-3)

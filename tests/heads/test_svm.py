@@ -18,7 +18,7 @@ def problem(rng, present, count=90):
 
 
 def scores_of(head, features):
-    return np.asarray(jax.vmap(rbf_svm_scores, (None, 0))(head, features))
+    return np.asarray(jax.jit(jax.vmap(rbf_svm_scores, (None, 0)))(head, features))
 
 
 @pytest.mark.parametrize("present", [[0, 1], [0, 1, 2, 3, 4], [0, 2, 3]])
