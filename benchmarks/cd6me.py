@@ -1,6 +1,7 @@
 """CD6ME's training, six folds of SSSNet on 2,031 synthetic flows, beside the same in PyTorch."""
 
 import math
+import tempfile
 
 import numpy as np
 
@@ -27,7 +28,8 @@ def measure(side):
     def train(steps, progress):
         epochs = max(3, round(steps / steps_per_epoch))
         overrides = {"train.epochs": epochs, "flow.size": side, "data.class_set": "all"}
-        jfer.evaluate("sssnet-cd6me", arrays, overrides=overrides, progress=progress)
+        with tempfile.TemporaryDirectory() as out:
+            jfer.evaluate("sssnet-cd6me", arrays, out=out, overrides=overrides, progress=progress)
 
     peer = PeerTraining("sssnet", (side, side, 3), batch, len(units), method.train.weight_decay)
     return row(f"CD6ME with SSSNet, {side}×{side}, per step", *in_turns(train, peer))
