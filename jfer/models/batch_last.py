@@ -72,8 +72,10 @@ class Weights(nnx.Module):
     ) -> Float[jax.Array, "O h w B"]:
         """Convolve without padding, and max-pool. Add the bias afterwards, which is cheaper."""
         layout = "NHWC", "HWIO", "NHWC"
+        dtype = jnp.result_type(maps, self.kernel[...])  # they can differ under mixed precision
+        images, kernel = jnp.swapaxes(maps, 0, 3).astype(dtype), self.kernel[...].astype(dtype)
         maps = jax.lax.conv_general_dilated(
-            jnp.swapaxes(maps, 0, 3), self.kernel[...], (1, 1), "VALID", dimension_numbers=layout
+            images, kernel, (1, 1), "VALID", dimension_numbers=layout
         )
         pooled = nnx.max_pool(maps, (pool, pool), (pool, pool)) if pool > 1 else maps
         return jnp.swapaxes(pooled, 0, 3)
