@@ -61,18 +61,33 @@ def _train(name, shape, steps, progress):
     jfer.train_folds(0, build, loss, adam, samples(shape), folds, **options)
 
 
-def gradient_error(name, shape):
-    """How far the gradient lies from plain Flax's, relative to its length."""
+def agreement(name, shape):
+    """How far outputs and gradients lie from plain Flax's, relative to their length.
+
+    An input of ReLU that rounds to the other side of zero changes a gradient by far more than
+    rounding does, so the median and the worst of three batches are given.
+    """
     model = nnx.jit(functools.partial(init, name, shape))(jax.random.key(0))
     graph, params, others = nnx.split(model, nnx.Param, ...)
 
-    @jax.grad
-    def gradient(params, batch):
-        return loss(nnx.merge(graph, params, others, copy=True), batch, None)
+    @functools.partial(jax.grad, has_aux=True)
+    def gradient_and_outputs(params, inputs, labels):
+        outputs = nnx.merge(graph, params, others, copy=True)(inputs)
+        return optax.softmax_cross_entropy_with_integer_labels(outputs, labels).mean(), outputs
 
-    batch = samples(shape, NETWORKS[name].batch)
-    plain, ours = (jax.jit(fn)(params, batch) for fn in (gradient, with_cpu_forms(gradient)))
-    return optax.tree.norm(optax.tree.sub(ours, plain)) / optax.tree.norm(plain)
+    def error(found, wanted):
+        return optax.tree.norm(optax.tree.sub(found, wanted)) / optax.tree.norm(wanted)
+
+    ours, plain = jax.jit(with_cpu_forms(gradient_and_outputs)), jax.jit(gradient_and_outputs)
+    batches = zip(
+        *[np.split(array, 3) for array in samples(shape, 3 * NETWORKS[name].batch)], strict=True
+    )
+    errors = [
+        list(map(error, ours(params, *one), plain(params, *one), strict=True)) for one in batches
+    ]
+    gradients, outputs = np.transpose(errors)
+    usual, worst = np.median(gradients), max(gradients)
+    return f"outputs {max(outputs):.0e}; gradients {usual:.0e}, worst {worst:.0e}"
 
 
 def measure(case):
@@ -80,5 +95,5 @@ def measure(case):
     peer = PeerTraining(NETWORKS[name].in_torch, shape, NETWORKS[name].batch)
     ours, theirs = in_turns(functools.partial(_train, name, shape), peer)
     on_cpu = jax.default_backend() == "cpu"
-    agreement = f"gradient within {gradient_error(name, shape):.0e}" if on_cpu else ""
-    return row(f"{name}, {'×'.join(map(str, shape))}, per step", ours, theirs, agreement=agreement)
+    work = f"{name}, {'×'.join(map(str, shape))}, per step"
+    return row(work, ours, theirs, agreement=agreement(name, shape) if on_cpu else "")

@@ -15,7 +15,7 @@ from benchmarks.timing import CORES, Timing, peak_bytes, processes
 lazy from benchmarks.networks import in_torch
 
 _OUR_SECONDS = 10  # of all of jfer's turns, if it were as fast as the peer
-_PEER_SECONDS = 0.7  # of one turn
+_PEER_SECONDS = 0.4  # of one turn
 _SAMPLES = 136
 
 

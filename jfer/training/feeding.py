@@ -64,6 +64,11 @@ class Feeder:
         slots = int(np.clip(_STREAMED_BYTES // step_bytes, 1, _MOST_SLOTS))
         return cls(placement, data, None, slots, batch_size)
 
+    def suits(self, placement: Placement) -> bool:
+        """Whether it can feed jobs that lie so, since its data is on their devices already."""
+        ours, theirs = ((one.devices, one.devices_per_entry) for one in (self.placement, placement))
+        return self.on_devices is not None and ours == theirs
+
     def feed(
         self, batches: Sequence[Int[np.ndarray, "_ batch"]]
     ) -> tuple[Tree, Int[np.ndarray, " jobs"]]:

@@ -1,5 +1,6 @@
 """The one training loop: many models of one architecture, advanced together."""
 
+import copy
 import functools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -28,6 +29,8 @@ from jfer.training.variables import Variables, blueprint_of
 from jfer.types import Progress, Tree, no_progress
 
 _SECONDS_PER_CALL = 2.0  # between progress updates
+# A call copies the states of all models that share a core, so large ones take turns instead.
+_STATE_BYTES_PER_CORE = 2**23
 _LARGE_BYTES = 2**23  # of parameters, from which one model is worth several accelerators
 
 type Start = Tree | Callable[[Sequence[Job]], Iterable[Tree]]
@@ -156,28 +159,40 @@ def train_jobs(
     batch = shapes_of(take(data, np.zeros(settings.batch_size, int)))
     step_bytes = scratch_bytes(_gradient.trace(learner, shapes.variables, batch).jaxpr)
     at_once = models_at_once(tree_bytes(shapes), tree_bytes(batch) + step_bytes)
+    in_turn = on_cpu() and compute.group_size <= 1 and compute.split_batches != "always"
+    if in_turn:
+        per_core = max(1, _STATE_BYTES_PER_CORE // max(tree_bytes(shapes), 1))
+        at_once = min(at_once, per_core * jax.local_device_count())
     is_large = not on_cpu() and tree_bytes(shapes.variables.params) > _LARGE_BYTES
     split_batches = {"auto": is_large, "always": True, "never": False}[compute.split_batches]
 
+    feeder: Feeder | None = None  # kept, so that the data is sent to the devices once
+
     def open_cohort(candidates: Sequence[Job]) -> Cohort:
         """The first jobs, resumed if they have a checkpoint and else begun."""
+        nonlocal feeder
         count, saved = len(candidates), None
         if folder:
             keys = np.array([job.key for job in candidates])
             count, saved = folder.restore(keys, Snapshot(shapes, blank_log(0)))
         members = candidates[:count]
-        placement = Placement.of_folds(count, compute.group_size, split_batches=split_batches)
+        # A core skips its empty slots, so a last, smaller cohort needs no program of its own.
+        room = min(at_once, job_count) if in_turn else count
+        placement = Placement.of_folds(room, compute.group_size, split_batches=split_batches)
+        placement = copy.replace(placement, count=count)
         if saved:
             state, log = placement.deal(saved.state), saved.log
         else:
             state = _new_states(initializer, members, settings, start, placement)
             log = blank_log(count)
-        feeder = Feeder.of(placement, data, settings.batch_size)
+        if feeder is None or not feeder.suits(placement):
+            feeder = Feeder.of(placement, data, settings.batch_size)
+        feeder = copy.replace(feeder, placement=placement)
         return Cohort(members, settings, learner, feeder, state, log)
 
     # Jobs with one key are one model, as when every fold is fitted on all samples.
     waiting = list({job.name: job for job in jobs}.values())
-    total = _steps(waiting, settings)
+    total, job_count = _steps(waiting, settings), len(waiting)
 
     def train_next_cohort() -> dict[bytes, Trained]:
         cohort = open_cohort(waiting[:at_once])

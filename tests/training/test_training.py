@@ -144,3 +144,16 @@ def test_parts_keep_subjects_whole_in_any_row_order(subjects, parts):
     assert len(set(zip(subjects, part_of))) == len(set(subjects))
     assert set(part_of) == set(range(min(parts, len(set(subjects)))))
     np.testing.assert_array_equal(subject_parts(subjects[::-1], parts, seed=0), part_of[::-1])
+
+
+def test_large_models_take_turns_on_a_core_with_one_program(images, jobs, monkeypatch):
+    together, sizes, advance = train(NETWORK, jobs, images, SETTINGS), set(), loop.Cohort.advance
+
+    def watched(cohort, steps):
+        sizes.add((len(cohort.jobs), cohort.placement.devices, cohort.placement.slots))
+        return advance(cohort, steps)
+
+    monkeypatch.setattr(loop, "_STATE_BYTES_PER_CORE", 1)
+    monkeypatch.setattr(loop.Cohort, "advance", watched)
+    chex.assert_trees_all_close(train(NETWORK, jobs, images, SETTINGS), together, atol=1e-6)
+    assert sizes == {(3, 3, 1), (1, 3, 1)}
