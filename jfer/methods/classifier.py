@@ -18,7 +18,8 @@ from pydantic import Field, model_validator
 from jfer.config import TrainSettings
 from jfer.cpu_forms import with_cpu_forms
 from jfer.errors import JferError
-from jfer.methods.contract import SAMPLE_TASKS, Fold, Method, Samples, Workspace
+from jfer.methods.contract import SAMPLE_TASKS, Fold, Method, Outputs, Samples, Workspace
+from jfer.methods.embeddings import last_layer_input
 from jfer.methods.hooks import Hook, check_hooks
 from jfer.methods.inner_fits import (
     Thresholded,
@@ -35,7 +36,7 @@ from jfer.training.batches import Job
 from jfer.training.loop import Trained, train_jobs
 from jfer.training.rates import adam
 from jfer.training.variables import bind, in_evaluation_mode
-from jfer.types import Array, Details, Tree
+from jfer.types import Array, Columns, Details, Tree
 
 _HOOKS = frozendict(
     network=Hook(("shape", "classes", "rngs")),
@@ -328,6 +329,22 @@ class Classifier(Method):
         """One sample's outputs, such as its probability for each class. See `Method.predict`."""
         network, thresholds = split_thresholds(state)
         return self.task_type.thresholded(self._network_estimates(features, network), thresholds)
+
+    def _network_embedding(self, features: Array, state: Tree) -> Float[jax.Array, " E"]:
+        """What the last dense layer sees of one sample, from a state of `_train_networks`."""
+        hooks = _ClassifierHooks(self, features.shape, _output_count(state.params))
+
+        def logits() -> jax.Array:
+            model = in_evaluation_mode(bind(hooks, state.params))
+            return model.network(jax.tree.map(lambda leaf: leaf[None], self.inputs(features)), None)
+
+        return with_cpu_forms(lambda: last_layer_input(logits))()
+
+    def outputs(self, state: Tree, features: np.ndarray, known: Columns) -> Outputs:
+        """The scores, and the input of the network's last dense layer. See `Method.outputs`."""
+        network, _ = split_thresholds(state)
+        embeddings = map_samples(self._network_embedding, features, shared=(network,))
+        return Outputs(self.score(state, features, known), embeddings)
 
     def details(self, state: Tree, test_features: np.ndarray) -> Details:
         """A fold's losses, and its validation results if it has any."""

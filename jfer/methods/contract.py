@@ -15,6 +15,7 @@ from jfer.config import ExperimentSettings
 from jfer.datasets.dataset import Dataset
 from jfer.errors import JferError
 from jfer.extraction.extractor import Extractor
+from jfer.methods.embeddings import as_vectors
 from jfer.parallel.mapping import map_samples
 from jfer.reports.panels import Panel, spread
 from jfer.tasks.registry import DEFAULT_TASK, task_named
@@ -33,6 +34,18 @@ class Example(NamedTuple):
     row: int
     fold: int
     place: int
+
+
+class Outputs(NamedTuple):
+    """What a fitted method makes of some samples.
+
+    Attributes:
+        scores: each sample's outputs, as `Method.score` gives them.
+        embeddings: each sample as a vector. Where that is learned, each fold has its own space.
+    """
+
+    scores: Float[np.ndarray, "N C"]
+    embeddings: Float[np.ndarray, "N E"]
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -236,6 +249,22 @@ class Method(ExperimentSettings, abc.ABC):
             A row of outputs for each sample.
         """
         return map_samples(self.predict, features, shared=(state,))
+
+    def outputs(self, state: Tree, features: Any, known: Columns) -> Outputs:
+        """Give the scores of many samples together with their embeddings.
+
+        By default a sample's embedding is its features, laid flat. A method that learns a
+        representation gives that instead, with the same length in every fold.
+
+        Args:
+            state: what `fit` gave for the fold.
+            features: the samples' features, with a row for each.
+            known: as for `score`.
+
+        Returns:
+            What `score` gives, and a row of float32 values for each sample.
+        """
+        return Outputs(self.score(state, features, known), as_vectors(features))
 
     def annotate(self, state: Tree, features: Any) -> Columns:
         """Add columns to the table of predictions.

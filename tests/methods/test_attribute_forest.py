@@ -65,7 +65,7 @@ def test_conditioning_beats_the_pooled_forest_where_groups_differ():
 
 def test_known_attributes_pick_a_forest_and_unknown_ones_are_summed_over():
     method, state, features, _ = fitted(people(hint=1.0))
-    opinions = jfer.map_samples(method.opinion, features, shared=(state,))
+    opinions, _ = jfer.map_samples(method.opinion, features, shared=(state,))
 
     def score(gender, age):
         known = {"gender": np.full(len(features), gender), "age": np.full(len(features), age)}

@@ -102,7 +102,7 @@ def mean_weights(method, features, labels):
     ids, train = np.arange(len(labels)).astype(str), np.arange(len(labels)) < 0.75 * len(labels)
     samples = Samples(features, labels, ("a", "b"), ids, ids)
     (state,) = method.fit(samples, [Fold("test", train, ~train, train)], Workspace())
-    opinions = jfer.map_samples(method.opinion, features[~train], shared=(state,))
+    opinions, _ = jfer.map_samples(method.opinion, features[~train], shared=(state,))
     assert np.mean(opinions.plain.argmax(1) == labels[~train]) > 0.9
     return dict(zip(CROPS, opinions.weights.mean(0)))
 

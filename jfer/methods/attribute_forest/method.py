@@ -22,7 +22,7 @@ from jfer.methods.attribute_forest.geometry import with_geometry
 from jfer.methods.attribute_forest.groups import Members, unread_genders
 from jfer.methods.attribute_forest.photos import photo_features, prepare_photos, refuse_copies
 from jfer.methods.attribute_forest.recipe import AttributeForestState, Recipe
-from jfer.methods.contract import Fold, Samples, Workspace, known_columns
+from jfer.methods.contract import Fold, Outputs, Samples, Workspace, known_columns
 from jfer.methods.learning_curves import training_curves, training_details
 from jfer.parallel.mapping import map_samples
 from jfer.parallel.threads import workers_for
@@ -84,29 +84,32 @@ class AttributeForest(Recipe):
             refuse_copies(photos.dataset, samples)
         return fit_folds(self, samples, photos, folds, workspace)
 
-    def opinion(self, features: Array, state: AttributeForestState) -> Opinion:
-        """One face's scores in each group, and how likely it is to be in each."""
+    def opinion(self, features: Array, state: AttributeForestState) -> tuple[Opinion, Array]:
+        """One face's scores in each group and how likely it is to be in each; and its embedding."""
         embedding = self.embed(features, state.network)
         if isinstance(state.head, RbfSvm):
             plain = rbf_svm_scores(state.head, embedding.fused)
         else:
             by_group, plain = probabilities_by_group(state.head, embedding.fused, self.forest.depth)
         if state.attributes is None:
-            return Opinion(plain, plain[None], jnp.ones(1), embedding.weights)
+            return Opinion(plain, plain[None], jnp.ones(1), embedding.weights), embedding.fused
         shares = self.shares(getattr(embedding, self.attributes.features), state.attributes.forest)
-        return Opinion(plain, by_group, shares, embedding.weights)
+        return Opinion(plain, by_group, shares, embedding.weights), embedding.fused
 
     def predict(self, features: Array, state: AttributeForestState) -> Float[jax.Array, " C"]:
-        opinion = self.opinion(features, state)
+        opinion, _ = self.opinion(features, state)
         return jnp.asarray(marginalise(opinion.by_group, opinion.shares, True))
 
     def _opinions(
         self, state: AttributeForestState, features: np.ndarray
     ) -> tuple[Opinion, Members]:
         """Many faces' opinions, and the groups that they speak of."""
+        opinions, _ = map_samples(self.opinion, features, shared=(state,))
+        return opinions, self._members(state)
+
+    def _members(self, state: AttributeForestState) -> Members:
         everyone = np.ones((1, len(self.attributes.names("both"))), bool)
-        members = np.asarray(state.attributes.members) if state.attributes else everyone
-        return map_samples(self.opinion, features, shared=(state,)), members
+        return np.asarray(state.attributes.members) if state.attributes else everyone
 
     def _scores(self, opinions: Opinion, members: Members, known: Columns) -> np.ndarray:
         """The groups' scores, mixed over those groups that agree with what is known of a face."""
@@ -118,6 +121,11 @@ class AttributeForest(Recipe):
         self, state: AttributeForestState, features: np.ndarray, known: Columns
     ) -> Float[np.ndarray, "N C"]:
         return self._scores(*self._opinions(state, features), known)
+
+    def outputs(self, state: AttributeForestState, features: np.ndarray, known: Columns) -> Outputs:
+        """The embedding is what the forests see: the crops' fused features."""
+        opinions, embeddings = map_samples(self.opinion, features, shared=(state,))
+        return Outputs(self._scores(opinions, self._members(state), known), embeddings)
 
     def annotate(self, state: AttributeForestState, features: np.ndarray) -> Columns:
         if not self.conditions:
