@@ -27,7 +27,7 @@ class Gallery:
     """A grid of images in [0, 1]: one named row per kind of image, one column per sample.
 
     `colours` is a matplotlib colour map, which RGB images ignore. `notes` has, for some rows, a
-    short text to put under each image.
+    short text to put under each image. `shows_faces` must be set if people can be recognised.
     """
 
     title: str
@@ -36,6 +36,7 @@ class Gallery:
     rows: Mapping[str, Float[np.ndarray, "columns H W ..."]]
     colours: str = "coolwarm"
     notes: Mapping[str, Sequence[str]] = dataclasses.field(default_factory=dict)
+    shows_faces: bool = False
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -56,7 +56,7 @@ _LATER_KEYS = {
     "train.threshold_folds",
 }
 _SECONDS_TO_APPEAR = 90
-_DETAIL, _COLUMN = "detail/", "column/"
+_DETAIL, _COLUMN, _EMBEDDING = "detail/", "column/", "embedding/"
 
 
 class Outcome(NamedTuple):
@@ -66,6 +66,7 @@ class Outcome(NamedTuple):
     details: Details
     annotations: Columns
     seconds: float
+    embeddings: Details = frozendict()
 
 
 def _settings(method: ExperimentSettings) -> dict[str, Any]:
@@ -197,7 +198,9 @@ def save_outcome(path: Path, outcome: Outcome) -> None:
     """Write an outcome as one `.npz` file."""
     details = {_DETAIL + name: value for name, value in outcome.details.items()}
     columns = {_COLUMN + name: np.array(text, str) for name, text in outcome.annotations.items()}
-    save_arrays(path, {"scores": outcome.scores, "seconds": outcome.seconds, **details, **columns})
+    embeddings = {_EMBEDDING + name: value for name, value in outcome.embeddings.items()}
+    arrays = {"scores": outcome.scores, "seconds": outcome.seconds}
+    save_arrays(path, {**arrays, **details, **columns, **embeddings})
 
 
 def load_outcome(path: Path) -> Outcome | None:
@@ -205,8 +208,8 @@ def load_outcome(path: Path) -> Outcome | None:
     stored = load_arrays(path)
     if stored is None:
         return None
-    details, columns = (
+    details, columns, embeddings = (
         {name.removeprefix(kind): value for name, value in stored.items() if name.startswith(kind)}
-        for kind in (_DETAIL, _COLUMN)
+        for kind in (_DETAIL, _COLUMN, _EMBEDDING)
     )
-    return Outcome(stored["scores"], details, columns, float(stored["seconds"]))
+    return Outcome(stored["scores"], details, columns, float(stored["seconds"]), embeddings)

@@ -21,6 +21,7 @@ from jfer.errors import JferError
 from jfer.tasks.bootstrap import defined, interval
 from jfer.tasks.classes import calibration, labels
 from jfer.tasks.classes.confusion import class_scores, confusion_matrix, overall_scores
+from jfer.tasks.plots import Confusion, Plot
 from jfer.tasks.prediction_tables import PredictionTable
 from jfer.tasks.task import Metric, Task
 from jfer.types import Array, Columns
@@ -212,6 +213,23 @@ class Classes(Task):
         errors = np.full((len(predicted), len(lost)), names.index(no_answer))
         all_targets = np.append(targets, labels.indices(np.array(lost), names))
         return type(self)(names), all_targets, np.hstack([predicted, errors])
+
+    # Reports.
+
+    def error_sizes(
+        self, outputs: Float[np.ndarray, "N C"], targets: np.ndarray
+    ) -> Float[np.ndarray, " N"]:
+        """How far the winning output lies above that of the true class."""
+        of_true_class = outputs[np.arange(len(targets)), targets]
+        return (outputs.max(axis=1) - of_true_class).astype(float)
+
+    @classmethod
+    def plots(cls, metrics: Mapping[str, Any], predictions: Columns) -> Sequence[Plot]:
+        caption = "Rows are true classes. The shade is the share of the row."
+        if "per_seed" in metrics:
+            caption += " The counts of all seeds are added up."
+        counts = np.array(metrics["confusion"])
+        return [Confusion("Confusion matrix", caption, metrics[cls.names_key], counts)]
 
     # Tables of predictions.
 

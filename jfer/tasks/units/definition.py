@@ -16,6 +16,7 @@ from jfer.datasets.dataset import Dataset
 from jfer.datasets.targets import known_units, unit_targets
 from jfer.errors import JferError
 from jfer.tasks.multi_target import MultiTarget, known_mean, ratio
+from jfer.tasks.plots import Plot, Scores
 from jfer.tasks.task import Metric
 from jfer.tasks.units.thresholds import EVEN, NEVER, best_threshold, shifted
 from jfer.types import Array, Columns
@@ -201,6 +202,22 @@ class Units(MultiTarget):
 
     def trivial_answer(self, targets: np.ndarray) -> np.ndarray:
         return np.ones(targets.shape, np.int8)
+
+    def error_sizes(
+        self, outputs: Float[np.ndarray, "N C"], targets: np.ndarray
+    ) -> Float[np.ndarray, " N"]:
+        """How far beyond their thresholds the outputs of the wrong units lie, added up."""
+        is_wrong = self.decode(outputs) == 1 - targets  # never where a target is masked
+        return np.where(is_wrong, abs(outputs - EVEN), 0).sum(axis=1, dtype=float)
+
+    @classmethod
+    def plots(cls, metrics: Mapping[str, Any], predictions: Columns) -> Sequence[Plot]:
+        units, key = metrics[cls.breakdown_key], F1.key
+        ours = [(one[key], *(one["intervals"][key] or (None, None))) for one in units.values()]
+        trivial = [(one[cls.trivial_key][key], None, None) for one in units.values()]
+        series = {"Method": np.array(ours, float), cls.trivial_title: np.array(trivial, float)}
+        caption = "Each unit counts only the samples for which it is coded."
+        return [Scores("", "F1, 95% interval", list(units), series, None, "Action units", caption)]
 
     def _is_covered(self, targets: Float[np.ndarray, "N C"]) -> Bool[np.ndarray, " C"]:
         return np.asarray((targets == 1).any(axis=0))

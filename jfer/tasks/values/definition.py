@@ -15,6 +15,7 @@ from jfer.datasets.dataset import Dataset
 from jfer.datasets.targets import value_targets
 from jfer.errors import JferError
 from jfer.tasks.multi_target import MultiTarget, known_mean, ratio
+from jfer.tasks.plots import Agreement, Plot
 from jfer.tasks.task import Metric
 from jfer.types import Array, Columns
 
@@ -165,6 +166,23 @@ class Values(MultiTarget):
 
     def trivial_answer(self, targets: np.ndarray) -> np.ndarray:
         return np.broadcast_to(known_mean(targets), targets.shape)
+
+    def error_sizes(
+        self, outputs: Float[np.ndarray, "N C"], targets: np.ndarray
+    ) -> Float[np.ndarray, " N"]:
+        """The largest of a sample's errors, each in standard deviations of its value."""
+        _, scale = self.mean_and_scale(targets)
+        return np.nan_to_num(abs(outputs - targets) / scale).max(axis=1)
+
+    @classmethod
+    def plots(cls, metrics: Mapping[str, Any], predictions: Columns) -> Sequence[Plot]:
+        pairs = {}
+        for name in metrics[cls.names_key]:
+            cells = np.column_stack([predictions[f"true_{name}"], predictions[f"predicted_{name}"]])
+            of_first_seed = cells[: metrics["samples"]]
+            pairs[name] = of_first_seed[of_first_seed[:, 0] != ""].astype(float)
+        caption = "Right answers lie on the diagonal."
+        return [Agreement("Predicted against true values", caption, pairs)]
 
     def _is_covered(self, targets: Float[np.ndarray, "N C"]) -> Bool[np.ndarray, " C"]:
         lowest, highest = _lowest_and_highest(targets)
