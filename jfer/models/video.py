@@ -55,10 +55,16 @@ class VideoNet(nnx.Module):
         self, steps: Float[jax.Array, "T B D"], key: jax.Array | None = None
     ) -> Float[jax.Array, "T B C"]:
         """Give the logits at each step, with time first. Dropout is on if there is a key."""
+        return self.classifier(self.encode(steps, key))
+
+    def encode(
+        self, steps: Float[jax.Array, "T B D"], key: jax.Array | None = None
+    ) -> Float[jax.Array, "T B E"]:
+        """Give what the classifier sees at each step. It takes what the call takes."""
         check_array("steps", steps, "T", "B", len(self.mean[...]))
         dense_key, lstm_key = (None, None) if key is None else jax.random.split(key)
         centred = (steps - self.mean[...][None, None]) / self.scale[...]
         values = self.dense(centred.astype(self.classifier.kernel.dtype), dense_key)
         if self.lstm is not None:
             values = dropout(self.lstm(values), self.rate, lstm_key)
-        return self.classifier(values)
+        return values

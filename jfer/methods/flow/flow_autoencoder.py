@@ -20,7 +20,7 @@ from jfer.config import Settings, TrainSettings
 from jfer.extraction.apex_flow import ApexFlow
 from jfer.features.flow import Normalization, normalize_flow
 from jfer.heads.rbf import RbfSettings, RbfSvm, fit_rbf_svm, rbf_bytes, rbf_svm_scores
-from jfer.methods.contract import SAMPLE_TASKS, Fold, Method, Samples, Workspace
+from jfer.methods.contract import SAMPLE_TASKS, Fold, Method, Outputs, Samples, Workspace
 from jfer.models import Autoencoder
 from jfer.parallel.mapping import in_groups, map_samples
 from jfer.parallel.threads import map_heads, workers_for
@@ -28,7 +28,7 @@ from jfer.reports.panels import Curves, Gallery, Panel, spread
 from jfer.training.batches import Job
 from jfer.training.loop import Trained, train_jobs
 from jfer.training.variables import bind
-from jfer.types import Array, Details, Tree
+from jfer.types import Array, Columns, Details, Tree
 
 _COMPONENTS = ("u", "v")
 _ENCODING_GROUP = 32
@@ -126,6 +126,14 @@ class FlowAutoencoder(Method):
         return self.task_type.thresholded(
             rbf_svm_scores(state.head, features), state.head.thresholds
         )
+
+    def outputs(self, state: AutoencoderState, features: np.ndarray, known: Columns) -> Outputs:
+        """The embedding is the autoencoders' codes."""
+        if not state.autoencoders:
+            return super().outputs(state, features, known)
+        images = map_samples(self.flow, features)
+        codes = _encode_in_groups(self.autoencoder, state.autoencoders, images)
+        return Outputs(self.score(state, features, known), codes)
 
     def details(self, state: AutoencoderState, test_features: np.ndarray) -> Details:
         head = state.head

@@ -80,6 +80,10 @@ class FlowClassifier(Classifier):
         variants = jnp.stack([scaled, *mirrored])
         return jax.vmap(super()._network_estimates, (0, None))(variants, state.trained).mean(0)
 
+    def _network_embedding(self, features: Array, state: FlowNetwork) -> Float[jax.Array, " E"]:
+        scaled = self.flow(flows.resize_flow(features, len(state.grid)))
+        return super()._network_embedding(scaled, state.trained)
+
     def predict(self, features: Array, state: FlowNetwork | Thresholded) -> Float[jax.Array, " C"]:  # type: ignore[override]
         # A saved model finds its records by this signature.
         return super().predict(features, state)  # type: ignore[arg-type]

@@ -21,7 +21,7 @@ from jfer.heads.kernel_ensemble import (
     balanced_probabilities,
     fit_kernel_ensemble,
 )
-from jfer.methods.contract import Fold, Samples, Workspace
+from jfer.methods.contract import Fold, Method, Outputs, Samples, Workspace
 from jfer.methods.flow.flow_classifier import (
     FlowClassifier,
     FlowNetwork,
@@ -134,6 +134,13 @@ class FlowEnsemble(FlowClassifier):
 
     def score(self, state: Tree, features: np.ndarray, known: Columns) -> Float[np.ndarray, "N C"]:
         return map_samples(self._parts, features, shared=(state,))[:, 0]  # as `details` compiles it
+
+    def outputs(self, state: Tree, features: np.ndarray, known: Columns) -> Outputs:
+        """The embedding is the first network's, and without networks it is the flow."""
+        if not state.networks:
+            return Method.outputs(self, state, features, known)
+        embeddings = map_samples(self._network_embedding, features, shared=(state.networks[0],))
+        return Outputs(self.score(state, features, known), embeddings)
 
     def details(self, state: Tree, test_features: np.ndarray) -> Details:
         head = state.kernels
