@@ -16,6 +16,9 @@ from jfer.storage import once_per_file
 type Detector = Callable[[Frame], list[Eyes]]
 """Gives the eyes of each face in a frame, from the largest face to the smallest."""
 
+type Scanner = Callable[[Frame, float], list[Eyes]]
+"""A quicker and rougher detector, which need not find faces of fewer pixels than it is given."""
+
 
 def prepare(face: FaceSettings) -> FaceSettings:
     """Settings whose model, if they need one, is on this machine and works."""
@@ -31,6 +34,13 @@ def detector(face: FaceSettings) -> Detector:
     if face.yunet_file:
         return functools.partial(yunet.find_faces, model=Path(face.yunet_file))
     return haar.find_faces
+
+
+def scanner(face: FaceSettings) -> Scanner:
+    """The scanner of prepared settings."""
+    if face.yunet_file:
+        return lambda frame, smallest: yunet.find_faces(frame, Path(face.yunet_file))
+    return haar.rough_faces
 
 
 @once_per_file

@@ -15,7 +15,7 @@ from jfer.faces.detectors import Detector
 from jfer.faces.likeness import SAME_PERSON, Look, is_same_head
 from jfer.media.opening import Frame
 
-_SIDE = 96  # of the pictures that are compared
+SIDE = 96  # of the pictures that are compared
 _MOST_POINTS, _FEWEST_POINTS = 48, 6
 _STALE, _SURE, _LOST = 0.7, 0.8, 3.0  # median residuals, in pixels of those pictures
 _SECONDS_MOVING, _SECONDS_STILL = 0.1, 0.25  # between the frames that are registered
@@ -26,9 +26,9 @@ _FRAMES_BETWEEN_CHECKS = 100  # for drift, once the first key picture has been r
 _DRIFTED, _SOMEONE_ELSE = 0.35, 1.5  # in eye distances
 _SLOWEST_VIDEO = 10  # frames a second; below it, a face may change much from one to the next
 
-_RIGID = np.zeros((_SIDE, _SIDE), bool)  # brows to nose: speech moves the mouth and the jaw
-_RIGID[round(0.12 * _SIDE) : round(0.62 * _SIDE), round(0.15 * _SIDE) : round(0.85 * _SIDE)] = True
-_HEAD = alignment.transform_from_box(-0.25 * _SIDE, -0.3 * _SIDE, 1.5 * _SIDE, 1.5 * _SIDE, _SIDE)
+_RIGID = np.zeros((SIDE, SIDE), bool)  # brows to nose: speech moves the mouth and the jaw
+_RIGID[round(0.12 * SIDE) : round(0.62 * SIDE), round(0.15 * SIDE) : round(0.85 * SIDE)] = True
+_HEAD = alignment.transform_from_box(-0.25 * SIDE, -0.3 * SIDE, 1.5 * SIDE, 1.5 * SIDE, SIDE)
 
 
 def _contrast(face: Frame) -> float:
@@ -36,23 +36,23 @@ def _contrast(face: Frame) -> float:
     return cv2.meanStdDev(face)[1].item()
 
 
-class _Key(NamedTuple):
+class KeyPicture(NamedTuple):
     """An aligned picture of the face, and the points of it that are tracked."""
 
     face: Frame
     points: motion.Points
 
     @classmethod
-    def of(cls, frame: Frame, transform: Transform) -> _Key:
-        face = alignment.cut_face(frame, transform, _SIDE)
+    def of(cls, frame: Frame, transform: Transform) -> KeyPicture:
+        face = alignment.cut_face(frame, transform, SIDE)
         return cls(face, motion.corners(face, _RIGID, _MOST_POINTS))
 
 
-def _register(key: _Key, frame: Frame, guess: Transform) -> tuple[Transform, float]:
+def register(key: KeyPicture, frame: Frame, guess: Transform) -> tuple[Transform, float]:
     """The transform near `guess` that matches the key, and its residual; infinite if none does."""
     if len(key.points) < _FEWEST_POINTS:
         return guess, np.inf
-    face = alignment.cut_face(frame, guess, _SIDE)
+    face = alignment.cut_face(frame, guess, SIDE)
     found = motion.moved(key.face, face, key.points)
     turn, shift = motion.head_motion(key.points, found)
     residual = motion.median(abs(turn * key.points + shift - found))
@@ -64,11 +64,11 @@ def _register(key: _Key, frame: Frame, guess: Transform) -> tuple[Transform, flo
 
 
 def _look(frame: Frame, transform: Transform) -> Look:
-    return Look(alignment.cut_face(frame, transform, _SIDE))
+    return Look(alignment.cut_face(frame, transform, SIDE))
 
 
 def _head(frame: Frame, transform: Transform) -> Frame:
-    return alignment.cut_face(frame, alignment.compose(transform, _HEAD), _SIDE)
+    return alignment.cut_face(frame, alignment.compose(transform, _HEAD), SIDE)
 
 
 class Follower:
@@ -84,14 +84,14 @@ class Follower:
         self, frame: Frame, transform: Transform, size: int, detect: Detector, fps: float
     ) -> None:
         self._detect, self._fps, self.stride = detect, fps, 1
-        self._from_output = alignment.transform_from_box(0, 0, _SIDE, _SIDE, size)
-        to_output = alignment.transform_from_box(0, 0, size, size, _SIDE)
+        self._from_output = alignment.transform_from_box(0, 0, SIDE, SIDE, size)
+        to_output = alignment.transform_from_box(0, 0, size, size, SIDE)
         self._transform = alignment.compose(transform, to_output)
-        self._key = _Key.of(frame, self._transform)
+        self._key = KeyPicture.of(frame, self._transform)
         self._unchecked, self._may_drift = 0, False
 
     def _eyes(self) -> alignment.Eyes:
-        return alignment.in_frame(self._transform, alignment.EYES * _SIDE - 0.5)
+        return alignment.in_frame(self._transform, alignment.EYES * SIDE - 0.5)
 
     def _distance(self, other: alignment.Eyes) -> float:
         return alignment.distance(self._eyes(), other)
@@ -99,10 +99,10 @@ class Follower:
     def _see(self, frame: Frame, transform: Transform, renew_key: bool) -> None:
         self._transform = transform
         if renew_key:
-            self._key, self._may_drift = _Key.of(frame, transform), True
+            self._key, self._may_drift = KeyPicture.of(frame, transform), True
 
     def _follow(self, frame: Frame) -> bool:
-        transform, residual = _register(self._key, frame, self._transform)
+        transform, residual = register(self._key, frame, self._transform)
         if residual < _LOST:
             self._see(frame, transform, renew_key=residual > _STALE)
         return residual < _LOST
@@ -114,7 +114,7 @@ class Follower:
             return
         nearest = min(faces, key=self._distance)
         if _DRIFTED < self._distance(nearest) < _SOMEONE_ELSE:
-            self._see(frame, alignment.transform_from_eyes(nearest, _SIDE), renew_key=True)
+            self._see(frame, alignment.transform_from_eyes(nearest, SIDE), renew_key=True)
         self._may_drift = False
 
     def __call__(self, frame: Frame, elapsed: int) -> Transform | None:
@@ -162,7 +162,7 @@ class PersonFollower(Follower):
     def _other_faces(self) -> list[Look]:
         if self._others is None:
             self._others = [
-                _look(self._frame, alignment.transform_from_eyes(eyes, _SIDE))
+                _look(self._frame, alignment.transform_from_eyes(eyes, SIDE))
                 for eyes in self._detect(self._frame)
                 if self._distance(eyes) > _SOMEONE_ELSE
             ]
@@ -170,7 +170,7 @@ class PersonFollower(Follower):
 
     def _is_neighbour(self, frame: Frame, eyes: alignment.Eyes, look: Look) -> bool:
         """Whether a detected face is more like one of the other faces than like the person."""
-        transform = alignment.transform_from_eyes(eyes, _SIDE)
+        transform = alignment.transform_from_eyes(eyes, SIDE)
         detected, own = _look(frame, transform), look.likeness(self._last_look)
         if self._distance(eyes) > _SOMEONE_ELSE and (
             detected.likeness(_look(self._frame, transform)) >= min(own, SAME_PERSON)
@@ -181,8 +181,8 @@ class PersonFollower(Follower):
     def _search(self, frame: Frame) -> bool:
         for eyes in sorted(self._detect(frame), key=self._distance):
             for key in (self._key, self._first_key):
-                guess = alignment.transform_from_eyes(eyes, _SIDE)
-                transform, residual = _register(key, frame, guess)
+                guess = alignment.transform_from_eyes(eyes, SIDE)
+                transform, residual = register(key, frame, guess)
                 is_person = self._is_person(frame, transform, residual)
                 if is_person and not self._is_neighbour(frame, eyes, _look(frame, transform)):
                     self._see(frame, transform, renew_key=True)
@@ -190,7 +190,7 @@ class PersonFollower(Follower):
         return False
 
     def _follow(self, frame: Frame) -> bool:
-        transform, residual = _register(self._key, frame, self._transform)
+        transform, residual = register(self._key, frame, self._transform)
         # Unregistered, only the next frame of a video is near enough to be judged in place.
         can_judge = residual < _LOST or (self._fps >= _SLOWEST_VIDEO and not self._missed)
         if can_judge and self._is_person(frame, transform, residual):

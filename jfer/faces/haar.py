@@ -18,6 +18,7 @@ _MARGIN = 0.12  # the cascade needs some room around a face that fills the frame
 _FACE_SIDE = 128  # at which eyes are searched
 _USUAL_EYES = np.array([[0.32, 0.39], [0.68, 0.39]])  # in a detected box of side one
 _EYE_REACH = 0.2
+_SMALLEST_SCANNED = 22  # pixels, a little over the window of the cascade
 _PACKAGE = "opencv-contrib-python-headless"
 
 _loaded = threading.local()  # a classifier cannot be shared between threads
@@ -35,12 +36,14 @@ def _load(cascade: str) -> cv2.CascadeClassifier:
     return cv2.CascadeClassifier(str(file))
 
 
-def _boxes(cascade: str, image: np.ndarray, neighbours: int, smallest: int) -> np.ndarray:
+def _boxes(
+    cascade: str, image: np.ndarray, neighbours: int, smallest: int, growth: float = 1.1
+) -> np.ndarray:
     """Detections as rows of left, top, width, height, in an order that threads do not change."""
     if not hasattr(_loaded, cascade):
         setattr(_loaded, cascade, _load(cascade))
     found = getattr(_loaded, cascade).detectMultiScale(
-        image, scaleFactor=1.1, minNeighbors=neighbours, minSize=(smallest, smallest)
+        image, scaleFactor=growth, minNeighbors=neighbours, minSize=(smallest, smallest)
     )
     return np.array(sorted(map(tuple, found)), float).reshape(-1, 4)
 
@@ -106,3 +109,16 @@ def refine_eyes(frame: Frame, rough: Eyes) -> Eyes:
 def find_faces(frame: Frame) -> list[Eyes]:
     """The eyes of each face, from the largest face to the smallest."""
     return [_eyes(frame, box) for box in sorted(_face_boxes(frame), key=lambda box: -box[2])]
+
+
+def rough_faces(frame: Frame, smallest: float) -> list[Eyes]:
+    """Where the eyes usually are in every face of at least `smallest` pixels, the largest first."""
+    scale = _SMALLEST_SCANNED / smallest
+    if min(frame.shape) * scale < _SMALLEST_SCANNED / 2:
+        return []
+    small = cv2.resize(frame, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
+    margin = round(_MARGIN * min(small.shape) / 2)
+    padded = cv2.copyMakeBorder(small, margin, margin, margin, margin, cv2.BORDER_REPLICATE)
+    boxes = _boxes("frontalface_alt2", padded, neighbours=2, smallest=20, growth=1.15)
+    boxes = (boxes[np.argsort(-boxes[:, 2], stable=True)] - [margin, margin, 0, 0]) / scale
+    return [box[:2] + box[2] * _USUAL_EYES - 0.5 for box in boxes]

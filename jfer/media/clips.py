@@ -48,6 +48,10 @@ class Clip(abc.ABC):
     def colour_frame(self, position: int) -> Frame:
         """The frame in RGB. It may be shared, so do not write to it."""
 
+    def luma_frame(self, position: int) -> Frame:
+        """The frame's brightness by the quickest way, in a range that may not be 0 to 255."""
+        return self.frame(position)
+
     def check_headers(self) -> None:  # noqa: B027
         """Raise for what is wrong and can be seen without decoding."""
 

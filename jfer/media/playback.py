@@ -19,6 +19,9 @@ _MOST_STRETCH = 8  # a pixel that is wider or narrower than this comes from a da
 _HDR_TRANSFERS = (16, 18)  # PQ and HLG, as H.273 numbers them
 _BT709 = 1
 _ANIMATION_CODECS = ("gif", "apng", "webp_anim")
+_PLANAR_FORMATS = frozenset(
+    ("gray", "yuv420p", "yuv422p", "yuv444p", "yuvj420p", "yuvj422p", "yuvj444p")
+)
 
 _per_thread = threading.local()
 
@@ -159,7 +162,17 @@ class Display:
 
     def picture(self, frame: av.VideoFrame) -> Picture:
         """The frame as a player shows it."""
-        picture = self._converted(frame)
+        return self._shaped(self._converted(frame), frame)
+
+    def luma(self, frame: av.VideoFrame) -> Picture | None:
+        """The frame's luma plane, shaped as its picture. None unless it has one of 8 bits."""
+        if frame.format.name not in _PLANAR_FORMATS:
+            return None
+        plane = frame.planes[0]
+        rows = np.frombuffer(plane, np.uint8).reshape(plane.height, plane.line_size)
+        return self._shaped(rows[:, : plane.width], frame)
+
+    def _shaped(self, picture: Picture, frame: av.VideoFrame) -> Picture:
         if (frame.width, frame.height) == self._coded_size:
             picture = _resized(picture[self._crop], *self._size)
         elif self._stretch == 1:

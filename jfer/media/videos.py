@@ -11,7 +11,7 @@ lazy import av
 from jfer.media import containers, pixels
 from jfer.media.clips import DecodedClip, check_length
 from jfer.media.files import printable
-from jfer.media.pixels import Picture
+from jfer.media.pixels import Frame, Picture
 from jfer.media.playback import Display, deinterlaced
 
 # FFmpeg's own decoders for WebM ignore its transparency.
@@ -39,6 +39,7 @@ class VideoClip(DecodedClip):
         self._frames: Generator[av.VideoFrame] | None = None
         self._display: Display | None = None
         self._decoded = 0  # how many frames `_frames` has given
+        self._current: av.VideoFrame | None = None  # the last of them
         try:
             self._survey()
         except BaseException:
@@ -68,7 +69,7 @@ class VideoClip(DecodedClip):
     def close(self) -> None:
         if self._frames is not None:
             self._frames.close()
-        self._frames = self._packets = None
+        self._frames = self._packets = self._current = None
         self._container.close()
 
     def _take_packets(self) -> Iterable[av.Packet]:
@@ -115,16 +116,30 @@ class VideoClip(DecodedClip):
     def _shown(self, packets: Iterable[av.Packet]) -> Generator[av.VideoFrame]:
         yield from deinterlaced(self._without_gaps(self._decode(packets)))
 
-    def _picture(self, position: int) -> Picture:
+    def _decoded_frame(self, position: int) -> tuple[av.VideoFrame, Display]:
+        if self._current is not None and self._display and position == self._decoded - 1:
+            return self._current, self._display
         if self._frames is None or position < self._decoded:
             self._frames, self._decoded = self._shown(self._take_packets()), 0
         try:
             for frame in self._frames:
                 if self._display is None:
                     self._display = Display(printable(self._file.name), self._stream, frame)
-                self._decoded += 1
+                self._current, self._decoded = frame, self._decoded + 1
                 if self._decoded > position:
-                    return self._display.picture(frame)
+                    return frame, self._display
         except av.FFmpegError as error:
             raise self._end_at(min(self._decoded, position)) from error
         raise self._end_at(self._decoded)
+
+    def _picture(self, position: int) -> Picture:
+        frame, display = self._decoded_frame(position)
+        try:
+            return display.picture(frame)
+        except av.FFmpegError as error:
+            raise self._end_at(position) from error
+
+    def luma_frame(self, position: int) -> Frame:
+        frame, display = self._decoded_frame(position)
+        luma = display.luma(frame)
+        return self.frame(position) if luma is None else luma

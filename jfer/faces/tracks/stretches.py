@@ -1,0 +1,125 @@
+"""Following one head for as long as it is plainly the same head."""
+
+import array
+
+import numpy as np
+
+from jfer.faces import alignment
+from jfer.faces.alignment import Transform
+from jfer.faces.detectors import Scanner
+from jfer.faces.following import KeyPicture, register
+from jfer.faces.tracks import searching
+from jfer.faces.tracks.views import Appearance, view_of
+from jfer.media.opening import Frame
+
+_SURE, _STALE = 0.4, 0.7  # median residuals of registration, in pixels of the aligned face
+_SECONDS_BETWEEN_CHECKS = 0.5
+_DRIFTED = 0.3  # eye distances
+
+# Likeness of views.
+_CONTINUES = 0.9  # from one moment to the next; two different people stay below it
+_FAMILIAR, _SOMEONE_ELSE, _NO_HEAD = 0.78, 0.66, 0.55  # to the views so far
+
+
+class Stretch:
+    """Where one head was in an unbroken run of frames.
+
+    Attributes:
+        number: counts the stretches of a recording.
+        appearance: what the head looks like. None if whole frames are taken as the face.
+        positions: the frames in which the head was placed.
+        eyes: four coordinates for each of them.
+    """
+
+    def __init__(self, number: int, appearance: Appearance | None) -> None:
+        self.number, self.appearance = number, appearance
+        self.positions, self.eyes = array.array("i"), array.array("f")
+
+    @property
+    def span(self) -> range:
+        return range(self.positions[0], self.positions[-1] + 1)
+
+    def add(self, position: int, transform: Transform) -> None:
+        self.positions.append(position)
+        self.eyes.extend(searching.eyes_of(transform).ravel().tolist())
+
+    def shorten(self, count: int) -> None:
+        """Keep only so many places."""
+        del self.positions[count:], self.eyes[4 * count :]
+
+
+class HeadFollower:
+    """Registers frames to a key picture of the face, which is renewed once it no longer matches.
+
+    Attributes:
+        transform: aligns the face in the last frame at `following.SIDE` pixels.
+        stretch: where the head has been.
+    """
+
+    def __init__(
+        self, number: int, position: int, seconds: float, frame: Frame, transform: Transform
+    ) -> None:
+        self._appearance = Appearance(frame, transform)
+        self.stretch = Stretch(number, self._appearance)
+        self._key = KeyPicture.of(frame, transform)
+        self._place(position, frame, transform)
+        self._checked, self._sure_places, self._has_changed = seconds, 1, False
+
+    def _place(self, position: int, frame: Frame, transform: Transform) -> None:
+        self._frame, self.transform = frame, transform
+        self.stretch.add(position, transform)
+
+    def follow(self, position: int, frame: Frame) -> bool:
+        """Move on to a later frame, or stay and return False if the head is not plainly there."""
+        transform, residual = register(self._key, frame, self.transform)
+        if residual > _SURE:
+            before = view_of(self._frame, self.transform)
+            if before @ view_of(frame, transform) < _CONTINUES:
+                return False
+        if residual > _STALE:
+            self._key, self._has_changed = KeyPicture.of(frame, transform), True
+        self._place(position, frame, transform)
+        return True
+
+    def familiarity(self) -> float:
+        """How like its earlier views the head looks now."""
+        return self._appearance.likeness(view_of(self._frame, self.transform))
+
+    def give_up(self) -> None:
+        """Forget the places since the last one that surely showed this person."""
+        self.stretch.shorten(self._sure_places)
+
+    def check(self, seconds: float, scan: Scanner) -> bool:
+        """Whether it is still the person: key by key, it could pass over to a hand or a neighbour.
+
+        This also corrects `transform` if it has drifted off the eyes.
+        """
+        if self._has_changed and seconds < self._checked + _SECONDS_BETWEEN_CHECKS:
+            return True
+        if self._has_changed:
+            self._checked, self._has_changed = seconds, False
+            rough = searching.face_near(self._frame, self.transform, scan)
+            if rough is not None:
+                self._correct_drift(rough)
+            view = view_of(self._frame, self.transform)
+            likeness = self._appearance.likeness(view)
+            if likeness < (_NO_HEAD if rough is None else _SOMEONE_ELSE):
+                return False
+            if likeness >= _FAMILIAR and rough is not None:
+                self._appearance.add(view)
+        self._sure_places = len(self.stretch.positions)
+        return True
+
+    def _correct_drift(self, rough: alignment.Eyes) -> None:
+        eyes = searching.eyes_of(self.transform)
+        if alignment.distance(eyes, rough) > _DRIFTED:
+            detected = searching.aligned(self._frame, rough)
+            if alignment.distance(eyes, searching.eyes_of(detected)) > _DRIFTED:
+                self.transform, self._key = detected, KeyPicture.of(self._frame, detected)
+
+
+def placed_eyes(stretch: Stretch) -> np.ndarray:
+    """The eyes in every frame of a stretch, of shape (frames, 2, 2)."""
+    known = np.reshape(stretch.eyes, (-1, 4))
+    columns = [np.interp(stretch.span, stretch.positions, column) for column in known.T]
+    return np.stack(columns, axis=1).reshape(-1, 2, 2).astype(np.float32)
