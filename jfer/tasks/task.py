@@ -15,6 +15,7 @@ lazy from scipy import sparse
 
 from jfer.config import DataSettings
 from jfer.datasets.dataset import Dataset, Unusable
+from jfer.tasks.plots import Plot
 from jfer.tasks.prediction_tables import PredictionTable
 from jfer.types import Array, Columns
 
@@ -304,6 +305,19 @@ class Task(abc.ABC):
         self, targets: np.ndarray, predicted: np.ndarray, unscored: Sequence[Unusable]
     ) -> tuple[Self, np.ndarray, np.ndarray]:
         """The task, targets and each seed's predictions, with unscored samples added as errors."""
+
+    # Reports.
+
+    def error_sizes(
+        self, outputs: Float[np.ndarray, "N C"], targets: np.ndarray
+    ) -> Float[np.ndarray, " N"]:
+        """Above zero for each mistake, and the larger the surer or the worse it is."""
+        return np.zeros(len(targets))
+
+    @classmethod
+    def plots(cls, metrics: Mapping[str, Any], predictions: Columns) -> Sequence[Plot]:
+        """The charts of `report_sections` as data, from `metrics.json` and `predictions.csv`."""
+        return ()
 
     # Tables of predictions.
 

@@ -111,7 +111,7 @@ class Tracker:
                 continue
             stretch = Stretch(len(self._stretches), None)
             self._keep(stretch)
-            for position, frame in run:  # noqa: B031  (it is used once)
+            for position, frame in run:
                 transform = alignment.transform_from_box(0, 0, frame.shape[1], len(frame), SIDE)
                 stretch.add(position, transform)
                 yield Sighting(stretch.number, position, frame, transform)
