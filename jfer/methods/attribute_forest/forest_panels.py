@@ -69,6 +69,7 @@ def crop_gallery(network: Network, samples: Samples, tested: Tested) -> Iterator
         columns=[samples.classes[label] for label in labels[shown]],
         rows=dict(zip(names, images, strict=True)),
         notes=notes,
+        shows_faces=True,
     )
 
 
