@@ -23,11 +23,13 @@ class Trial(NamedTuple):
         path: where a fold's outcome is stored, and found again. With None, it is not stored.
         features: what stands in for the features of a fold's test samples, if anything.
         has_details: whether to keep the method's `details` and annotations too.
+        embedded: other rows to embed with a fold's model. With None, no embedding is kept at all.
     """
 
     path: Callable[[Fold], Path] | None = None
     features: Callable[[Fold], Any] | None = None
     has_details: bool = False
+    embedded: Callable[[Fold], np.ndarray] | None = None
 
     def stored(self, fold: Fold) -> Outcome | None:
         """The fold's outcome, if an earlier call has stored it."""
@@ -66,9 +68,24 @@ class Runner:
         """The method's outputs for a fold's test samples, given their features."""
         return self.method.score(state, features, known_columns(self.samples.columns, fold.test))
 
+    def _embedded(
+        self, fold: Fold, state: Tree, features: Any, others: np.ndarray
+    ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The `outputs`, with the embeddings of the test samples and of some other rows."""
+        columns = self.samples.columns
+        scores, vectors = self.method.outputs(state, features, known_columns(columns, fold.test))
+        if not len(others):
+            return scores, {"test": vectors}
+        known = known_columns(columns, others)
+        _, of_others = self.method.outputs(state, self.samples.features[others], known)
+        return scores, {"test": vectors, "others": of_others, "other rows": others}
+
     def _outcome(self, fold: Fold, state: Tree, trial: Trial) -> Outcome:
         features = trial.features(fold) if trial.features else self.samples.features[fold.test]
-        scores = self.outputs(fold, state, features)
+        if trial.embedded:
+            scores, embeddings = self._embedded(fold, state, features, trial.embedded(fold))
+        else:
+            scores, embeddings = self.outputs(fold, state, features), {}
         wanted = len(features), len(self.samples.classes)
         if scores.shape != wanted:
             raise JferError(f"The method gave scores of shape {scores.shape}, not {wanted}.")
@@ -78,7 +95,7 @@ class Runner:
             return Outcome(scores, {}, {}, seconds=0)
         details = self.method.details(state, features)
         arrays = {name: np.asarray(value) for name, value in details.items()}
-        return Outcome(scores, arrays, self.method.annotate(state, features), seconds=0)
+        return Outcome(scores, arrays, self.method.annotate(state, features), 0, embeddings)
 
     def run(self, folds: Sequence[Fold], trials: Sequence[Trial], stage: str) -> FoldOutcomes:
         """Put each fold to each trial. A fold is fitted only if one of its outcomes is not stored.
