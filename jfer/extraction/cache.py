@@ -7,7 +7,7 @@ or damaged is made again. So it may also be trimmed or cleared at any time.
 import contextlib
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -25,7 +25,7 @@ PARTS = frozendict(
 )
 """Each folder of the cache, and the names of its files, including drafts that a kill left."""
 
-_REVISION = 3  # raise it whenever the same input and settings come to give other features
+_REVISION = 4  # raise it whenever the same input and settings come to give other features
 _DEFAULT_GIGABYTES = 20
 
 
@@ -44,33 +44,51 @@ class Extracted(NamedTuple):
 
 
 @dataclasses.dataclass(frozen=True)
-class FeatureCache:
-    """The entries of one extractor's settings. If the disk is full or read-only, none is kept."""
+class CacheFolder:
+    """Arrays for each sample, by its digest. If the disk is full or read-only, none is kept."""
 
-    folder: Path
+    path: Path
 
     @classmethod
-    def for_settings(cls, root: Path, settings: Any) -> FeatureCache:
-        """The entries that this kind of device computes with those settings."""
-        key = [_REVISION, settings, *filter(None, [describe_accelerator()])]
-        return cls(root / "features" / digest(key)[:24])
+    def of(cls, root: Path, key: list[Any]) -> CacheFolder:
+        """The folder for what that key decides."""
+        return cls(root / "features" / digest([_REVISION, *key])[:24])
 
-    def load(self, sample: str) -> Extracted | None:
-        """The entry of the sample with that digest, or None if it is missing or damaged."""
-        file, stored = self.folder / f"{sample}.npz", None
+    def load(self, sample: str) -> dict[str, np.ndarray] | None:
+        """The sample's arrays, or None if they are missing or damaged."""
+        file, stored = self.path / f"{sample}.npz", None
         with contextlib.suppress(OSError):
             stored = load_arrays(file)
             if stored:
                 os.utime(file)  # as recently used
+        return stored
+
+    def save(self, sample: str, arrays: Mapping[str, Any]) -> None:
+        with contextlib.suppress(OSError):
+            save_arrays(self.path / f"{sample}.npz", arrays)
+
+
+@dataclasses.dataclass(frozen=True)
+class FeatureCache:
+    """The entries of one extractor's settings."""
+
+    entries: CacheFolder
+
+    @classmethod
+    def for_settings(cls, root: Path, settings: Any) -> FeatureCache:
+        """The entries that this kind of device computes with those settings."""
+        return cls(CacheFolder.of(root, [settings, *filter(None, [describe_accelerator()])]))
+
+    def load(self, sample: str) -> Extracted | None:
+        """The entry of the sample with that digest, or None if it is missing or damaged."""
+        stored = self.entries.load(sample)
         if not stored or stored.keys() != set(Extracted._fields):
             return None
         notes = tuple(stored["notes"].tolist())
         return Extracted(stored["features"], notes, stored["identity"], bool(stored["cropped"]))
 
     def save(self, sample: str, entry: Extracted) -> None:
-        arrays = entry._asdict() | {"notes": np.array(entry.notes, str)}
-        with contextlib.suppress(OSError):
-            save_arrays(self.folder / f"{sample}.npz", arrays)
+        self.entries.save(sample, entry._asdict() | {"notes": np.array(entry.notes, str)})
 
 
 class CachedFile(NamedTuple):

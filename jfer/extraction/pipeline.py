@@ -15,12 +15,13 @@ from jaxtyping import UInt8
 from jfer.config import FaceSettings
 from jfer.datasets.dataset import Dataset
 from jfer.datasets.digests import fingerprint
-from jfer.datasets.identity import Identity, as_column, of_ready_made, read_identified
+from jfer.datasets.identity import Identity, as_column, of_ready_made
 from jfer.datasets.shared_videos import SharedVideos
 from jfer.errors import JferError, UnusableSampleError
 from jfer.extraction import cache, stacks
 from jfer.extraction.cache import Extracted, FeatureCache
 from jfer.extraction.extractor import Extractor
+from jfer.extraction.face_cache import FaceCache
 from jfer.extraction.stacks import Sequences
 from jfer.faces import detectors
 from jfer.faces.reading import Faces, read_faces
@@ -34,7 +35,6 @@ from jfer.store import weight_files
 from jfer.types import Progress, Tree, no_progress
 
 _FRAMES_AT_ONCE = 16
-_FEW_FRAMES = 12  # are decoded again about as quickly as their hashes are saved and read
 _CLIPS_PER_CORE = 4  # in one chunk, where all of a clip's frames are kept
 _FRAMES_PER_DEVICE = 6 * _FRAMES_AT_ONCE  # in one call, so that little of it is padding
 
@@ -140,22 +140,6 @@ class Pipeline:
             source, keys, self.extractor.pick, self.face, hints, self.extractor.colour
         )
 
-    def _read_identified(
-        self, dataset: Dataset, row: int, source: _Source, name: str
-    ) -> tuple[Faces, Identity]:
-        """The faces and the identity. A clip's identity is kept for other extractors' sake."""
-        identities = FeatureCache.for_settings(cache_folder(), "identities")
-        known = identities.load(name)
-        if known:
-            return self.read(dataset, row, source), known.identity
-        extractor = self.extractor
-        faces, identity = read_identified(
-            dataset, row, extractor.pick, self.face, extractor.colour, source
-        )
-        if len(identity) > _FEW_FRAMES:
-            identities.save(name, Extracted(np.zeros(0), (), identity))
-        return faces, identity
-
     def compute(
         self, gathered: Sequence[np.ndarray], *, cached: bool = False
     ) -> Sequence[np.ndarray]:
@@ -186,7 +170,7 @@ class Pipeline:
     ) -> Iterator[Extracted | UnusableSampleError]:
         """Each sample's features in turn, or why it has none.
 
-        With `digests` they are cached, and unless they are altered they have their identities.
+        With `digests` they and their faces are cached, and they have their identities.
         """
         videos = SharedVideos(dataset, range(len(dataset)), self.extractor.colour)
         return videos.reordered(self._in_reading_order(dataset, videos, digests, alter))
@@ -203,14 +187,14 @@ class Pipeline:
             store = FeatureCache.for_settings(cache_folder(), self.cache_settings(alter))
             names = [digests[name] for name in dataset.ids[videos.order]]
         limit, has_grown = cache.limit_bytes(), False
-        extractor = self.extractor
+        extractor, aligned = self.extractor, FaceCache.of(cache_folder(), self.face)
 
         @fixed_jax_settings()
         def decode(index: int) -> _Decoded:
             row = videos.order[index]
             source = videos.take(row)
-            if store and not alter:
-                faces, hashes = self._read_identified(dataset, row, source, names[index])
+            if store:
+                faces, hashes = aligned.read(dataset, row, source, names[index], extractor)
             else:
                 faces, hashes = self.read(dataset, row, source), np.zeros(0, np.uint64)
             pixels = alter(faces.pixels, names[index]) if alter else faces.pixels
@@ -239,7 +223,7 @@ class Pipeline:
             for index, loaded in chunk.items():
                 yield computed[index] if isinstance(loaded, _Decoded) else loaded
         if store and has_grown:
-            cache.trim(cache_folder(), limit, keep=store.folder)
+            cache.trim(cache_folder(), limit, keep=store.entries.path)
 
     def _extract_decoded(self, chunk: Mapping[int, _Loaded], cached: bool) -> dict[int, Extracted]:
         """The features of those of a chunk's rows that are still faces."""

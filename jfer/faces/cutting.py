@@ -1,7 +1,8 @@
 """Cutting one person's face out of a clip's frames.
 
 A quick pass looks at few frames. If the face changes abruptly in it, every frame is surveyed, to
-learn where the person is seen.
+learn where the person is seen. Faces are placed and compared in grey at one size, so the size and
+the colour that a method asks for decide nothing.
 """
 
 import bisect
@@ -20,6 +21,9 @@ from jfer.faces.following import Follower, PersonFollower
 from jfer.faces.likeness import SAME_PERSON, Look
 from jfer.media.black import LitFrames
 from jfer.media.opening import Frame
+from jfer.media.pixels import as_grey
+
+SIDE = 128  # pixels of the faces that are placed and compared
 
 _LONGEST_STILL_SECONDS = 1.0
 _USUAL_CAMERA, _FASTEST_CAMERA = 30, 200  # frames a second, between which an unknown rate lies
@@ -36,6 +40,29 @@ class Anchor(NamedTuple):
     given: bool = False  # by the user, and not by a detector
 
 
+class Cut(NamedTuple):
+    """An aligned face and, if it comes from a quick pass, its transform at `SIDE`."""
+
+    face: Frame
+    transform: Transform | None = None
+
+
+def cut_at_size(frame: Frame, transform: Transform, size: int) -> Frame:
+    """The face whose transform at `SIDE` is given."""
+    from_size = alignment.transform_from_box(0, 0, SIDE, SIDE, size)
+    return alignment.cut_face(frame, alignment.compose(transform, from_size), size)
+
+
+def _compared(frame: Frame, transform: Transform) -> Cut:
+    return Cut(alignment.cut_face(as_grey(frame), transform, SIDE), transform)
+
+
+def _as_asked(compared: Cut, frame: Frame, size: int) -> Cut:
+    if compared.transform is None or (size == SIDE and frame.ndim == 2):
+        return compared
+    return compared._replace(face=cut_at_size(frame, compared.transform, size))
+
+
 class _AbruptChangeError(Exception):
     """The quick pass cannot tell whether it still sees the person."""
 
@@ -45,11 +72,11 @@ def _is_unbroken(looks: Iterable[Look]) -> bool:
 
 
 def _cut_evenly(
-    frames: dict[int, Frame], stop: int, end: Transform, step: Transform, size: int
-) -> dict[int, Frame]:
+    frames: dict[int, Frame], stop: int, end: Transform, step: Transform
+) -> dict[int, Cut]:
     """By position, the faces of a head that moves by `step` a frame, to `end` at `stop`."""
     return {
-        position: alignment.cut_face(frame, end - (stop - position) * step, size)
+        position: _compared(frame, end - (stop - position) * step)
         for position, frame in frames.items()
     }
 
@@ -92,36 +119,47 @@ class Cutter:
             )
         return frame
 
-    def _whole(self, positions: Sequence[int], size: int, colour: bool) -> Iterator[Frame]:
+    @property
+    def has_surveyed(self) -> bool:
+        """Whether a quick pass has failed."""
+        return self._seen is not None
+
+    def _whole(self, positions: Sequence[int], size: int, colour: bool) -> Iterator[Cut]:
         for position in positions:
             frame = self._frame(position, colour)  # crops made frame by frame differ in size
             transform = alignment.transform_from_box(0, 0, frame.shape[1], len(frame), size)
-            yield alignment.cut_face(frame, transform, size)
+            yield Cut(alignment.cut_face(frame, transform, size))
 
     def _fixed(
         self, anchor: Anchor, positions: Sequence[int], size: int, colour: bool
-    ) -> Iterator[Frame]:
-        transform = alignment.transform_from_eyes(anchor.eyes, size)
-        first = last = None
+    ) -> Iterator[Cut]:
+        transform = alignment.transform_from_eyes(anchor.eyes, SIDE)
+        first = earlier = Look(_compared(anchor.frame, transform).face)
+        earlier_position = anchor.position
         for position in positions:
-            face = alignment.cut_face(self._frame(position, colour), transform, size)
+            frame = self._frame(position, colour)
+            cut = _compared(frame, transform)
             if position != anchor.position:
-                first = first or Look(alignment.cut_face(anchor.frame, transform, size))
-                look = Look(face)
+                look = Look(cut.face)
                 # Even a slow drift matters in a clip that may be long.
                 has_drifted = self._may_be_long and look.likeness(first) < SAME_PERSON
-                if has_drifted or not (look.resembles(first) and look.continues(last or first)):
+                if has_drifted or not look.resembles(first):
                     raise _AbruptChangeError
-                last = look
-            yield face
+                if not look.continues(earlier):  # an expression passes frame by frame, a cut not
+                    between = map(self._frame, range(earlier_position + 1, position))
+                    looks = (Look(_compared(one, transform).face) for one in between)
+                    if not _is_unbroken(itertools.chain([earlier], looks, [look])):
+                        raise _AbruptChangeError
+                earlier, earlier_position = look, position
+            yield _as_asked(cut, frame, size)
 
     def _followed(
         self, anchor: Anchor, positions: Sequence[int], size: int, colour: bool
-    ) -> Iterator[Frame]:
-        before = alignment.transform_from_eyes(anchor.eyes, size)
+    ) -> Iterator[Cut]:
+        before = alignment.transform_from_eyes(anchor.eyes, SIDE)
         fps = self._fps or _FASTEST_CAMERA
-        follower = Follower(anchor.frame, before, size, self._detect, fps)
-        first = earlier = Look(alignment.cut_face(anchor.frame, before, size))
+        follower = Follower(anchor.frame, before, SIDE, self._detect, fps)
+        first = earlier = Look(_compared(anchor.frame, before).face)
         start = stop = min(self.frames.onset, positions[0])
         done, last, keeps_all = 0, max(self.frames.offset, positions[-1]), False
         while done < len(positions):
@@ -129,23 +167,24 @@ class Cutter:
             inside = range(start + 1, stop)
             wanted = sorted({*due, *inside}) if keeps_all else due
             held = {position: self._frame(position, colour) for position in wanted}
-            seen = self._frame(stop)
+            seen = held[stop] if stop in held and not colour else self._frame(stop)
             after = follower(seen, stop - start)
             if after is None:
                 raise _AbruptChangeError
             step = (after - before) / max(stop - start, 1)
-            faces = _cut_evenly(held, stop, after, step, size)
-            later = Look(faces[stop] if stop in faces else alignment.cut_face(seen, after, size))
+            cuts = _cut_evenly(held | {stop: seen}, stop, after, step)
+            later = Look(cuts[stop].face)
             if not later.resembles(first):
                 raise _AbruptChangeError
-            if not _is_unbroken([earlier, *(Look(faces[at]) for at in due if at < stop), later]):
+            looks = (Look(cuts[at].face) for at in due if at < stop)
+            if not _is_unbroken([earlier, *looks, later]):
                 # Quick movement passes frame by frame, and a cut does not. From now on all frames
                 # are kept, since each step back restarts a video.
-                missing = {at: self._frame(at) for at in inside if at not in faces}
-                faces, keeps_all = faces | _cut_evenly(missing, stop, after, step, size), True
-                if not _is_unbroken([earlier, *(Look(faces[at]) for at in inside), later]):
+                missing = {at: self._frame(at) for at in inside if at not in cuts}
+                cuts, keeps_all = cuts | _cut_evenly(missing, stop, after, step), True
+                if not _is_unbroken([earlier, *(Look(cuts[at].face) for at in inside), later]):
                     raise _AbruptChangeError
-            yield from (faces[position] for position in due)
+            yield from (_as_asked(cuts[at], held[at], size) for at in due)
             before, earlier, done = after, later, done + len(due)
             start, stop = stop, min(stop + follower.stride, last)
 
@@ -207,7 +246,7 @@ class Cutter:
 
     def _surveyed(
         self, seen: dict[int, Eyes], positions: Sequence[int], size: int, colour: bool
-    ) -> Iterator[Frame]:
+    ) -> Iterator[Cut]:
         shown = list(seen)
         for position in positions:
             # The first frame stands in only for earlier ones, or a clip would meet itself.
@@ -216,11 +255,11 @@ class Cutter:
             beside = shown[max(index - 1, lowest) : index + 1]
             nearest = min(beside, key=lambda at: abs(at - position))
             transform = alignment.transform_from_eyes(seen[nearest], size)
-            yield alignment.cut_face(self._frame(nearest, colour), transform, size)
+            yield Cut(alignment.cut_face(self._frame(nearest, colour), transform, size))
 
     def __call__[Result](
         self,
-        use: Callable[[Iterator[Frame]], Result],
+        use: Callable[[Iterator[Cut]], Result],
         positions: Sequence[int],
         size: int,
         colour: bool = False,

@@ -1,17 +1,17 @@
 """From one sample's source to the aligned faces that a method asks for."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from jaxtyping import UInt8
+from jaxtyping import Int, UInt8
 
 from jfer.config import FaceSettings
 from jfer.errors import UnusableSampleError
 from jfer.faces import alignment, apex, cropping
 from jfer.faces.alignment import Eyes
-from jfer.faces.cutting import Anchor, Cutter
+from jfer.faces.cutting import Anchor, Cut, Cutter
 from jfer.faces.detectors import detector
 from jfer.media import spans
 from jfer.media.annotations import Hints, KeyFrames
@@ -62,7 +62,9 @@ def _is_marked_cropped(hints: Hints, face: FaceSettings) -> bool:
     return face.detector == "none" or (hints.cropped and not face.realign)
 
 
-def _locate(frames: LitFrames, hints: Hints, face: FaceSettings) -> tuple[Anchor | None, list[str]]:
+def _find_anchor(
+    frames: LitFrames, hints: Hints, face: FaceSettings
+) -> tuple[Anchor | None, list[str]]:
     """Where the face is, or None if whole frames are the face; and notes."""
     if _is_marked_cropped(hints, face):
         return None, []
@@ -83,6 +85,10 @@ def _locate(frames: LitFrames, hints: Hints, face: FaceSettings) -> tuple[Anchor
     )
 
 
+def _spot_apex(cuts: Iterator[Cut]) -> int | None:
+    return apex.spot_apex(cut.face for cut in cuts)
+
+
 def _apex(clip: Clip, cut: Cutter, keys: KeyFrames, spot: bool) -> tuple[int | None, list[str]]:
     """The apex's position, or None for the middle frame."""
     onset, offset = cut.frames.onset, cut.frames.offset
@@ -92,11 +98,56 @@ def _apex(clip: Clip, cut: Cutter, keys: KeyFrames, spot: bool) -> tuple[int | N
     impossible = f"the apex, frame {keys.apex}, is not after the onset and within the clip"
     causes = [] if keys.apex is None else [impossible]
     if spot:
-        index = cut(apex.spot_apex, range(onset, offset + 1), apex.SIDE)
+        index = cut(_spot_apex, range(onset, offset + 1), apex.SIDE)
         if index is not None:
             return onset + index, [f"{cause}, so it is spotted" for cause in causes]
         causes.append("the face has too little texture to spot its apex")
     return None, [f"{cause}, so the middle frame is used" for cause in causes]
+
+
+class Located(NamedTuple):
+    """A clip in which the face and the key frames have been found.
+
+    Attributes:
+        cut: cuts the face out of its frames.
+        span: its key frames, on a clock that ticks evenly.
+        shown: the position of the frame at each tick.
+        cropped: whether its frames are taken as faces that are cropped already.
+        notes: gives what there is to say of the clip so far.
+    """
+
+    cut: Cutter
+    span: Span
+    shown: Int[np.ndarray, " T"]
+    cropped: bool
+    notes: Callable[[], tuple[str, ...]]
+
+
+def locate(clip: Clip, keys: KeyFrames, face: FaceSettings, hints: Hints) -> Located:
+    """The part of `read_faces` that is the same for every method."""
+    onset, offset = spans.find_ends(clip, keys, hints.fps)
+    frames = LitFrames(clip, spans.annotated_ends(clip, keys, hints.fps)[0], onset, offset)
+    anchor, notes = _find_anchor(frames, hints, face)
+    seconds = spans.duration(clip, onset, offset, hints.fps)
+    cut = Cutter(frames, anchor, seconds, face.follow, detector(face))
+
+    peak, apex_notes = _apex(clip, cut, keys, face.apex == "spot")
+    span, shown = spans.even_steps(clip, onset, peak, offset)
+    if abs(shown - np.arange(len(shown))).max() > 1:
+        notes.append("its frame rate varies, so frames are taken at even steps of time")
+
+    def all_notes() -> tuple[str, ...]:
+        return (*clip.notes, *frames.notes, *notes, *cut.notes, *apex_notes)
+
+    return Located(cut, span, shown, anchor is None, all_notes)
+
+
+def check_room(count: int, size: int, colour: bool) -> None:
+    """Refuse a sample whose faces are over the limit."""
+    if count * size**2 * (3 if colour else 1) > LARGEST_FACES_BYTES:
+        raise UnusableSampleError(
+            f"its {count:,} faces would take over 1 GiB; give it an onset and an offset"
+        )
 
 
 def _read(
@@ -107,24 +158,11 @@ def _read(
     hints: Hints,
     colour: bool,
 ) -> Faces:
-    onset, offset = spans.find_ends(clip, keys, hints.fps)
-    frames = LitFrames(clip, spans.annotated_ends(clip, keys, hints.fps)[0], onset, offset)
-    anchor, notes = _locate(frames, hints, face)
-    seconds = spans.duration(clip, onset, offset, hints.fps)
-    cut = Cutter(frames, anchor, seconds, face.follow, detector(face))
-
-    peak, apex_notes = _apex(clip, cut, keys, face.apex == "spot")
-    span, shown = spans.even_steps(clip, onset, peak, offset)
-    if abs(shown - np.arange(len(shown))).max() > 1:
-        notes.append("its frame rate varies, so frames are taken at even steps of time")
-    positions, order = np.unique(shown[list(pick(span))], return_inverse=True)
-    if len(order) * face.size**2 * (3 if colour else 1) > LARGEST_FACES_BYTES:
-        raise UnusableSampleError(
-            f"its {len(order):,} faces would take over 1 GiB; give it an onset and an offset"
-        )
-    pixels = np.stack(cut(list, positions.tolist(), face.size, colour))[order]
-    notes = [*clip.notes, *frames.notes, *notes, *cut.notes, *apex_notes]
-    return Faces(pixels, tuple(notes), cropped=anchor is None)
+    located = locate(clip, keys, face, hints)
+    positions, order = np.unique(located.shown[list(pick(located.span))], return_inverse=True)
+    check_room(len(order), face.size, colour)
+    cuts = located.cut(list, positions.tolist(), face.size, colour)
+    return Faces(np.stack([cuts[at].face for at in order]), located.notes(), located.cropped)
 
 
 def read_faces(

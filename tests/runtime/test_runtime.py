@@ -167,14 +167,14 @@ def test_clearing_leaves_no_face_and_no_draft(manifest, monkeypatch):
     sheet.with_name(f".{sheet.name}.0a.tmp").write_bytes(sheet.read_bytes())
     store = cache.FeatureCache.for_settings(Path("cache"), [])
     store.save("sample", cache.Extracted(np.ones(2), ()))
-    (store.folder / ".sample.npz.0a.tmp").touch()
+    (store.entries.path / ".sample.npz.0a.tmp").touch()
     Path("cache/checks/mine.png").touch()
     command("cache", "--clear")
     assert [path.name for path in Path("cache").rglob("*") if path.is_file()] == ["mine.png"]
 
 
 def test_an_entry_keeps_its_identity():
-    store = cache.FeatureCache(Path("cache"))
+    store = cache.FeatureCache(cache.CacheFolder(Path("cache")))
     store.save("a", cache.Extracted(np.ones(2), ("note",), np.array([2**64 - 1], np.uint64), True))
     found = store.load("a")
     assert (found.notes, found.identity.tolist(), found.cropped) == (("note",), [2**64 - 1], True)
