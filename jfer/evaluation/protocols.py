@@ -188,3 +188,19 @@ def plan_folds(dataset: Dataset, samples: Samples, settings: ProtocolSettings, s
             "jfer cannot check that the split keeps people apart."
         )
     return Plan(kind, folds, notes)
+
+
+def plan_without_training(dataset: Dataset, settings: ProtocolSettings, seed: int) -> Plan:
+    """One fold with no training rows. It tests the test part of a split, or else every sample."""
+    has_split = "split" in dataset.columns and settings.kind in ("auto", "split")
+    kind, name, test = "none", "all samples", np.ones(len(dataset), bool)
+    if has_split and protocol_kind(dataset, settings) == "split":
+        parts = dataset.columns["split"]
+        part = "test" if "test" in parts else "val"
+        if part in parts:
+            kind, name, test = "split", part, parts == part
+    nothing = np.zeros_like(test)
+    notes = (
+        [] if _has_subjects(dataset) else ["Intervals take each sample as a subject of its own."]
+    )
+    return Plan(kind, [Fold(name, nothing, test, nothing, seed)], notes)

@@ -150,6 +150,18 @@ class FrozenMaps(Still):
     def draws_weights(self) -> bool:  # type: ignore[override]
         return self.backbone.weights == "random"
 
+    @property
+    def can_centre(self) -> bool:  # type: ignore[override]
+        return (
+            self.backbone.frozen == self.backbone.last
+        )  # later stages expect the maps as they are
+
+    def centre(self, features: Float[np.ndarray, "N ..."]) -> Float[np.ndarray, "N ..."]:
+        if features.ndim == 2:  # ready features, which have no picture
+            return super().centre(features)
+        maps, pictures = np.split(features, [-(PICTURE_SIDE**2)], axis=-1)
+        return np.concatenate([super().centre(maps), pictures], axis=-1)
+
     def constants(self) -> tuple[Tree, ...]:
         return (self.backbone.early.load(self.backbone.weights),)
 

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import jax
 import numpy as np
-from jaxtyping import Real, UInt8
+from jaxtyping import Float, Real, UInt8
 
 from jfer.config import Settings
 from jfer.datasets.dataset import Stage
@@ -27,6 +27,7 @@ class Extractor(Settings, abc.ABC):
         per_frame: whether it treats each face alone, so that clips may differ in length.
         group_size: how many samples a device computes at once, as `map_samples` takes it.
         draws_weights: whether `constants` are drawn from a fixed seed, and not read from a file.
+        can_centre: whether its features still mean something once a person's mean is taken off.
 
     Example:
         >>> class Difference(Extractor):
@@ -44,6 +45,7 @@ class Extractor(Settings, abc.ABC):
     per_frame: ClassVar[bool] = False
     group_size: ClassVar[int] = 0
     draws_weights: ClassVar[bool] = False
+    can_centre: ClassVar[bool] = True
 
     @abc.abstractmethod
     def pick(self, span: Span) -> Sequence[int]:
@@ -100,3 +102,32 @@ class Extractor(Settings, abc.ABC):
         if stage != "features":
             raise JferError(f"This method cannot start from '{stage}'. Give it frames or files.")
         return arrays.astype(np.float32, copy=False)
+
+    def centre(self, features: Float[np.ndarray, "N ..."]) -> Float[np.ndarray, "N ..."]:
+        """Take off what one person's samples have in common, for `protocol.adapt=person`.
+
+        Args:
+            features: those of each of the person's samples.
+
+        Returns:
+            The features in the same shape. By default, each less its mean over the samples.
+        """
+        return features - features.mean(0, keepdims=True, dtype=float)
+
+
+class PooledExtractor(Extractor):
+    """It describes each face alone, and then pools a sample's faces into features of one shape.
+
+    Samples may so have any number of faces, and those of many samples share one compiled program.
+    """
+
+    @abc.abstractmethod
+    def describe(self, faces: Real[Array, "T H W ..."], *args: Any, **kwargs: Any) -> jax.Array:
+        """A row for each face, as a pure function of the faces and the `constants`."""
+
+    @abc.abstractmethod
+    def pool(self, rows: Float[Any, "T ..."]) -> Float[Any, "..."]:
+        """A sample's features from its faces' rows, which are a NumPy or a JAX array."""
+
+    def __call__(self, faces: Real[Array, "T H W ..."], *args: Any, **kwargs: Any) -> jax.Array:
+        return self.pool(self.describe(faces, *args))

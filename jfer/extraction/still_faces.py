@@ -28,6 +28,7 @@ class Pixels(Still):
     """The aligned face itself, for a network that is trained from its first layer."""
 
     yields: ClassVar[Stage] = "image"
+    can_centre: ClassVar[bool] = False
     rgb: bool
 
     @property

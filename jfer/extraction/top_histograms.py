@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Literal
 
 import jax
+import numpy as np
 from jaxtyping import Float, Real, UInt8
 from pydantic import Field, NonNegativeFloat, PositiveFloat, PositiveInt
 
@@ -32,7 +33,6 @@ class Descriptor(Extractor):
         magnify: the factor of `magnify_motion`, or 0 for none.
 
     Example:
-        >>> import numpy as np
         >>> descriptor = Descriptor(kind="hog", blocks=(2, 2, 1))
         >>> descriptor.layout, jax.eval_shape(descriptor, np.zeros((10, 16, 16), np.uint8)).shape
         ((2, 2, 1, 3, 8), (96,))
@@ -60,6 +60,15 @@ class Descriptor(Extractor):
     def gather(self, faces: UInt8[Any, "picked H W"]) -> Float[Any, "T H W"]:
         # Apart from the rest, on the host, since every length of clip would be compiled anew.
         return interpolate_natively(faces, self.frames)
+
+    def centre(self, features: Float[np.ndarray, "N ..."]) -> Float[np.ndarray, "N ..."]:
+        """Replace the person's mean histogram by a flat one, so that no bin is negative.
+
+        The square roots are moved, since their differences are what the chi-square kernel sees.
+        """
+        roots = np.sign(features) * np.sqrt(np.abs(features))  # ready features may be signed
+        flat = np.sqrt(np.abs(features).mean(dtype=float))
+        return np.square(np.maximum(super().centre(roots) + flat, 0))
 
     def __call__(self, faces: Real[Array, "T H W"]) -> Float[jax.Array, " D"]:
         if self.magnify:

@@ -30,6 +30,9 @@ _METHODS = {
     "flow-ensemble": "jfer.methods.flow.flow_ensemble:FlowEnsemble",
     "ststnet": "jfer.methods.flow.ststnet:Ststnet",
     "sssnet": "jfer.methods.flow.sssnet:Sssnet",
+    "dino-probe": "jfer.methods.transformers.dino_probe:DinoProbe",
+    "dino-finetune": "jfer.methods.transformers.dino_finetune:DinoFinetune",
+    "hub-classifier": "jfer.methods.transformers.hub_classifier:HubClassifier",
 }
 # Where a method is put together otherwise for a task, with the same keys.
 _VARIANTS = {

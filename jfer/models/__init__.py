@@ -8,6 +8,7 @@ from jfer.models.sssnet import SSSNet
 from jfer.models.ststnet import STSTNet
 from jfer.models.vgg import VggConvolutions, VggDense
 from jfer.models.video import VideoNet
+from jfer.models.vit import VisionTransformer
 
 __all__ = [
     "Autoencoder",
@@ -20,4 +21,5 @@ __all__ = [
     "VggConvolutions",
     "VggDense",
     "VideoNet",
+    "VisionTransformer",
 ]

@@ -9,6 +9,17 @@ from jfer.tasks.task import Task
 BETTER_DETECTOR = "face.detector=yunet"
 
 _MOST_NAMED = 12
+_LEAK_MARKS = frozendict({True: "", False: "NOT leak-free", None: "training data unknown"})
+
+
+def caveats(metrics: Mapping[str, Any]) -> str:
+    """What every output says beside a score, from the keys `leak_free` and `adapted`.
+
+    >>> caveats({"leak_free": True}), caveats({"leak_free": False, "adapted": True})
+    ('', 'NOT leak-free, adapted')
+    """
+    marks = [_LEAK_MARKS[metrics["leak_free"]], "adapted" if metrics.get("adapted") else ""]
+    return ", ".join(filter(None, marks))
 
 
 def _listed(names: Sequence[str]) -> str:

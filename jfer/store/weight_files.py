@@ -8,7 +8,7 @@ import contextlib
 import dataclasses
 import re
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 
 import jax
@@ -22,8 +22,9 @@ from jfer.runtime import cache_folder
 from jfer.storage import digest, once_per_file
 from jfer.types import Array, Tree
 
+WEIGHTS_FILE = "model.safetensors"
+
 _HUB_NAME = re.compile(r"\w[\w.-]*/\w[\w.-]*")
-_HUB_FILE = "model.safetensors"
 _FILE_SUFFIXES = (".safetensors", ".pt", ".pth", ".bin", ".pkl", ".h5", ".t7", ".caffemodel")
 
 type Shape = tuple[int, ...]
@@ -31,21 +32,34 @@ type Shape = tuple[int, ...]
 _digests_by_id: dict[int, str] = {}  # of read-only arrays, while they live
 
 
-def _from_hub(name: str) -> Path:
-    placed = cache_folder() / "weights" / name / _HUB_FILE
-    if placed.exists():
-        return placed
-    try:
-        # What is there already is used as it is, so that no new upload changes a run's scores.
-        cached = huggingface_hub.try_to_load_from_cache(name, _HUB_FILE)
-        return Path(
-            cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(name, _HUB_FILE)
-        )
-    except Exception as error:  # the client lets its HTTP library's own errors through
-        raise JferError(
-            f"The weights '{name}' cannot be downloaded. Get {_HUB_FILE} from "
-            f"https://huggingface.co/{name} and save it as {placed}."
-        ) from error
+def is_hub_name(text: str) -> bool:
+    """Whether it has the form of a name on the model hub, and not of a file of weights."""
+    return bool(_HUB_NAME.fullmatch(text)) and Path(text).suffix not in _FILE_SUFFIXES
+
+
+def _hub_file(name: str, file: str) -> Path:
+    # What is there already is used as it is, so that no new upload changes a run's scores.
+    cached = huggingface_hub.try_to_load_from_cache(name, file)
+    return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(name, file))
+
+
+def from_hub(name: str, files: Sequence[str]) -> list[Path]:
+    """A model's files: those put in jfer's cache by hand, or the hub's, downloaded if need be."""
+    folder, found = cache_folder() / "weights" / name, list[Path]()
+    for file in files:
+        try:
+            found.append(folder / file if (folder / file).exists() else _hub_file(name, file))
+        except huggingface_hub.errors.RemoteEntryNotFoundError as error:
+            hint = " jfer reads no pickled weights." if file == WEIGHTS_FILE else ""
+            raise JferError(f"The model '{name}' on the hub has no {file}.{hint}") from error
+        except Exception as error:  # the client lets its HTTP library's own errors through
+            lacking = [one for one in files[len(found) :] if not (folder / one).exists()]
+            place = f"it as {folder / file}" if len(lacking) == 1 else f"them in {folder}"
+            raise JferError(
+                f"The weights '{name}' cannot be downloaded. Get {' and '.join(lacking)} from "
+                f"https://huggingface.co/{name} and save {place}."
+            ) from error
+    return found
 
 
 def weights_file(name_or_file: str) -> Path:
@@ -53,8 +67,8 @@ def weights_file(name_or_file: str) -> Path:
     file = Path(name_or_file).expanduser()
     if file.is_file():
         return file
-    if _HUB_NAME.fullmatch(name_or_file) and file.suffix not in _FILE_SUFFIXES:
-        return _from_hub(name_or_file)
+    if is_hub_name(name_or_file):
+        return from_hub(name_or_file, [WEIGHTS_FILE])[0]
     raise JferError(
         f"The weights '{name_or_file}' are neither a file nor a name on the model hub, "
         "such as timm/vgg16.tv_in1k."

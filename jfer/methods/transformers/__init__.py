@@ -1,0 +1,1 @@
+"""The methods that start from a pretrained vision transformer."""
