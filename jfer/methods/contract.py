@@ -169,6 +169,8 @@ class Method(ExperimentSettings, abc.ABC):
 
     tasks: ClassVar[tuple[str, ...]] = (DEFAULT_TASK.name,)
     """The values of the config key `task` that the method serves."""
+    learns: ClassVar[bool] = True
+    """False for a model that was trained elsewhere, on data that jfer cannot know."""
 
     @pydantic.field_validator("task")
     @classmethod

@@ -57,7 +57,7 @@ def held_out_estimates(
     samples: Samples, folds: Sequence[Fold], states: Iterable[Tree], estimate: Estimate
 ) -> Float[np.ndarray, "N C"]:
     """Each row's estimates from the fold that tests it, and NaN if none does."""
-    estimates = np.full(samples.labels.shape, np.nan)
+    estimates = np.full((len(samples.labels), len(samples.classes)), np.nan)
     for fold, state in zip(folds, states, strict=True):
         rows = samples.rows(fold.test)
         estimates[rows] = estimate(state, samples.features[rows])

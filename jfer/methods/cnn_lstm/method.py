@@ -21,7 +21,8 @@ from jfer.config import ComputeSettings, FaceSettings, Settings, TrainSettings
 from jfer.extraction.stacks import Sequences
 from jfer.extraction.vgg_frames import VggFrames
 from jfer.methods.cnn_lstm.windows import WindowBatch, WindowSettings
-from jfer.methods.contract import SAMPLE_TASKS, Fold, Method, Samples, Workspace
+from jfer.methods.contract import SAMPLE_TASKS, Fold, Method, Outputs, Samples, Workspace
+from jfer.methods.embeddings import as_vectors
 from jfer.methods.learning_curves import training_curves, training_details
 from jfer.methods.network_targets import TaskConstants, packed, unpacked
 from jfer.models.vgg import feature_count
@@ -102,21 +103,22 @@ class _WindowNetwork:
         """A model of classes holds none, and weighs them all alike."""
         return getattr(model, "constants", TaskConstants(self.task)).arrays()
 
-    def _logits(self, model: VideoNet, batch: WindowBatch, key: jax.Array | None) -> Tree:
-        """Logits at each step, and each step's share in its window's result."""
+    def _states(self, model: VideoNet, batch: WindowBatch, key: jax.Array | None) -> Tree:
+        """What the classifier sees at each step, and each step's share in its window's result."""
         step = jnp.arange(batch.steps.shape[1])[:, None]
         lengths = batch.lengths[None]
         counted = step == lengths - 1 if self.widths else step < lengths
-        return model(jnp.swapaxes(batch.steps, 0, 1), key), counted / counted.sum(0, keepdims=True)
+        states = model.encode(jnp.swapaxes(batch.steps, 0, 1), key)
+        return states, counted / counted.sum(0, keepdims=True)
 
     def validation_scores(
         self, model: VideoNet, batch: WindowBatch, key: jax.Array | None = None
     ) -> tuple[Float[jax.Array, " B"], Float[jax.Array, " B"]]:
         """Each window's loss and score. A key turns dropout on."""
-        logits, shares = self._logits(model, batch, key)
+        states, shares = self._states(model, batch, key)
         targets = jnp.broadcast_to(unpacked(batch.labels), (len(shares), *batch.labels.shape))
         logits, targets, _ = self.task.loss_arguments(
-            logits.astype(jnp.float32), targets, self._constants(model)
+            model.classifier(states).astype(jnp.float32), targets, self._constants(model)
         )
         losses = self.task.loss(logits, targets)
         scores = self.task.validation_score(logits, targets)
@@ -126,12 +128,14 @@ class _WindowNetwork:
         losses, _ = self.validation_scores(model, batch, key)
         return losses.mean()
 
-    def __call__(self, window: WindowBatch, params: Tree) -> Float[jax.Array, " C"]:
-        """One window's estimates, such as its class probabilities."""
+    def __call__(self, window: WindowBatch, params: Tree) -> tuple[jax.Array, jax.Array]:
+        """One window's estimates, such as its class probabilities, and its embedding."""
         batch = jax.tree.map(lambda leaf: leaf[None], window)
         model = bind(self, params)
-        logits, shares = self._logits(model, batch, None)
-        return shares[:, 0] @ self.task.network_estimates(logits[:, 0], self._constants(model))
+        states, shares = self._states(model, batch, None)
+        logits = model.classifier(states)[:, 0]
+        estimates = self.task.network_estimates(logits, self._constants(model))
+        return shares[:, 0] @ estimates, shares[:, 0] @ states[:, 0]
 
 
 class CnnLstmState(NamedTuple):
@@ -249,7 +253,7 @@ class CnnLstm(Method):
         task = samples.task
         if job.held_out is None:
             return CnnLstmState(trained, None, task.fixed_thresholds(samples.labels[job.rows]))
-        held_out = self._estimates(trained, samples.features[job.held_out])
+        held_out = as_vectors(self._by_window(trained, samples.features[job.held_out])[0])
         estimates = np.vstack([held_out, np.full((len(job.rows), len(task.names)), np.nan)])
         thresholds = task.choose_thresholds(estimates, samples.labels[[*job.held_out, *job.rows]])
         predicted = task.decode(task.thresholded(held_out, thresholds))
@@ -262,11 +266,11 @@ class CnnLstm(Method):
         windows, _ = self.windows.cut(Sequences.of(features, np.array([len(features)])))  # type: ignore[arg-type]
         params = state.network.params
         by_window = jax.vmap(self._network_of(params), (0, None))
-        estimates = by_window(windows.batch(slice(None)), params).mean(0)
-        return self.task_type.thresholded(estimates, state.thresholds)
+        estimates, _ = by_window(windows.batch(slice(None)), params)
+        return self.task_type.thresholded(estimates.mean(0), state.thresholds)
 
-    def _by_window(self, trained: Trained, clips: Sequences) -> Sequences:
-        """Each clip's estimates, window by window. Unlike `predict`, it has one shape."""
+    def _by_window(self, trained: Trained, clips: Sequences) -> list[Sequences]:
+        """Each clip's estimates, and its embeddings, window by window. It compiles one shape."""
         windows, of_clip = self.windows.cut(clips)
         params = on_devices(trained.params)
         size = max(1, _SCORED_BYTES // windows.batch(slice(1)).steps.nbytes)
@@ -279,17 +283,18 @@ class CnnLstm(Method):
             )
             for start in range(0, len(windows.lengths), size)
         ]
-        return Sequences.of(np.concatenate(chunks), of_clip.lengths)
+        kinds = zip(*chunks, strict=True)
+        return [Sequences.of(np.concatenate(kind), of_clip.lengths) for kind in kinds]
 
-    def _estimates(self, trained: Trained, clips: Sequences) -> Float[np.ndarray, "N C"]:
-        return np.stack([windows.mean(0) for windows in self._by_window(trained, clips)])
+    def outputs(self, state: CnnLstmState, features: Sequences, known: Columns) -> Outputs:
+        """The embedding is the last LSTM's output, averaged over the clip's windows."""
+        estimates, embeddings = map(as_vectors, self._by_window(state.network, features))
+        return Outputs(self.task_type.thresholded(estimates, state.thresholds), embeddings)
 
     def score(
         self, state: CnnLstmState, features: Sequences, known: Columns
     ) -> Float[np.ndarray, "N C"]:
-        return self.task_type.thresholded(
-            self._estimates(state.network, features), state.thresholds
-        )
+        return self.outputs(state, features, known).scores
 
     def evidence(self, state: CnnLstmState, features: Array) -> Mapping[str, Array]:
         if self.task_type.is_multi_target:
@@ -300,7 +305,7 @@ class CnnLstm(Method):
         views, kept = test_features.frames.shape[1], spread(len(test_features), _KEPT_PER_FOLD)
         timelines = {
             f"timeline {place}": windows.reshape(-1, views, windows.shape[1]).mean(1)
-            for place, windows in enumerate(self._by_window(state.network, test_features[kept]))
+            for place, windows in enumerate(self._by_window(state.network, test_features[kept])[0])
         }
         inner = {} if state.inner_score is None else {self.task_type.inner_key(): state.inner_score}
         return {**training_details(state.network), **inner, **timelines}
