@@ -5,18 +5,18 @@ import pytest
 from helpers import QUICK, write_image, write_video
 
 import jfer
-from jfer.datasets import identity
 from jfer.datasets.digests import sample_digests
 from jfer.extraction import pipeline
+from jfer.extraction.face_cache import FaceCache
 from jfer.parallel import threads
 
 
 @pytest.fixture
 def extract(tmp_path, monkeypatch):
-    """Extract with an empty cache; also say how many samples had to be decoded."""
+    """Extract with an empty cache; also say how many samples had no cached features."""
     monkeypatch.setenv("JFER_CACHE_DIR", str(tmp_path / "cache"))
-    decoded, read_faces = [], identity.read_faces
-    monkeypatch.setattr(identity, "read_faces", lambda *a: decoded.append(a) or read_faces(*a))
+    decoded, read = [], FaceCache.read
+    monkeypatch.setattr(FaceCache, "read", lambda *a: decoded.append(a) or read(*a))
 
     def extract(data, **overrides):
         decoded.clear()
@@ -72,8 +72,9 @@ def test_a_file_that_cannot_be_opened_is_left_out_and_stops_nothing(manifest, cl
 
 def test_a_damaged_entry_is_made_again(extract, clips, tmp_path):
     features, _ = extract(clips)
-    entry = next((tmp_path / "cache").rglob("*.npz"))
-    entry.write_bytes(entry.read_bytes()[:500])
+    name = next((tmp_path / "cache").rglob("*.npz")).name
+    for entry in (tmp_path / "cache").rglob(name):  # its features and its faces
+        entry.write_bytes(entry.read_bytes()[:500])
     again, decoded = extract(clips)
     assert decoded == 1
     np.testing.assert_array_equal(again, features)
