@@ -1,8 +1,9 @@
-"""From raw videos to a LOSO report with fisher-top, cold, beside a plain script.
+"""From raw videos to a LOSO report with fisher-top, beside a plain script.
 
-Both start as new processes with no cache. The script takes one Haar box per video and ten evenly
-spaced frames, where jfer aligns the eyes, follows the head and interpolates over all frames. It
-has the same features and nested grid, a process per core, and prints its scores and draws nothing.
+Both start as new processes, first with no cache and then again with another C. The script takes one
+Haar box per video and ten evenly spaced frames, where jfer aligns the eyes, follows the head and
+interpolates over all frames. It selects no features, chooses C from one Gram matrix, has a process
+per core, and draws nothing. `python -m benchmarks.videos MANIFEST` times both on your own videos.
 """
 
 import csv
@@ -17,15 +18,18 @@ from pathlib import Path
 import cv2
 import joblib
 import numpy as np
-lazy from sklearn.metrics import classification_report
+lazy from sklearn.metrics import classification_report, f1_score
 lazy from sklearn.metrics.pairwise import additive_chi2_kernel
+lazy from sklearn.model_selection import GroupKFold, cross_val_predict
+lazy from sklearn.svm import SVC
 
 from benchmarks.timing import CORES, Timing, row
 lazy from benchmarks.descriptors import peer_lbp
-lazy from benchmarks.selection import peer_fold
 lazy from jfer.datasets import synthetic
 
 CASES = [(180, 10, 90), (246, 26, 25)]  # videos, subjects, frames at 30 a second
+COSTS, OTHER_COSTS = [0.25, 1, 4, 16], [0.5, 2, 8, 32]
+COLUMNS = "path", "label", "subject"
 
 
 def write_videos(folder, count, subjects, frames):
@@ -56,66 +60,72 @@ def peer_features(files):
         for position in range(int(wanted[-1]) + 1):
             if video.grab() and position in wanted:
                 frames.append(cv2.cvtColor(video.retrieve()[1], cv2.COLOR_BGR2GRAY))
-        boxes = cascade.detectMultiScale(frames[0], minSize=(60, 60))
+        boxes = cascade.detectMultiScale(frames[5], minSize=(60, 60))
         x, y, width, height = max(boxes, key=lambda box: box[2], default=(0, 0, 360, 270))
         faces = [cv2.resize(frame[y : y + height, x : x + width], (128, 128)) for frame in frames]
         features.append(peer_lbp(np.stack(faces), (6, 6, 3)))
     return features
 
 
-def peer(manifest):
+def peer_fold(gram, labels, groups, subject, costs):
+    train, test = np.flatnonzero(groups != subject), np.flatnonzero(groups == subject)
+    inner, known = gram[np.ix_(train, train)], labels[train]
+
+    def inner_score(svm):
+        predicted = cross_val_predict(svm, inner, known, groups=groups[train], cv=GroupKFold(5))
+        return f1_score(known, predicted, average="macro")
+
+    best = max((SVC(C=c, kernel="precomputed") for c in costs), key=inner_score)
+    return labels[test], best.fit(inner, known).predict(gram[np.ix_(test, train)])
+
+
+def peer(manifest, saved, costs):
     with manifest.open() as text:
-        paths, names, subjects = np.array([*csv.reader(text)][1:]).T
-    labels, groups = (np.unique(column, return_inverse=True)[1] for column in (names, subjects))
-    with joblib.Parallel(CORES) as parallel:
+        samples = list(csv.DictReader(text))
+    paths, labels, groups = (np.array([one[key] for one in samples]) for key in COLUMNS)
+    if not saved.exists():
         shares = np.array_split([manifest.parent / path for path in paths], CORES)
-        features = np.concatenate(parallel(map(joblib.delayed(peer_features), shares)), dtype="f")
-        whole, tests = (
-            additive_chi2_kernel(features) / 2,
-            [np.flatnonzero(groups == s) for s in {*groups}],
-        )
-        predicted = parallel(
-            joblib.delayed(peer_fold)(
-                features,
-                labels,
-                rows,
-                np.unique(groups[rows], return_inverse=True)[1] % 5,
-                test,
-                whole,
-            )
-            for test in tests
-            for rows in [np.setdiff1d(np.arange(len(labels)), test)]
-        )
-    print(classification_report(labels[np.concatenate(tests)], np.concatenate(predicted)))
+        features = joblib.Parallel(CORES)(map(joblib.delayed(peer_features), shares))
+        np.save(saved, np.concatenate(features, dtype="f"))
+    distances = -additive_chi2_kernel(np.load(saved))
+    gram = np.exp(-distances / distances.mean())
+    folds = [peer_fold(gram, labels, groups, subject, costs) for subject in np.unique(groups)]
+    print(classification_report(*np.concatenate(folds, axis=1)))
 
 
-def seconds_of(*arguments):
+def timing_of(*arguments):
     started = time.perf_counter()
     subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
-    return time.perf_counter() - started
+    seconds = time.perf_counter() - started
+    peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024
+    return Timing(seconds, seconds, peak, None)
 
 
-def cold_run(folder, follow):
-    os.environ["JFER_CACHE_DIR"] = str(folder / f"cache-{follow}")
-    command = ["-c", "from jfer.cli import main; main()", "run", "fisher-top", "--data", folder]
-    seconds = seconds_of(*command, "--out", folder / follow, f"--set=face.follow={follow}")
-    return Timing(
-        seconds, seconds, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss * 1024, None
-    )
+def compare(title, manifest):
+    script = """
+import sys, pathlib, benchmarks.videos
+benchmarks.videos.peer(*map(pathlib.Path, sys.argv[1:3]), [*map(float, sys.argv[3:])])
+"""
+    turns = {f"{title} to a report, cold": COSTS, "The same again, with other C": OTHER_COSTS}
+    rows = []
+    with tempfile.TemporaryDirectory() as name:
+        os.environ["JFER_CACHE_DIR"] = str(Path(name, "cache"))
+        for number, (work, costs) in enumerate(turns.items()):
+            ours = timing_of(
+                *["-c", "from jfer.cli import main; main()", "run", "fisher-top"],
+                *["--data", manifest, "--out", Path(name, str(number)), f"--set=svm.c={costs}"],
+            )
+            theirs = timing_of("-c", script, manifest, Path(name, "features.npy"), *costs)
+            rows.append(row(work, ours, theirs.seconds))
+    return "\n".join(rows)
 
 
 def measure(case):
     with tempfile.TemporaryDirectory() as name:
-        write_videos(folder := Path(name), *case)
-        title = "{} videos of {} subjects and {} frames to a report, cold".format(*case)
-        runs = {title: cold_run(folder, "auto")}
-        if case[2] > 30:  # shorter clips are never followed
-            runs["The same, without following the head"] = cold_run(folder, "never")
-        theirs = seconds_of("-m", "benchmarks.videos", folder / "manifest.csv")
-    return "\n".join(row(title, ours, theirs) for title, ours in runs.items())
+        write_videos(Path(name), *case)
+        title = "{} videos of {} subjects and {} frames".format(*case)
+        return compare(title, Path(name, "manifest.csv"))
 
 
 if __name__ == "__main__":
-    from benchmarks import videos  # whose functions the workers can find
-
-    videos.peer(Path(sys.argv[1]))
+    print(compare("Your videos", Path(sys.argv[1])))

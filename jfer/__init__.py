@@ -16,6 +16,7 @@ lazy from jfer.evaluation.run import evaluate
 lazy from jfer.extraction.apex_flow import ApexFlow
 lazy from jfer.extraction.extractor import Extractor
 lazy from jfer.extraction.top_histograms import Descriptor
+lazy from jfer.extraction.transformer_features import TransformerFeatures
 lazy from jfer.features.fisher import fisher_score
 lazy from jfer.features.flow import augment_flow, mirror_flow, normalize_flow, optical_strain
 lazy from jfer.features.gabor import gabor_magnitudes
@@ -33,6 +34,7 @@ lazy from jfer.methods.scikit import ScikitMethod
 lazy from jfer.parallel.mapping import map_folds, map_samples
 lazy from jfer.parallel.processes import join_cluster
 lazy from jfer.runtime import configure
+lazy from jfer.store.transformer_files import load_transformer
 lazy from jfer.studies.comparison import Comparison, compare
 lazy from jfer.studies.export import extract
 lazy from jfer.studies.robustness import Robustness, robustness
@@ -61,6 +63,7 @@ __all__ = [
     "Settings",
     "Sweep",
     "TrainedFolds",
+    "TransformerFeatures",
     "augment_flow",
     "bootstrap_scores",
     "chi_square_kernel",
@@ -80,6 +83,7 @@ __all__ = [
     "load_config",
     "load_dataset",
     "load_model",
+    "load_transformer",
     "loso_folds",
     "magnify_motion",
     "map_folds",

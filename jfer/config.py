@@ -11,6 +11,7 @@ PROTOCOL_NAMES = {
     "kfold": "subject-wise k-fold",
     "split": "fixed split",
     "lodo": "leave-one-dataset-out",
+    "none": "no training",
 }
 
 
@@ -37,6 +38,9 @@ class ProtocolSettings(Settings):
     kind: Literal["auto", "loso", "kfold", "split", "lodo"] = "auto"
     folds: int = Field(10, ge=2)
     fit_on: Literal["train", "all"] = "train"
+    adapt: Literal["none", "person"] = "none"
+    """With `person`, features are centred on each person's own samples, whose labels play no part.
+    A test person's prediction then depends on their other samples, and every output says so."""
 
     @property
     def is_leak_free(self) -> bool:

@@ -5,6 +5,7 @@ import functools
 import hashlib
 import io
 import json
+import os
 import uuid
 import zipfile
 from collections.abc import Callable, Iterator, Mapping
@@ -58,6 +59,11 @@ def load_arrays(path: Path) -> dict[str, np.ndarray] | None:
         return None
 
 
+def file_version(status: os.stat_result) -> tuple[int, ...]:
+    """What changes when a file is written to or replaced, even by one of the same size and date."""
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def once_per_file[Result](read: Callable[[Path], Result]) -> Callable[[Path], Result]:
     """Remember what `read` gave for the last few files, for as long as they are unchanged."""
 
@@ -66,8 +72,6 @@ def once_per_file[Result](read: Callable[[Path], Result]) -> Callable[[Path], Re
         return read(path)
 
     def read_once(path: Path) -> Result:
-        status = path.stat()
-        version = status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
-        return read_version(path.absolute(), version)
+        return read_version(path.absolute(), file_version(path.stat()))
 
     return read_once

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import functools
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
@@ -20,7 +20,7 @@ from jfer.datasets.shared_videos import SharedVideos
 from jfer.errors import JferError, UnusableSampleError
 from jfer.extraction import cache, stacks
 from jfer.extraction.cache import Extracted, FeatureCache
-from jfer.extraction.extractor import Extractor
+from jfer.extraction.extractor import Extractor, PooledExtractor
 from jfer.extraction.face_cache import FaceCache
 from jfer.extraction.stacks import Sequences
 from jfer.faces import detectors
@@ -35,6 +35,7 @@ from jfer.store import weight_files
 from jfer.types import Progress, Tree, no_progress
 
 _FRAMES_AT_ONCE = 16
+_POOLED_AT_ONCE = 8
 _CLIPS_PER_CORE = 4  # in one chunk, where all of a clip's frames are kept
 _FRAMES_PER_DEVICE = 6 * _FRAMES_AT_ONCE  # in one call, so that little of it is padding
 
@@ -147,14 +148,17 @@ class Pipeline:
         extractor, group = self.extractor, self.extractor.group_size
         if cached:  # in groups of one size, so that no rounding depends on what was cached before
             group = choose_group_size(group, sys.maxsize)
-        mapped = functools.partial(
-            map_samples, extractor, shared=self._on_devices, group_size=group
-        )
-        if not extractor.per_frame:
-            return mapped(np.stack(gathered))
-        features = mapped(in_groups(np.concatenate(gathered), _FRAMES_AT_ONCE))
-        lengths = np.array([len(faces) for faces in gathered])
-        return list(Sequences.of(np.concatenate(features), lengths))
+        mapped = functools.partial(map_samples, shared=self._on_devices, group_size=group)
+
+        def by_frame(describe: Callable[..., jax.Array], at_once: int) -> Sequences:
+            rows = mapped(describe, in_groups(np.concatenate(gathered), at_once))
+            return Sequences.of(np.concatenate(rows), np.array([len(one) for one in gathered]))
+
+        if isinstance(extractor, PooledExtractor):
+            return [extractor.pool(one) for one in by_frame(extractor.describe, _POOLED_AT_ONCE)]
+        if extractor.per_frame:
+            return list(by_frame(extractor, _FRAMES_AT_ONCE))
+        return mapped(extractor, np.stack(gathered))
 
     def stack(self, features: Sequence[np.ndarray]) -> Any:
         """Some samples' features, as a method's `score` takes them."""

@@ -1,6 +1,8 @@
 """The Fisher score: how well each feature, on its own, separates the classes."""
 
 import functools
+import math
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -8,9 +10,11 @@ import numpy as np
 from jaxtyping import Bool, Float, Int, Real
 
 from jfer.features.checks import check_array
+from jfer.platforms import by_platform
 from jfer.types import Array
 
 _MOST_TRACED_CLASSES = 256
+_BLOCK_ENTRIES, _FEWEST_COLUMNS = 2**18, 64
 _RESOLUTION = 1e-6  # of a float32 sum of squares
 
 
@@ -44,11 +48,30 @@ def masked_fisher_scores(
     return between / jnp.where(within > 0, within, 1)
 
 
+def _in_blocks(
+    score: Callable[[Array], jax.Array], features: Real[Array, "N D"]
+) -> Float[jax.Array, " D"]:
+    """Score some columns at a time. Memory for copies of them all costs more than the sums."""
+    count = features.shape[1]
+    width = min(count, max(_FEWEST_COLUMNS, _BLOCK_ENTRIES // max(len(features), 1)))
+
+    def add_block(block: jax.Array, scores: jax.Array) -> jax.Array:
+        columns = jax.lax.dynamic_slice_in_dim(features, block * width, width, axis=1)
+        return jax.lax.dynamic_update_slice(scores, score(columns), [block * width])
+
+    blocks = math.ceil(count / max(width, 1))  # the last is moved back, to end with the features
+    return jax.lax.fori_loop(0, blocks, add_block, jnp.zeros(count, jnp.float32))
+
+
 @functools.partial(jax.jit, static_argnums=3)
 def _fisher_score(features: Array, labels: Array, mask: Array, classes: int) -> jax.Array:
     index = jnp.unique(labels, return_inverse=True, size=len(labels))[1]
     members = index[None] == jnp.arange(classes)[:, None]
-    scores = masked_fisher_scores(features, members, jnp.asarray(mask, bool)[None])[0]
+
+    def score(columns: Array) -> jax.Array:
+        return masked_fisher_scores(columns, members, jnp.asarray(mask, bool)[None])[0]
+
+    scores = by_platform(features, cpu=functools.partial(_in_blocks, score), accelerator=score)
     return jnp.where(index.max() < classes, scores, jnp.nan)
 
 
