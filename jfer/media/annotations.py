@@ -2,6 +2,14 @@
 
 from typing import NamedTuple
 
+MICRO, MACRO = KINDS = ("micro", "macro")
+LONGEST_MICRO_SECONDS = 0.5
+
+
+def kind_of(seconds: float) -> str:
+    """`micro` or `macro`, by how long an expression is shown: its last frame counts whole."""
+    return MICRO if seconds <= LONGEST_MICRO_SECONDS + 1e-3 else MACRO  # timestamps are rounded
+
 
 class KeyFrames(NamedTuple):
     """Frame numbers and times as annotated; None where there is no annotation.

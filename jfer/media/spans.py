@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
+from numpy.typing import ArrayLike
 
 from jfer.errors import UnusableSampleError
 from jfer.media.annotations import KeyFrames
@@ -61,6 +62,18 @@ def frame_times(clip: Clip, fps: float | None) -> Float[np.ndarray, " T"] | None
     if fps:
         return (np.asarray(clip.numbers) - clip.numbers[0]) / fps
     return None if clip.seconds is None else clip.seconds[: len(clip)] - clip.seconds[0]
+
+
+def nearest_frames(times: Float[np.ndarray, " T"], wanted: ArrayLike) -> Int[np.ndarray, "..."]:
+    """The positions of the frames that are nearest to some times."""
+    return np.rint(np.interp(wanted, times, np.arange(len(times)))).astype(int)
+
+
+def shown_seconds(times: Float[np.ndarray, " T"], onset: int, offset: int) -> float:
+    """For how long the frames from one position to another are shown, the last one included."""
+    if offset == onset:
+        return 0.0
+    return float(times[offset] - times[onset]) * (offset - onset + 1) / (offset - onset)
 
 
 def _timed(clip: Clip, name: str, seconds: float, fps: float | None) -> int:

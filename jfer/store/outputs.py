@@ -60,6 +60,11 @@ def _entry(contents: Contents, name: str, content: bytes) -> str:
     return f"{_name_hash(contents, name)} {hashlib.sha256(content).hexdigest()}\n"
 
 
+def _file_entry(contents: Contents, name: str, file: Path) -> str:
+    with file.open("rb") as stream:
+        return f"{_name_hash(contents, name)} {hashlib.file_digest(stream, 'sha256').hexdigest()}\n"
+
+
 def _with_names(entries: Iterable[str]) -> set[str]:
     return {key for entry in entries for key in (entry, entry.partition(" ")[0])}
 
@@ -83,6 +88,11 @@ def _add_checksums(folder: Path, entries: Iterable[str]) -> None:
     known |= _with_names(added)
 
 
+def is_listed(file: Path, contents: Contents) -> bool:
+    """Whether the command has ever written a file of that name in that folder."""
+    return _name_hash(contents, file.name) in _checksums(file.parent)
+
+
 def check_replaceable(folder: Path, contents: Contents, names: Iterable[str]) -> None:
     """Refuse if one of these files exists and is not as the same command left it."""
     known = _checksums(folder)
@@ -92,7 +102,7 @@ def check_replaceable(folder: Path, contents: Contents, names: Iterable[str]) ->
             continue
         if _name_hash(contents, name) not in known:
             cause = f"exists, and is not listed as part of a {contents.owner} that jfer wrote"
-        elif not file.is_file() or _entry(contents, name, file.read_bytes()) not in known:
+        elif not file.is_file() or _file_entry(contents, name, file) not in known:
             cause = "was changed after jfer wrote it"
         else:
             continue
@@ -115,6 +125,26 @@ def write_files(
         if not contents.is_final:
             _add_checksums(folder, entries)
         return [draft.replace(folder / name) for name, draft in drafts.items()]
+
+
+def replace_files(folder: Path, contents: Contents, files: Mapping[str, bytes | str]) -> list[Path]:
+    """`write_files`, and then remove those of `contents.files` that this result does not have."""
+    outdated = [name for name in _present(folder, contents) if name not in files]
+    check_replaceable(folder, contents, outdated)
+    written = write_files(folder, contents, files)
+    for name in outdated:
+        (folder / name).unlink()
+    return written
+
+
+@contextlib.contextmanager
+def writing(file: Path, contents: Contents) -> Iterator[Path]:
+    """An empty draft to fill, for a file too large for memory. It is put in place at the end."""
+    with drafted(file, b"") as draft:
+        yield draft
+        check_replaceable(file.parent, contents, [file.name])
+        _add_checksums(file.parent, [_file_entry(contents, file.name, draft)])
+        draft.replace(file)
 
 
 def _has_record(folder: Path, contents: Contents) -> bool:

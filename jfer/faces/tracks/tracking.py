@@ -76,7 +76,9 @@ class Tracker:
     def _frames(self, progress: Progress) -> Iterator[_Shown]:
         slots = np.floor(self.seconds * _MOST_FRAMES_A_SECOND)
         positions = np.union1d(np.unique(slots, return_index=True)[1], [len(slots) - 1])
-        for position in map(int, positions):
+        for count, position in enumerate(map(int, positions)):
+            if count % _MOST_FRAMES_A_SECOND == 0:
+                progress("Frames", position, len(slots))
             try:
                 yield position, self._clip.luma_frame(position)
             except EndedEarlyError as error:
@@ -84,8 +86,8 @@ class Tracker:
                     raise
                 self._notes.append(f"{error}, so only the frames before are used")
                 self.seconds = self.seconds[: len(self._clip)]
-                return
-            progress("Frames", position + 1, len(slots))
+                break
+        progress("Frames", len(slots), len(slots))
 
     def _steps(self, frames: Iterator[_Shown]) -> Iterator[list[_Shown]]:
         """The frames in short runs. The first frame is a run of its own."""

@@ -1,0 +1,75 @@
+"""A recording's events as an ELAN file (EAF 3.0), with a tier for each face."""
+
+import datetime
+import mimetypes
+import os
+import re
+import urllib.parse
+from pathlib import Path
+from xml.etree import ElementTree
+
+from jfer.deployment.spotting.events import Event, Spotted
+
+_SCHEMA = {
+    "xmlns:xsi": "http://www.w3.org/2001/XMLSchema-instance",
+    "xsi:noNamespaceSchemaLocation": "http://www.mpi.nl/tools/elan/EAFv3.0.xsd",
+}
+_NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_TYPE = "expression"
+
+
+def _without_overlaps(spotted: Spotted, events: list[Event]) -> list[tuple[int, int]]:
+    """Each event's milliseconds. A tier holds no two annotations at once."""
+    times = [
+        [round(1000 * spotted.seconds[at]) for at in (event.span.onset, event.span.offset)]
+        for event in events
+    ]
+    next_starts = [start for start, _ in times[1:]] + [end for _, end in times[-1:]]
+    return [
+        (start, min(end, limit)) for (start, end), limit in zip(times, next_starts, strict=True)
+    ]
+
+
+def elan_file(spotted: Spotted, folder: Path) -> bytes:
+    """The file that is to lie in `folder`. It links to the video, and is dated as that is."""
+    video, add = spotted.path.absolute(), ElementTree.SubElement
+    date = datetime.datetime.fromtimestamp(int(video.stat().st_mtime), datetime.UTC).isoformat()
+    root = ElementTree.Element(
+        "ANNOTATION_DOCUMENT", _SCHEMA, AUTHOR="jfer", DATE=date, FORMAT="3.0", VERSION="3.0"
+    )
+    header = add(root, "HEADER", MEDIA_FILE="", TIME_UNITS="milliseconds")
+    relative = urllib.parse.quote(os.fsencode(Path(os.path.relpath(video, folder)).as_posix()))
+    add(
+        header,
+        "MEDIA_DESCRIPTOR",
+        MEDIA_URL=video.as_uri(),
+        RELATIVE_MEDIA_URL=relative if relative.startswith("../") else f"./{relative}",
+        MIME_TYPE=mimetypes.guess_file_type(video)[0] or "video/*",
+    )
+    add(header, "PROPERTY", NAME="lastUsedAnnotationId").text = str(len(spotted.events))
+    order, slots = add(root, "TIME_ORDER"), []
+
+    for face in range(len(spotted.movements)):
+        tier = add(root, "TIER", LINGUISTIC_TYPE_REF=_TYPE, TIER_ID=f"face {face}")
+        events = [event for event in spotted.events if event.face == face]
+        for event, times in zip(events, _without_overlaps(spotted, events), strict=True):
+            slots += times
+            annotation = add(
+                add(tier, "ANNOTATION"),
+                "ALIGNABLE_ANNOTATION",
+                ANNOTATION_ID=f"a{len(slots) // 2}",
+                TIME_SLOT_REF1=f"ts{len(slots) - 1}",
+                TIME_SLOT_REF2=f"ts{len(slots)}",
+            )
+            add(annotation, "ANNOTATION_VALUE").text = _NOT_IN_XML.sub("", event.caption)
+    for number, time in sorted(enumerate(slots, start=1), key=lambda slot: slot[1]):
+        add(order, "TIME_SLOT", TIME_SLOT_ID=f"ts{number}", TIME_VALUE=str(time))
+    add(
+        root,
+        "LINGUISTIC_TYPE",
+        GRAPHIC_REFERENCES="false",
+        LINGUISTIC_TYPE_ID=_TYPE,
+        TIME_ALIGNABLE="true",
+    )
+    ElementTree.indent(root)
+    return ElementTree.tostring(root, "UTF-8", xml_declaration=True)

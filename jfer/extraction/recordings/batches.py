@@ -1,0 +1,147 @@
+"""Many recordings, side by side on all cores. Each one that is finished is kept in the cache."""
+
+import contextlib
+import dataclasses
+import os
+import threading
+from collections.abc import Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import joblib
+import numpy as np
+
+from jfer.config import FaceSettings
+from jfer.errors import UnusableSampleError
+from jfer.extraction import cache
+from jfer.extraction.recordings.frames import FrameExtractor, Frames
+from jfer.extraction.recordings.measuring import Recording, measure_recording
+from jfer.faces import detectors
+from jfer.faces.tracks import Track, Tracks
+from jfer.media.content import content_digest
+from jfer.parallel.threads import one_library_thread_each
+from jfer.runtime import cache_folder, fixed_jax_settings
+from jfer.runtime.user_code import code_digest
+from jfer.storage import digest, load_arrays, save_arrays
+from jfer.types import Progress, Tree, no_progress
+lazy from jfer.store.weight_files import weights_digest
+
+_REVISION = 1  # raise it whenever the same recording comes to give other tracks or features
+
+
+class Source(NamedTuple):
+    """A video or a folder of frames, and the frame rate that overrides its own."""
+
+    path: Path
+    fps: float | None = None
+
+
+def _as_arrays(recording: Recording) -> dict[str, np.ndarray]:
+    tracks = recording.tracks
+    arrays = {
+        "seconds": tracks.seconds,
+        "numbers": recording.numbers,
+        "cropped": np.array(tracks.cropped),
+        "notes": np.array(tracks.notes, str),
+        "people": np.array(len(tracks.people)),
+    }
+    for face, track in enumerate(tracks.people):
+        arrays[f"positions{face}"], arrays[f"eyes{face}"] = track.positions, track.eyes
+        arrays[f"frames{face}"] = recording.faces[face].as_table()
+        arrays[f"identity{face}"] = recording.identities[face]
+    return arrays
+
+
+def _from_arrays(arrays: dict[str, np.ndarray]) -> Recording:
+    faces = range(arrays["people"])
+    people = tuple(Track(arrays[f"positions{face}"], arrays[f"eyes{face}"]) for face in faces)
+    notes = tuple(arrays["notes"].tolist())
+    return Recording(
+        Tracks(arrays["seconds"], people, bool(arrays["cropped"]), notes),
+        arrays["numbers"],
+        tuple(Frames.of(arrays[f"frames{face}"]) for face in faces),
+        tuple(arrays[f"identity{face}"] for face in faces),
+    )
+
+
+class _FrameCount:
+    """The progress of a batch. A recording that is not open yet is judged by its file's size."""
+
+    def __init__(self, sources: Sequence[Source], progress: Progress) -> None:
+        self._sizes = np.array(
+            [one.path.stat().st_size if one.path.exists() else 0 for one in sources]
+        )
+        self._done, self._totals = np.zeros(len(sources)), np.full(len(sources), np.nan)
+        self._progress, self._lock = progress, threading.Lock()
+
+    def update(self, index: int, done: int, total: int) -> None:
+        with self._lock:
+            self._done[index], self._totals[index] = done, total
+            is_known = ~np.isnan(self._totals)
+            frames = self._totals[is_known].sum()
+            share = (self._sizes[is_known].sum() + 1) / (self._sizes.sum() + 1)
+            if frames:
+                self._progress("Frames", int(self._done.sum()), round(frames / share))
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Measurer:
+    """An extractor with its weights, and face settings that have been through `prepare`."""
+
+    extractor: FrameExtractor
+    face: FaceSettings
+    constants: tuple[Tree, ...] = ()
+
+    def _folder(self) -> Path:
+        extractor, weights = self.extractor, self.constants and weights_digest(self.constants)
+        named = type(extractor).__qualname__, extractor.model_dump(), code_digest(extractor)
+        settings = ["recordings", _REVISION, *named, weights, detectors.identity(self.face)]
+        return cache.FeatureCache.for_settings(cache_folder(), settings).folder
+
+    def _measure(self, source: Source, folder: Path, progress: Progress) -> Recording:
+        try:
+            file = folder / f"{digest([content_digest(source.path), source.fps])}.npz"
+        except OSError as error:
+            raise UnusableSampleError(f"it cannot be opened: {error.strerror}") from error
+        with contextlib.suppress(OSError):
+            if stored := load_arrays(file):
+                os.utime(file)  # as recently used
+                return _from_arrays(stored)
+        path, fps = source
+        recording = measure_recording(
+            path, self.extractor, self.face, fps, self.constants, progress
+        )
+        with contextlib.suppress(OSError):  # a full or read-only cache only costs time
+            save_arrays(file, _as_arrays(recording))
+        return recording
+
+    def each(
+        self, sources: Sequence[Source], progress: Progress = no_progress
+    ) -> Iterator[Recording | UnusableSampleError]:
+        """Each recording in turn, or why it cannot be used. Close it to stop the work under way."""
+        folder, limit = self._folder(), cache.limit_bytes()
+        count, stopped = _FrameCount(sources, progress), threading.Event()
+
+        @fixed_jax_settings()
+        def measure(index: int) -> Recording | UnusableSampleError:
+            def report(stage: str, done: int, total: int) -> None:
+                if stopped.is_set():
+                    raise CancelledError
+                count.update(index, done, total)
+
+            try:
+                recording = self._measure(sources[index], folder, report)
+            except UnusableSampleError as error:
+                count.update(index, 0, 0)
+                return error.with_traceback(None)  # whose frames would keep pixels alive
+            count.update(index, len(recording.numbers), len(recording.numbers))
+            return recording
+
+        cores = joblib.cpu_count()
+        with one_library_thread_each(), ThreadPoolExecutor(cores) as pool:
+            try:
+                yield from pool.map(measure, range(len(sources)), buffersize=2 * cores)
+            finally:
+                stopped.set()
+        cache.trim(cache_folder(), limit, keep=folder)

@@ -1,0 +1,164 @@
+"""One pass over a recording: follow each face, and extract features from its frames."""
+
+import functools
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import xxhash
+from jaxtyping import Float, UInt64
+
+from jfer.config import FaceSettings
+from jfer.errors import JferError
+from jfer.extraction.recordings.frames import FrameExtractor, Frames
+from jfer.faces import alignment
+from jfer.faces.following import SIDE
+from jfer.faces.tracks import Sighting, Tracker, Tracks
+from jfer.media.opening import Frame, open_clip
+from jfer.types import Progress, Tree, no_progress
+
+_FRAMES_AT_ONCE = 64
+_IDLE_SECONDS = 2.0  # after which the faces of a stretch are no longer held for a full piece
+
+
+class Recording(NamedTuple):
+    """What one pass over a recording finds.
+
+    Attributes:
+        tracks: where each person is.
+        numbers: each frame's number, as annotations count it.
+        faces: for each person, their features.
+        identities: for each person, hashes of some of their aligned faces.
+    """
+
+    tracks: Tracks
+    numbers: np.ndarray
+    faces: tuple[Frames, ...]
+    identities: tuple[UInt64[np.ndarray, " _n"], ...]
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _extract(extractor: FrameExtractor, faces: jax.Array, *constants: Tree) -> jax.Array:
+    return extractor(faces, *constants)
+
+
+def _head_steps(transforms: Float[np.ndarray, "T 2 3"]) -> Float[np.ndarray, "T-1 4"]:
+    """As `Frames.head`."""
+    turns = transforms[:, 0, 0] + 1j * transforms[:, 1, 0]
+    eyes = alignment.EYES * SIDE - 0.5
+    between_eyes = (transforms[:, :, :2] @ eyes.mean(0) + transforms[:, :, 2]) @ np.array([1, 1j])
+    shifts = np.diff(between_eyes) / turns[1:] / (eyes[1, 0] - eyes[0, 0])
+    changes = np.diff(turns) / turns[1:]
+    return np.stack([shifts.real, shifts.imag, changes.imag, changes.real], axis=1)
+
+
+class _StretchFeatures:
+    """Holds a stretch's aligned faces until there are enough to extract from."""
+
+    def __init__(self, extract: Callable[[np.ndarray], Any]) -> None:
+        self._extract = extract
+        self._held: list[tuple[int, Frame, alignment.Transform]] = []  # after the one before them
+        self._pieces: list[tuple[np.ndarray, np.ndarray]] = []  # positions and head steps
+        self._features: list[Any] = []
+        self.hashes: list[int] = []
+
+    def add(self, sighting: Sighting, face: Frame) -> None:
+        if sighting.is_realigned:
+            self.end()
+        row = sighting.position, face, sighting.transform
+        self._held += [row] if self._held else [row, row]
+        if len(self._held) > _FRAMES_AT_ONCE:
+            self._flush()
+
+    def _flush(self) -> None:
+        if len(self._held) < 2:
+            return
+        positions, faces, transforms = zip(*self._held, strict=True)
+        if self._features:  # the device has worked on it meanwhile
+            self._features[-1] = np.array(self._features[-1])
+        padding = (faces[-1],) * (_FRAMES_AT_ONCE + 1 - len(faces))
+        self._features.append(self._extract(np.stack(faces + padding)))
+        self._pieces.append((np.array(positions[1:]), _head_steps(np.stack(transforms))))
+        self.hashes.append(xxhash.xxh3_64_intdigest(faces[-1].data))
+        self._held = self._held[-1:]
+
+    def end(self) -> None:
+        """Extract from the faces that are held. The next one is not compared with them."""
+        self._flush()
+        self._held = []
+
+    def rows(self, span: range) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The positions, head steps and features that lie in `span`."""
+        self.end()
+        positions, head = map(np.concatenate, zip(*self._pieces, strict=True))
+        pieces = zip(self._features, self._pieces, strict=True)
+        features = np.concatenate([np.asarray(rows)[: len(at)] for rows, (at, _) in pieces])
+        kept = positions < span.stop
+        return positions[kept], head[kept], features[kept]
+
+
+def _collect(
+    sightings: Iterable[Sighting],
+    seconds: np.ndarray,
+    size: int,
+    extract: Callable[[np.ndarray], Any],
+) -> dict[int, _StretchFeatures]:
+    to_size = alignment.transform_from_box(0, 0, SIDE, SIDE, size)
+    stretches: dict[int, _StretchFeatures] = {}
+    last_seen: dict[int, float] = {}
+    for sighting in sightings:
+        now = seconds[sighting.position]
+        if sighting.stretch not in stretches:
+            stretches[sighting.stretch] = _StretchFeatures(extract)
+            for idle in [one for one, then in last_seen.items() if then < now - _IDLE_SECONDS]:
+                stretches[idle].end()
+                del last_seen[idle]
+        transform = alignment.compose(sighting.transform, to_size)
+        stretches[sighting.stretch].add(
+            sighting, alignment.cut_face(sighting.frame, transform, size)
+        )
+        last_seen[sighting.stretch] = now
+    return stretches
+
+
+def measure_recording(
+    source: Path | np.ndarray,
+    extractor: FrameExtractor,
+    face: FaceSettings,
+    fps: float | None = None,
+    constants: tuple[Tree, ...] = (),
+    progress: Progress = no_progress,
+) -> Recording:
+    """Decode a recording once, and keep only its tracks and features.
+
+    `face` must have been through `detectors.prepare`.
+    """
+
+    def extract(faces: np.ndarray) -> jax.Array:
+        features = _extract(extractor, faces, *constants)
+        if features.ndim != 2 or len(features) != _FRAMES_AT_ONCE:
+            raise JferError(
+                f"{type(extractor).__name__} gave the shape {features.shape} for {len(faces)} "
+                f"faces. Return a row for each but the first: ({_FRAMES_AT_ONCE}, features)."
+            )
+        return features
+
+    with open_clip(source) as clip:
+        tracker = Tracker(clip, face, fps)
+        stretches = _collect(tracker.sightings(progress), tracker.seconds, face.size, extract)
+        tracks, numbers = tracker.tracks(), np.asarray(clip.numbers)
+
+    faces, identities = [], []
+    for track in tracks.people:
+        tables = []
+        for number in track.stretches:
+            positions, head, features = stretches[number].rows(tracker.span(number))
+            stretch = np.full(len(positions), number)
+            frames = Frames(numbers[positions], tracks.seconds[positions], stretch, head, features)
+            tables.append(frames.as_table())
+        faces.append(Frames.of(np.concatenate(tables)))
+        hashes = [one for number in track.stretches for one in stretches.pop(number).hashes]
+        identities.append(np.array(hashes, np.uint64))
+    return Recording(tracks, numbers, tuple(faces), tuple(identities))
