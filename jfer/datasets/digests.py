@@ -19,7 +19,7 @@ from jfer.parallel.threads import in_chunks
 from jfer.storage import digest
 
 
-def _stretch(dataset: Dataset, row: int) -> tuple[int, int] | None:
+def hashed_stretch(dataset: Dataset, row: int) -> tuple[int, int] | None:
     """The onset and the offset, if only that stretch of a long folder of frames is hashed."""
     is_event = dataset.other_columns.get(IN_RECORDING)
     if is_event is None or not is_event[row]:
@@ -35,7 +35,7 @@ def once_per_source[Result](dataset: Dataset, work: Callable[[int], Result]) -> 
         first_of: dict[object, int] = {}
         for row, source in enumerate(dataset.inputs):
             if isinstance(source, Path):
-                firsts[row] = first_of.setdefault((source, _stretch(dataset, row)), row)
+                firsts[row] = first_of.setdefault((source, hashed_stretch(dataset, row)), row)
     distinct = list(dict.fromkeys(firsts))
     chunks = in_chunks(lambda index: work(distinct[index]), len(distinct))
     results: dict[int, Result] = {}
@@ -49,7 +49,7 @@ def once_per_source[Result](dataset: Dataset, work: Callable[[int], Result]) -> 
 def source_digest(dataset: Dataset, row: int) -> str:
     """A hash of a sample's file, folder or array; blank if it cannot be read."""
     try:
-        return content_digest(dataset.source(row), _stretch(dataset, row))
+        return content_digest(dataset.source(row), hashed_stretch(dataset, row))
     except OSError, UnusableSampleError:  # decoding it gives the reason, and leaves it out
         return ""
 
