@@ -10,6 +10,7 @@ lazy from jfer.datasets.dataset import Dataset
 lazy from jfer.datasets.loading import load_dataset
 lazy from jfer.deployment.final_fit import train
 lazy from jfer.deployment.model import Model, load_model
+lazy from jfer.deployment.spotting.batch import Events, spot
 lazy from jfer.errors import JferError
 lazy from jfer.evaluation.result import Result
 lazy from jfer.evaluation.run import evaluate
@@ -51,6 +52,7 @@ __all__ = [
     "Comparison",
     "Dataset",
     "Descriptor",
+    "Events",
     "Extractor",
     "FittedHeads",
     "Folds",
@@ -97,6 +99,7 @@ __all__ = [
     "rbf_svm_folds",
     "robustness",
     "selection_svm_folds",
+    "spot",
     "sweep",
     "train",
     "train_folds",

@@ -40,7 +40,7 @@ def _map_in_threads[Result](
 
 
 @contextlib.contextmanager
-def _one_library_thread_each() -> Iterator[None]:
+def one_library_thread_each() -> Iterator[None]:
     """With a sample on each core, the libraries' own threads would only spin."""
     usual = cv2.getNumThreads()
     cv2.setNumThreads(1)
@@ -61,7 +61,7 @@ def in_chunks[Result](
     cores = joblib.cpu_count()
     size = per_core * cores
     results = _map_in_threads(work, zip(range(count)), cores, ahead=size)
-    limits = _one_library_thread_each() if count >= cores else contextlib.nullcontext()
+    limits = one_library_thread_each() if count >= cores else contextlib.nullcontext()
     with limits, contextlib.closing(results):
         yield from map(dict, itertools.batched(enumerate(results), size, strict=False))
 
