@@ -15,8 +15,9 @@ import click
 import jfer
 from jfer.cli.check import check
 from jfer.cli.models import predict, train
-from jfer.cli.options import data_option, key_values, out_option, set_option
+from jfer.cli.options import data_option, faces_option, key_values, out_option, set_option
 from jfer.cli.robustness_command import robustness
+from jfer.cli.spot import spot
 from jfer.errors import JferError
 lazy from jfer.cli import display
 lazy from jfer.datasets import synthetic
@@ -24,6 +25,7 @@ lazy from jfer.extraction.cache import PARTS, limit_bytes, stored_files, trim
 lazy from jfer.parallel import cluster
 lazy from jfer.runtime import cache_folder
 lazy from jfer.studies import export
+lazy from jfer.studies.paper import paper as write_paper
 
 _USER_ERROR = 2
 _INTERRUPTED = 130
@@ -53,13 +55,14 @@ def main() -> None:
 
 main.add_command(check)
 main.add_command(predict)
+main.add_command(spot)
 main.add_command(train)
 main.add_command(robustness)
 
 
-def _evaluate(config: str, data: Any, out: Path | None, overrides: dict[str, Any]) -> None:
+def _evaluate(config: str, data: Any, out: Path | None, **options: Any) -> None:
     with display.progress_bars() as progress:
-        result = jfer.evaluate(config, data, out=out, overrides=overrides, progress=progress)
+        result = jfer.evaluate(config, data, out=out, progress=progress, **options)
     if cluster.is_leader():
         display.summary(result)
 
@@ -69,6 +72,13 @@ def _evaluate(config: str, data: Any, out: Path | None, overrides: dict[str, Any
 @data_option
 @out_option
 @set_option
+@click.option(
+    "--by",
+    multiple=True,
+    metavar="COLUMN",
+    help="Also score each value of this column of the data, such as camera. May be repeated.",
+)
+@faces_option
 @click.option(
     "--distributed",
     is_flag=True,
@@ -83,9 +93,9 @@ def run(
     config: str,
     data: str,
     out: Path | None,
-    overrides: dict[str, Any],
     distributed: bool,
     process: str | None,
+    **options: Any,
 ) -> None:
     """Score a method on a dataset. The same command resumes.
 
@@ -97,7 +107,7 @@ def run(
         raise JferError(f"--process takes INDEX/COUNT, such as 0/2, not '{process}'.")
     if distributed or process:
         jfer.join_cluster(*map(int, process.split("/") if process else ()))
-    _evaluate(config, data, out, overrides)
+    _evaluate(config, data, out, **options)
 
 
 def _sweep(config: str, data: Any, out: Path | None, **options: Any) -> None:
@@ -150,15 +160,36 @@ def extract(config: str, data: str, out: Path, overrides: dict[str, Any], force:
     metavar="KEY",
     help="The score to test, by its key in metrics.json. By default, the task's main one.",
 )
+@click.option(
+    "--name",
+    "names",
+    multiple=True,
+    metavar="TEXT",
+    help="What the tables call a run. Give one for each, in their order.",
+)
 @out_option
-def compare(runs: tuple[str, ...], score: str | None, out: Path | None) -> None:
+def compare(runs: tuple[str, ...], **options: Any) -> None:
     """Put runs in one table, and test each against the first.
 
     RUN is a run's folder, or another tool's table with the columns id and predicted.
     """
-    result = jfer.compare(*runs, score=score, out=out)
+    result = jfer.compare(*runs, **options)
     display.table(result.table(), result.notes)
-    click.echo(f"Table (.csv, .md, .tex) and plot: {result.folder}")
+    click.echo(f"Tables (.csv, .md, .tex) and plot: {result.folder}")
+
+
+@main.command()
+@click.argument("run")
+@click.option("--out", type=Path, metavar="DIR", help="Where to write. By default, RUN/paper.")
+@faces_option
+def paper(run: str, **options: Any) -> None:
+    """Write a run's tables, figures and methods paragraph.
+
+    RUN is a finished run's folder; the data is not needed. Tables come as LaTeX, Markdown and CSV,
+    and figures as PDF, PNG and CSV. The run's embeddings and its references come with them.
+    """
+    *files, record = write_paper(run, **options)
+    display.paper_summary(files, record)
 
 
 @main.command()
@@ -189,4 +220,4 @@ def demo(out: Path | None, noise: bool) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         manifest = synthetic.write_dataset(Path(scratch, "synthetic"), synthetic.draw_dataset())
         dataset = jfer.load_dataset(manifest).noting(synthetic.NOTE)
-        _evaluate("flow-autoencoder", dataset, out, {"train.epochs": 100})
+        _evaluate("flow-autoencoder", dataset, out, overrides={"train.epochs": 25})

@@ -2,6 +2,7 @@
 
 import contextlib
 import datetime
+import json
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -16,7 +17,7 @@ from jfer.config import PROTOCOL_NAMES
 from jfer.runtime import describe_devices
 from jfer.types import Progress
 lazy from jfer.evaluation.result import Result
-lazy from jfer.reports.coverage import coverage_lines
+lazy from jfer.reports.coverage import caveats, coverage_lines
 lazy from jfer.reports.intervals import readable_columns, score_text
 lazy from jfer.studies.robustness import Robustness
 lazy from jfer.studies.sweep_report import Sweep
@@ -94,7 +95,7 @@ def summary(result: Result) -> None:
     console.print(
         f"{metrics['method']} on {metrics['data']}: {metrics['samples']} samples{subjects}, "
         f"{PROTOCOL_NAMES[metrics['protocol']]}{folds}, "
-        f"{'leak-free' if metrics['leak_free'] else 'NOT leak-free'}",
+        f"{caveats(metrics) or 'leak-free'}",
         style="bold",
     )
     coverage = coverage_lines(metrics["coverage"], task)
@@ -119,6 +120,10 @@ def summary(result: Result) -> None:
                 f"{task.trivial_title}: {task.headline.word}": trivial_scores,
             }
         )
+    for column, groups in metrics["per_column"].items():
+        samples = [scores["samples"] for scores in groups.values()]
+        scored = readable_columns(list(groups.values()), task.pooled_metrics())
+        table({column.capitalize(): groups, "Samples": samples, **scored})
     if "per_seed" in metrics:
         deviations = ", ".join(
             f"{metric.title} {score_text(metrics['per_seed'][metric.key]['deviation'])}"
@@ -149,6 +154,20 @@ def table_summary(study: Sweep | Robustness) -> None:
     columns = {name: cells for name, cells in study.table().items() if name not in left_out}
     table(columns, study.notes, "Markdown table")
     _console().print(f"Table (.csv, .md, .tex) and plots: {study.folder}")
+
+
+def paper_summary(files: Iterable[Path], record: Path) -> None:
+    """Print what `jfer paper` wrote, with each file's formats on one line."""
+    console, folder, facts = _console(), record.parent, json.loads(record.read_bytes())
+    formats: dict[str, list[str]] = {}
+    for file in files:
+        stem = file.relative_to(folder).with_suffix("").as_posix()
+        formats.setdefault(stem, []).append(file.suffix)
+    console.print(f"Wrote to {folder}:")
+    for stem, suffixes in formats.items():
+        faces = ", which shows faces; --no-faces leaves it out" * (stem in facts["with_faces"])
+        console.print(f"  {stem}{' '.join(suffixes)}{faces}")
+    _remarks(console, facts["notes"], (), "record")
 
 
 def export_summary(path: Path, arrays: Mapping[str, np.ndarray]) -> None:

@@ -42,3 +42,10 @@ set_option = click.option(
     callback=key_values,
     help="Change a config key, as in train.epochs=50. May be repeated.",
 )
+faces_option = click.option(
+    "--no-faces",
+    "faces",
+    flag_value=False,
+    default=True,
+    help="Put no picture of a face in the results.",
+)

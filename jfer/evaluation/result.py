@@ -7,15 +7,18 @@ from typing import Any
 
 import numpy as np
 from jaxtyping import Float
+lazy from matplotlib.figure import Figure
 
+from jfer.evaluation.saved_run import load_run
 from jfer.reports.intervals import score_text
+from jfer.reports.run_page import summary_html
 from jfer.tasks.bootstrap import Predictions
 from jfer.tasks.task import Task
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
 class Result:
-    """A finished run, as `evaluate` returns it.
+    """A finished run, as `evaluate` returns it. A notebook shows its scores as a table.
 
     Attributes:
         metrics: the content of `metrics.json`.
@@ -50,6 +53,17 @@ class Result:
     def task(self) -> Task:
         """The run's kind of target, which lists its metrics."""
         return self.pooled.task
+
+    def figures(self, *, faces: bool = True, tsne: bool = False) -> dict[str, Figure]:
+        """Draw the report's figures from the run's folder, as `SavedRun.figures` does."""
+        return load_run(self.folder).figures(faces=faces, tsne=tsne)
+
+    def embeddings(self) -> dict[str, dict[str, np.ndarray]]:
+        """Read each fold's embeddings from the run's folder, as `SavedRun.embeddings` does."""
+        return load_run(self.folder).embeddings()
+
+    def _repr_html_(self) -> str:
+        return summary_html(type(self.task), self.metrics)
 
     def __repr__(self) -> str:
         metrics, names_key = self.metrics, self.task.names_key

@@ -1,27 +1,27 @@
 """`jfer run`: from a dataset to features, folds, predictions, metrics and a report."""
 
-import json
+import copy
+import functools
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 
 from jfer.datasets.loading import DataLike
+from jfer.evaluation.by_column import grouping_columns, scores_by_column
 from jfer.evaluation.experiment import Experiment
 from jfer.evaluation.inputs import ExperimentInputs
 from jfer.evaluation.leak_check import check_for_leaks
 from jfer.evaluation.result import Result
+from jfer.evaluation.run_files import write_results
+from jfer.evaluation.run_panels import other_rows_to_embed
 from jfer.evaluation.runner import Trial
 from jfer.evaluation.summary import summarise
-from jfer.methods.contract import Fold
 from jfer.methods.presets import ConfigLike, load_config
 from jfer.parallel import cluster
-from jfer.reports.run_page import run_page
-from jfer.reports.tables import csv_text, with_blanks
 from jfer.runtime import fixed_jax_settings
-from jfer.store import outputs, run_folder
-from jfer.store.run_folder import Outcome
 from jfer.types import Progress, no_progress
 
 _STAGE = "Scoring folds"
@@ -35,27 +35,23 @@ def _run_own_share(experiment: Experiment, trial: Trial, progress: Progress) -> 
     cluster.wait_for_others()
 
 
-def _write(experiment: Experiment, outcomes: Mapping[Fold, Outcome], result: Result) -> None:
-    method, folds = experiment.method, experiment.folds_by_seed[0]
-    page = run_page(
-        method.task_type,
-        result.metrics,
-        result.predictions,
-        method.panels(experiment.samples, folds, [outcomes[fold].details for fold in folds]),
-        config=run_folder.config_text(method),
-        record=json.loads((result.folder / run_folder.RUN.record).read_bytes()),
-    )
-    files = {
-        "predictions.csv": csv_text(with_blanks(result.predictions)),
-        "metrics.json": json.dumps(result.metrics, indent=2, ensure_ascii=False, allow_nan=False),
-        "report.html": page,
-    }
-    outputs.write_files(result.folder, run_folder.RUN, files)
+def _with_groups(result: Result, experiment: Experiment, by: Sequence[str] | str) -> Result:
+    """The result with scores by some columns, and each sample's source if there are several."""
+    dataset, tested, method = experiment.dataset, experiment.plan.tested, experiment.method
+    per_column = scores_by_column(dataset, tested, result.pooled, by, method.seed)
+    columns = dict(result.predictions)
+    if len(result.metrics["per_dataset"]) > 1:
+        columns["dataset"] = np.tile(dataset.columns["dataset"][tested], method.seeds)
+    metrics = {**result.metrics, "per_column": per_column}
+    return copy.replace(result, metrics=metrics, predictions=columns)
 
 
-def run_experiment(experiment: Experiment, progress: Progress) -> Result:
+def run_experiment(
+    experiment: Experiment, progress: Progress, *, by: Sequence[str] | str = (), faces: bool = False
+) -> Result:
     """Fit the folds that the experiment's folder lacks, score them all, and write the results."""
-    trial = Trial(experiment.outcome_path, has_details=True)
+    embedded = functools.partial(other_rows_to_embed, experiment)
+    trial = Trial(experiment.outcome_path, has_details=True, embedded=embedded)
     with experiment.claimed([trial]) as notes:
         if jax.process_count() > 1:
             _run_own_share(experiment, trial, progress)
@@ -64,8 +60,9 @@ def run_experiment(experiment: Experiment, progress: Progress) -> Result:
             cluster.wait_for_others()
         (outcomes,), _ = experiment.runner(progress).run(experiment.folds, [trial], _STAGE)
         result = summarise(experiment, outcomes, check_for_leaks(experiment, progress), notes)
+        result = _with_groups(result, experiment, by)
         if cluster.is_leader():
-            _write(experiment, outcomes, result)
+            write_results(experiment, outcomes, result, faces=faces)
             cluster.wait_for_others()
     return result
 
@@ -77,6 +74,8 @@ def evaluate(
     *,
     out: str | os.PathLike[str] | None = None,
     overrides: Mapping[str, Any] | None = None,
+    by: Sequence[str] | str = (),
+    faces: bool = True,
     progress: Progress = no_progress,
 ) -> Result:
     """Score a method on a dataset, as `jfer run` does. The same call resumes.
@@ -89,6 +88,9 @@ def evaluate(
         data: a manifest, an `.npz` file, a mapping of such a file's arrays, or a `Dataset`.
         out: the run's folder; by default one under `checkpoints/`, named for the experiment.
         overrides: dotted config keys, as `--set` takes them.
+        by: columns of the data for each value of which to give scores, in the report and in
+            `per_column` of the metrics. Gender and age are always among them.
+        faces: whether the report may show faces, such as those of the surest mistakes.
         progress: called with a stage's name, the work done and the work in all.
 
     Returns:
@@ -107,4 +109,5 @@ def evaluate(
         (3, 1.0)
     """
     inputs = ExperimentInputs.read(load_config(config, overrides), data)
-    return run_experiment(Experiment.set_up(inputs, out, progress), progress)
+    grouping_columns(inputs.dataset, by)  # to refuse an unknown one before any long work
+    return run_experiment(Experiment.set_up(inputs, out, progress), progress, by=by, faces=faces)

@@ -43,3 +43,14 @@ def exact_columns(rows: Sequence[ScoreRecord], metrics: Sequence[Metric]) -> dic
         for metric in metrics
         for index, suffix in enumerate(("", "_low", "_high"))
     }
+
+
+def difference_columns(rows: Sequence[ScoreRecord]) -> dict[str, list[Any]]:
+    """Each row's `difference` from the first, the ends of its interval, and `p`."""
+    ends = [row.get("difference_interval") or (None, None) for row in rows]
+    return {
+        "difference": [row.get("difference") for row in rows],
+        "difference_low": [low for low, _ in ends],
+        "difference_high": [high for _, high in ends],
+        "p": [row.get("p") for row in rows],
+    }

@@ -1,11 +1,14 @@
 """Figures as data. A method says what to show, and the report draws it."""
 
+import copy
 import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from jaxtyping import Float, Int, Real
+from jaxtyping import Bool, Float, Int, Real, UInt8
+
+from jfer.tasks.plots import Plot
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -72,20 +75,51 @@ class FaceMaps:
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
-class Scores:
-    """Scores with their intervals at some positions, for each named series.
+class Embedding:
+    """Samples in one model's space, coloured in turn by each of some groupings.
 
-    Numbers as positions give lines, and text gives rows of points.
+    The first two of the `points`' columns are drawn. Samples that `is_test` leaves out are faint.
     """
 
-    position_label: str
-    score_label: str
-    positions: Sequence[float] | Sequence[str]
-    series: Mapping[str, Float[np.ndarray, "positions 3"]]  # score, low, high
-    reference: tuple[str, float] | None = None
+    title: str
+    caption: str
+    axis_name: str
+    points: Float[np.ndarray, "N D"]
+    groupings: Mapping[str, np.ndarray]
+    is_test: Bool[np.ndarray, " N"]
+    ids: np.ndarray
 
 
-type Panel = Curves | Gallery | FaceMaps | Timelines | Table
+@dataclasses.dataclass(frozen=True, eq=False)
+class Mistakes:
+    """Wrongly predicted samples, the surest first, perhaps with their faces."""
+
+    title: str
+    caption: str
+    ids: Sequence[str]
+    true: Sequence[str]
+    predicted: Sequence[str]
+    faces: UInt8[np.ndarray, "N H W"] | None = None
+
+    @property
+    def columns(self) -> dict[str, Sequence[str]]:
+        return {"Sample": self.ids, "True": self.true, "Predicted": self.predicted}
+
+
+type Panel = Curves | Gallery | FaceMaps | Timelines | Table | Embedding | Mistakes
+
+
+def shows_faces(panel: Panel | Plot) -> bool:
+    """Whether people can be recognised in a panel."""
+    if isinstance(panel, Mistakes):
+        return panel.faces is not None
+    return isinstance(panel, Gallery) and panel.shows_faces
+
+
+def without_faces(panels: Sequence[Panel]) -> list[Panel]:
+    """The panels less all pictures of people. Mistakes are still listed."""
+    kept = [copy.replace(one, faces=None) if isinstance(one, Mistakes) else one for one in panels]
+    return [panel for panel in kept if not shows_faces(panel)]
 
 
 def spread(length: int, count: int) -> Int[np.ndarray, " count"]:

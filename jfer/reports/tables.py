@@ -1,4 +1,4 @@
-"""One table as CSV, Markdown or LaTeX, in all of which users' text stays text."""
+"""One table as CSV or Markdown, in both of which users' text stays text."""
 
 import csv
 import io
@@ -10,22 +10,8 @@ import numpy as np
 
 type TableColumns = Mapping[str, Sequence[Any] | np.ndarray]
 
-TABLE_FILES = ("table.csv", "table.md", "table.tex")
-
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 _NUMBER = re.compile(r"[+-]?\d+(\.\d+)?")
-_LATEX = str.maketrans(
-    {
-        **{special: f"\\{special}" for special in "#$%&_{}"},
-        **{bracket: f"{{{bracket}}}" for bracket in "[]*"},  # or the `\\` before would take them
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "<": r"\textless{}",
-        ">": r"\textgreater{}",
-        "|": r"\textbar{}",
-    }
-)
 
 
 def rounded(cell: Any, missing: str = "") -> str:
@@ -37,10 +23,6 @@ def rounded(cell: Any, missing: str = "") -> str:
 
 def _rows(columns: TableColumns) -> list[Sequence[Any]]:
     return [list(columns), *zip(*columns.values(), strict=True)]
-
-
-def _one_line(cell: Any) -> str:
-    return " ".join(str(cell).split())
 
 
 def _inert(cell: Any) -> Any:
@@ -69,36 +51,17 @@ def csv_text(columns: TableColumns) -> str:
     return text.getvalue()
 
 
+def markdown_escape(cell: Any) -> str:
+    """Text on one line, in which nothing is markup."""
+    return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", " ".join(str(cell).split()))
+
+
+def markdown_table(rows: Sequence[Sequence[str]], notes: Sequence[str] = ()) -> str:
+    """A table of cells that are Markdown already, the first row as its header, and notes below."""
+    header, *body = (f"| {' | '.join(row)} |" for row in rows)
+    table = "\n".join([header, "|---" * len(rows[0]) + "|", *body])
+    return "\n\n".join([table, *map(markdown_escape, notes)]) + "\n"
+
+
 def markdown_text(columns: TableColumns, notes: Sequence[str] = ()) -> str:
-    def escape(cell: Any) -> str:
-        return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", _one_line(cell))
-
-    header, *body = (f"| {' | '.join(map(escape, row))} |" for row in _rows(columns))
-    table = "\n".join([header, "|---" * len(columns) + "|", *body])
-    return "\n\n".join([table, *map(escape, notes)]) + "\n"
-
-
-def latex_text(columns: TableColumns, notes: Sequence[str] = ()) -> str:
-    """A `table` that needs no package, with the notes as its caption."""
-
-    def escape(cell: Any) -> str:
-        return _one_line(cell).translate(_LATEX)
-
-    header, *body = (" & ".join(map(escape, row)) + r" \\" for row in _rows(columns))
-    lines = [
-        r"\begin{table}",
-        rf"\caption{{{escape(' '.join(notes))}}}",
-        rf"\begin{{tabular}}{{{'l' * len(columns)}}}",
-        *(r"\hline", header, r"\hline", *body, r"\hline"),
-        r"\end{tabular}",
-        r"\end{table}",
-    ]
-    return "\n".join(lines) + "\n"
-
-
-def table_files(
-    exact: TableColumns, readable: TableColumns, notes: Sequence[str]
-) -> dict[str, str]:
-    """One table as `table.csv` for programs, and as `table.md` and `table.tex` for people."""
-    texts = csv_text(exact), markdown_text(readable, notes), latex_text(readable, notes)
-    return dict(zip(TABLE_FILES, texts, strict=True))
+    return markdown_table([list(map(markdown_escape, row)) for row in _rows(columns)], notes)

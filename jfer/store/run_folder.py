@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import joblib
 import numpy as np
 import tomli_w
 from jaxtyping import Float
@@ -19,15 +20,17 @@ from jfer.config import ExperimentSettings, flatten
 from jfer.datasets.dataset import Dataset
 from jfer.errors import JferError
 from jfer.parallel import cluster
+from jfer.runtime import host_memory
 from jfer.storage import digest, load_arrays, save_arrays
 from jfer.store import outputs
 from jfer.types import Columns, Details
 
 FORMAT_VERSION = 1
 DEFAULT_HOME = Path("checkpoints")
+REPORT_DATA = "report-data.npz"
 RUN = outputs.Contents(
     "run",
-    files=("predictions.csv", "metrics.json", "report.html"),
+    files=("predictions.csv", "metrics.json", "report.html", REPORT_DATA),
     record="run.json",
     keys=frozenset({"format_version", "config", "data", "versions"}),
 )
@@ -49,6 +52,7 @@ _LIBRARIES = (
 _LATER_KEYS = {
     "task",
     "seeds",
+    "protocol.adapt",
     "train.schedule",
     "train.weight_decay",
     "train.precision",
@@ -83,6 +87,12 @@ def _defaults(method: ExperimentSettings) -> dict[str, Any]:
     return _settings(type(method)(method=method.method))
 
 
+def changed_keys(method: ExperimentSettings) -> list[str]:
+    """The keys that decide the results and are not at their defaults."""
+    defaults = _defaults(method)
+    return [key for key, value in _settings(method).items() if value != defaults.get(key)]
+
+
 def folder_name(method: ExperimentSettings, dataset: Dataset, data: Mapping[str, Any]) -> str:
     """The same experiment gets the same name, and any other gets its own."""
     name = re.sub(r"[^\w+.-]+", "_", f"{method.method}-{dataset.name[:60]}")
@@ -107,6 +117,22 @@ def versions() -> dict[str, str]:
         with contextlib.suppress(importlib.metadata.PackageNotFoundError):
             found[name] = importlib.metadata.version(name)
     return found
+
+
+def _hardware() -> str:
+    """The processor, the memory and any accelerators, in words."""
+    processor = platform.processor() or platform.machine()
+    with contextlib.suppress(OSError):  # only Linux has the file
+        names = re.findall(r"model name\s*: (.+)", Path("/proc/cpuinfo").read_text("utf-8"))
+        processor = names[0] if names else processor
+    text = (
+        f"{joblib.cpu_count()} CPU cores ({processor}) and {host_memory() / 1e9:.0f} GB of memory"
+    )
+    if jax.process_count() > 1:
+        text += f" in the first of {jax.process_count()} processes"
+    if jax.default_backend() == "cpu":
+        return text
+    return f"{jax.device_count()} × {jax.devices()[0].device_kind}, {text}"
 
 
 def _check_record(
@@ -186,6 +212,7 @@ def claim(
                 "data": next(iter(data)),
                 "versions": versions(),
                 "devices": f"{jax.device_count()} × {jax.devices()[0].device_kind}",
+                "hardware": _hardware(),
             }
             outputs.write_files(folder, RUN, {RUN.record: json.dumps(identity, indent=2)})
         if not (folder / "config.toml").exists():

@@ -3,34 +3,45 @@
 import dataclasses
 import json
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+lazy from matplotlib.figure import Figure
 
 from jfer.errors import JferError
 from jfer.evaluation.result import Result
-from jfer.reports.figures import draw
-from jfer.reports.intervals import exact_columns, readable_columns, with_ends
-from jfer.reports.panels import Scores
-from jfer.reports.tables import TABLE_FILES, table_files
+from jfer.reports.coverage import caveats
+from jfer.reports.figures import figure, figure_files, figure_names
+from jfer.reports.intervals import difference_columns, exact_columns, readable_columns, with_ends
+from jfer.reports.paper import score_tables
+from jfer.reports.paper.score_tables import BY_DATASET, ScoreRow, table_names
+from jfer.reports.run_page import table_html
 from jfer.storage import digest
 from jfer.store import outputs, run_folder
 from jfer.studies.contenders import Contender, read_contenders
 from jfer.tasks.bootstrap import Predictions, score_predictions
-from jfer.tasks.paired import holm, metric_to_test, paired_difference
+from jfer.tasks.paired import metric_to_test, tests_against_first
+from jfer.tasks.plots import Scores
 from jfer.tasks.prediction_tables import agreed_column
 from jfer.tasks.task import Metric, Task
+lazy from jfer.methods.presets import is_built_in
 
 _RECORD = "comparison.json"
 _CONTENTS = outputs.Contents(
     "comparison",
-    (*TABLE_FILES, "plot.png", _RECORD),
+    (*table_names(), *table_names(BY_DATASET), *figure_names("plot"), _RECORD),
     _RECORD,
     frozenset({"format_version", "score", "rows"}),
 )
-_MARKS = {True: "", False: "NOT leak-free", None: "not known to be leak-free"}
+
+
+def _remark(row: Mapping[str, Any]) -> str:
+    if row["leak_free"] is None:
+        return ", ".join(["not known to be leak-free", *["adapted"] * row["adapted"]])
+    return caveats(row)
 
 
 def _difference_text(row: Mapping[str, Any]) -> str:
@@ -43,8 +54,8 @@ class Comparison:
     """A finished comparison, as `compare` returns it.
 
     Attributes:
-        rows: for each `run`, scores as in `metrics.json`, `leak_free`, and from the second on the
-            `difference` from the first, its `difference_interval` and its adjusted `p`.
+        rows: for each `run`, scores as in `metrics.json`, `leak_free`, `adapted`, and from the
+            second on the `difference` from the first, its `difference_interval` and Holm's `p`.
         score: the score whose differences are tested.
         notes: how to read the table.
         folder: where the tables and the plot lie.
@@ -75,21 +86,63 @@ class Comparison:
             **readable_columns(self.rows, self.task.pooled_metrics()),
             f"{tested.title} less the first": ["", *map(_difference_text, others)],
             "p": ["", *(f"{row['p']:.2g}" for row in others)],
-            "Note": [_MARKS[row["leak_free"]] for row in self.rows],
+            "Note": list(map(_remark, self.rows)),
         }
+
+    def figures(self) -> dict[str, Figure]:
+        """Draw the `plot` as a matplotlib figure, to restyle and save."""
+        return {"plot": figure(_plot(self))}
+
+    def _repr_html_(self) -> str:
+        return table_html(self.table(), self.notes)
+
+
+def _scores(predictions: Predictions, sources: np.ndarray | None, seed: int) -> dict[str, Any]:
+    names = [] if sources is None else np.unique(sources).tolist()
+    per_dataset = {
+        one: score_predictions(predictions.of_rows(sources == one), seed) for one in names
+    }
+    return {**score_predictions(predictions, seed), "per_dataset": per_dataset}
 
 
 def _rows(
     contenders: Sequence[Contender], predictions: Sequence[Predictions], tested: Metric
 ) -> list[dict[str, Any]]:
-    rows = [
-        {"run": table.name, "leak_free": facts.leak_free, **score_predictions(one, facts.seed)}
-        for (table, facts), one in zip(contenders, predictions, strict=True)
+    tables = [one.table for one in contenders]
+    # Another tool may spell the sources otherwise, so those of a run come first.
+    sources = agreed_column([table for table in tables if table.is_run] or tables[:1], "dataset")
+    tests = [{}, *tests_against_first(predictions, tested)]
+    return [
+        {
+            "run": table.name,
+            "leak_free": facts.leak_free,
+            "adapted": "true" in table.columns.get("adapted", ()),
+            **_scores(one, sources, facts.seed),
+            **test,
+        }
+        for (table, facts), one, test in zip(contenders, predictions, tests, strict=True)
     ]
-    tests = [paired_difference(predictions[0], other, tested) for other in predictions[1:]]
-    for row, test, p in zip(rows[1:], tests, holm([test.p for test in tests]), strict=True):
-        row |= {"difference": test.value, "difference_interval": test.interval, "p": p}
-    return rows
+
+
+def _named(contenders: Sequence[Contender], names: Sequence[str]) -> list[Contender]:
+    """The contenders under the names given; else, if that tells them apart, by their methods."""
+    if names and not len(names) == len(set(names)) == len(contenders):
+        raise JferError(
+            f"There are {len(contenders)} runs and {len(set(names))} different names. "
+            "Give each run its own --name, or give none."
+        )
+    names = names or [_method_in(one.table.name) for one in contenders]
+    if len(set(names)) < len(contenders):
+        return list(contenders)
+    pairs = zip(contenders, names, strict=True)
+    return [one._replace(table=one.table._replace(name=name)) for one, name in pairs]
+
+
+def _method_in(name: str) -> str:
+    """The method in the name that jfer gives a run's folder. Any other name stays."""
+    parts = name.split("-") if re.search(r"-[0-9a-f]{8}$", name) else []
+    starts = ("-".join(parts[:count]) for count in range(1, len(parts)))
+    return next(filter(is_built_in, starts), name)
 
 
 def _notes(
@@ -111,36 +164,49 @@ def _notes(
         yield f"The runs differ in their protocols: {', '.join(sorted(protocols))}."
 
 
-def _plot(result: Comparison, tested: Metric) -> Scores:
-    rows, task = result.rows, result.task
+def _plot(result: Comparison) -> Scores:
+    rows, task, tested = result.rows, result.task, metric_to_test(result.task, result.score)
     return Scores(
         position_label="",
         score_label=f"{tested.title}, 95% interval",
-        positions=[f"{row['run'][-50:]}\n{_MARKS[row['leak_free']]}".rstrip("\n") for row in rows],
+        positions=[f"{row['run']}\n{_remark(row)}".rstrip("\n") for row in rows],
         series={"": np.array([with_ends(row, tested) for row in rows])},
         reference=(task.trivial_title, rows[0][task.trivial_key][tested.key]),
     )
 
 
 def _write(result: Comparison, tested: Metric) -> None:
-    rows = result.rows
+    rows, metrics, notes = result.rows, result.task.pooled_metrics(), result.notes
     exact = {
         "run": [row["run"] for row in rows],
-        **exact_columns(rows, result.task.pooled_metrics()),
-        **{name: [row.get(name) for row in rows] for name in ("difference", "p", "leak_free")},
+        **exact_columns(rows, metrics),
+        **difference_columns(rows),
+        **{name: [row[name] for row in rows] for name in ("leak_free", "adapted")},
     }
+    shown = [
+        ScoreRow(
+            {"Run": row["run"]},
+            row,
+            remarks=list(filter(None, [_remark(row)])),
+            competes=row["leak_free"] is not False,
+        )
+        for row in rows
+    ]
+    table = score_tables.pooled_table("Scores on the same samples.", shown, metrics, notes, tested)
     record = {"format_version": run_folder.FORMAT_VERSION, "score": tested.key, "rows": rows}
     files: dict[str, bytes | str] = {
         _RECORD: json.dumps(record, indent=2, ensure_ascii=False),
-        **table_files(exact, result.table(), result.notes),
-        "plot.png": draw(_plot(result, tested)),
+        **score_tables.table_files(exact, table, "comparison"),
+        **score_tables.by_dataset_files("comparison", shown, metrics, notes, tested),
+        **figure_files("plot", _plot(result)),
     }
-    outputs.write_files(result.folder, _CONTENTS, files)
+    outputs.replace_files(result.folder, _CONTENTS, files)
 
 
 def compare(
     *runs: Result | str | os.PathLike[str],
     score: str | None = None,
+    names: Sequence[str] = (),
     out: str | os.PathLike[str] | None = None,
 ) -> Comparison:
     """Score runs by one set of rules, and test each against the first, as `jfer compare` does.
@@ -149,6 +215,8 @@ def compare(
         runs: results, runs' folders, or other tools' tables with the columns `id` and `predicted`.
             All must be of the same samples.
         score: the key of the score whose differences are tested; by default the task's main one.
+        names: what the tables call the runs; by default their folders, or their methods if jfer
+            named the folders.
         out: the folder for the tables and the plot; by default one under `checkpoints/`.
 
     Returns:
@@ -166,7 +234,7 @@ def compare(
     if not runs:
         raise JferError("Give at least one run.")
     paths = [run.folder if isinstance(run, Result) else Path(run).expanduser() for run in runs]
-    contenders = read_contenders(paths)
+    contenders = _named(read_contenders(paths), names)
     task_type, tables = contenders[0].facts.task, [one.table for one in contenders]
     tested = metric_to_test(task_type, score)
     task, targets, predicted = task_type.from_tables(tables)

@@ -24,7 +24,8 @@ def _no_choice(reason: str) -> NestedChoice:
     return NestedChoice(None, f"There is no nested choice, since {reason}.")
 
 
-def _are_tested_alike(first: Result, second: Result) -> bool:
+def are_tested_alike(first: Result, second: Result) -> bool:
+    """Whether two runs have the same test samples, targets and folds."""
     columns = ["id", *first.task.target_columns(first.pooled.targets)]
     return (
         first.task == second.task
@@ -67,7 +68,7 @@ def choose_nested(
     if not candidates:
         return _no_choice("no cell is leak-free")
     first = next(iter(candidates.values()))
-    if not all(_are_tested_alike(first, other) for other in candidates.values()):
+    if not all(are_tested_alike(first, other) for other in candidates.values()):
         return _no_choice("the cells differ in their samples or folds")
     try:
         inner = _inner_scores(candidates, fit_inner_scores)
@@ -82,9 +83,19 @@ def choose_nested(
         chosen[fold] = list(candidates)[best]
         rows = fold_of_row == fold
         by_seed[rows] = candidates[chosen[fold]].pooled.by_seed[rows]
-    scores = score_predictions(first.pooled._replace(by_seed=by_seed), seed)
+    predictions = first.pooled._replace(by_seed=by_seed)
+    sources = first.predictions.get("dataset", np.zeros(0, str))[: len(first.pooled.targets)]
+    per_dataset = {
+        name: score_predictions(predictions.of_rows(sources == name), seed)
+        for name in first.metrics["per_dataset"]
+        if name in sources
+    }
     return NestedChoice(
-        {**scores, "chosen_cells": chosen},
+        {
+            **score_predictions(predictions, seed),
+            "per_dataset": per_dataset,
+            "chosen_cells": chosen,
+        },
         f"In the nested choice, each fold takes the leak-free cell with the best {headline.word} "
         "on inner splits of its training subjects. That is the figure to report.",
     )

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import pydantic
+lazy from matplotlib.figure import Figure
 
 from jfer.datasets.loading import DataLike
 from jfer.errors import JferError
@@ -23,15 +24,17 @@ from jfer.extraction.pipeline import extract_features
 from jfer.methods.contract import Fold, Method
 from jfer.methods.presets import ConfigLike, load_config
 from jfer.parallel.cluster import require_one_process
-from jfer.reports.coverage import coverage_notes
-from jfer.reports.figures import draw
+from jfer.reports.coverage import caveats, coverage_notes
+from jfer.reports.figures import draw, figure, figure_files, figure_names
 from jfer.reports.intervals import exact_columns, readable_columns, with_ends
-from jfer.reports.panels import Gallery, Scores
-from jfer.reports.tables import TABLE_FILES, table_files
+from jfer.reports.panels import Gallery
+from jfer.reports.paper.score_tables import ScoreRow, pooled_table, table_files, table_names
+from jfer.reports.run_page import table_html
 from jfer.runtime import fixed_jax_settings
 from jfer.store import outputs, run_folder
 from jfer.studies.corruptions import Corruption
 from jfer.tasks.bootstrap import score_predictions
+from jfer.tasks.plots import Scores
 from jfer.tasks.task import Task
 from jfer.types import Progress, no_progress
 
@@ -55,7 +58,12 @@ _KINDS = {
 _CLEAN = "none"
 _CONTENTS = outputs.Contents(
     "robustness test",
-    files=(*TABLE_FILES, "metrics.json", "examples.png", *(f"{kind}.png" for kind in _KINDS)),
+    files=(
+        *table_names(),
+        "metrics.json",
+        "examples.png",
+        *(*figure_names(kind) for kind in _KINDS),
+    ),
     record="metrics.json",
     keys=frozenset({"format_version", "rows", "notes"}),
     is_exclusive=False,
@@ -88,12 +96,20 @@ class Robustness:
     task: type[Task]
 
     def table(self) -> dict[str, list[str]]:
-        """The columns of `table.md`: a row per damage with rounded scores and 95% intervals."""
+        """The printed columns: a row per damage with rounded scores and 95% intervals."""
         return {
             "Damage": [row["damage"] for row in self.rows],
             "Level": [f"{row['level']:g}" if row["level"] else "" for row in self.rows],
             **readable_columns(self.rows, self.task.study_metrics()),
         }
+
+    def figures(self) -> dict[str, Figure]:
+        """Draw the scores against each kind of damage as matplotlib figures, by its name."""
+        kinds = dict.fromkeys(row["damage"] for row in self.rows[1:])
+        return {kind: figure(_curve(self, kind), caveats(self.rows[0])) for kind in kinds}
+
+    def _repr_html_(self) -> str:
+        return table_html(self.table(), self.notes)
 
 
 def _corruptions(
@@ -159,10 +175,9 @@ def _curve(result: Robustness, kind: str) -> Scores:
     by_level = {_KINDS[kind].clean_level: clean_row}
     by_level |= {row["level"]: row for row in result.rows if row["damage"] == kind}
     levels, plotted = sorted(by_level), task.plotted_metrics()
-    warning = "" if clean_row["leak_free"] else " (NOT leak-free)"
     return Scores(
         position_label=_KINDS[kind].axis_label,
-        score_label=f"Test score, 95% interval{warning}",
+        score_label="Test score, 95% interval",
         positions=levels,
         series={
             metric.title: np.array([with_ends(by_level[level], metric) for level in levels])
@@ -193,6 +208,7 @@ def _examples(clean: Experiment, corruptions: Sequence[Corruption]) -> Gallery:
         rows={kind: np.stack([face for face, _ in shown]) / 255 for kind, shown in cells.items()},
         colours="gray",
         notes={kind: [note for _, note in shown] for kind, shown in cells.items()},
+        shows_faces=True,
     )
 
 
@@ -205,12 +221,21 @@ def _write(result: Robustness, examples: Gallery) -> None:
         "rows": result.rows,
         "notes": result.notes,
     }
+    shown, warning = result.table(), caveats(result.rows[0])
+    rows = [
+        ScoreRow({"Damage": damage, "Level": level}, row, competes=False)
+        for damage, level, row in zip(shown["Damage"], shown["Level"], result.rows, strict=True)
+    ]
+    caption = f"Scores on damaged test faces{f' ({warning})' if warning else ''}."
+    notes = ["Brackets are 95% intervals from a bootstrap.", *result.notes]
+    table = pooled_table(caption, rows, result.task.study_metrics(), notes)
     files: dict[str, str | bytes] = {
-        **table_files(exact, result.table(), result.notes),
+        **table_files(exact, table, "robustness"),
         "metrics.json": json.dumps(record, indent=2, ensure_ascii=False),
         "examples.png": draw(examples),
-        **{f"{kind}.png": draw(_curve(result, kind)) for kind in examples.rows},
     }
+    for kind in examples.rows:
+        files |= figure_files(kind, _curve(result, kind), warning)
     outputs.write_files(result.folder, _CONTENTS, files)
 
 

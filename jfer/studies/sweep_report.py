@@ -9,13 +9,24 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
+lazy from matplotlib.figure import Figure
 
 from jfer.evaluation.result import Result
-from jfer.reports.coverage import brief_coverage
-from jfer.reports.figures import draw
-from jfer.reports.intervals import ScoreRecord, exact_columns, readable_columns, with_ends
-from jfer.reports.panels import Scores
-from jfer.reports.tables import table_files
+from jfer.reports.coverage import brief_coverage, caveats
+from jfer.reports.figures import figure, figure_files
+from jfer.reports.intervals import (
+    ScoreRecord,
+    difference_columns,
+    exact_columns,
+    readable_columns,
+    with_ends,
+)
+from jfer.reports.paper import score_tables
+from jfer.reports.paper.score_tables import ScoreRow
+from jfer.reports.run_page import table_html
+from jfer.studies.nested_choice import are_tested_alike
+from jfer.tasks.paired import tests_against_first
+from jfer.tasks.plots import Scores
 from jfer.tasks.task import Task
 
 _NESTED = "nested choice"
@@ -79,10 +90,17 @@ class Sweep:
         return [*notes, *dict.fromkeys(of_runs)]
 
     def table(self) -> dict[str, list[Any]]:
-        """The columns of `table.md`: a row per cell with rounded scores and 95% intervals."""
+        """The printed columns: a row per cell with rounded scores and 95% intervals."""
         lines = _lines(self)
         scores = readable_columns([line.scores for line in lines], self.task.study_metrics())
-        return {**_descriptions(lines), **scores, "note": [line.remark for line in lines]}
+        return {**_descriptions(lines), **scores, "note": _joined_remarks(lines)}
+
+    def figures(self) -> dict[str, Figure]:
+        """Draw the `plot` as a matplotlib figure, to restyle and save."""
+        return {"plot": figure(_plot(self), _warning(self))}
+
+    def _repr_html_(self) -> str:
+        return table_html(self.table(), self.notes)
 
 
 class _Line(NamedTuple):
@@ -90,7 +108,7 @@ class _Line(NamedTuple):
 
     description: Mapping[str, Any]
     scores: ScoreRecord
-    remark: str
+    remarks: Sequence[str]
     folder: str
 
 
@@ -124,8 +142,8 @@ def _idle_keys(cells: Sequence[Cell]) -> Iterator[str]:
 def _remarks(sweep: Sweep, index: int, *, is_best: bool) -> Iterator[str]:
     cell, key = sweep.cells[index], sweep.task.headline.key
     metrics = cell.result.metrics
-    if not metrics["leak_free"]:
-        yield "NOT leak-free"
+    if caveats(metrics):
+        yield caveats(metrics)
     coverage = brief_coverage(metrics["coverage"], sweep.task)
     if coverage:
         yield coverage
@@ -145,10 +163,12 @@ def _lines(sweep: Sweep) -> list[_Line]:
         counts = sorted(fold.get("features", "") for fold in result.metrics["per_fold"].values())
         description = {key: _text(value) for key, value in values.items()}
         description |= {"features": counts[len(counts) // 2], "seconds": f"{result.seconds:.1f}"}
-        remark = ", ".join(_remarks(sweep, index, is_best=index == best))
-        lines.append(_Line(description, result.metrics, remark, f"cells/{result.folder.name}"))
+        remarks = list(_remarks(sweep, index, is_best=index == best))
+        lines.append(_Line(description, result.metrics, remarks, f"cells/{result.folder.name}"))
     if sweep.nested:
-        lines.append(_Line(dict.fromkeys(lines[0].description, ""), sweep.nested, _NESTED, ""))
+        chosen = [sweep.cells[index].result for index in sweep.nested["chosen_cells"].values()]
+        remarks = [_NESTED, *{caveats(result.metrics) for result in chosen} - {""}]
+        lines.append(_Line(dict.fromkeys(lines[0].description, ""), sweep.nested, remarks, ""))
     return lines
 
 
@@ -156,14 +176,39 @@ def _descriptions(lines: Sequence[_Line]) -> dict[str, list[Any]]:
     return {key: [line.description[key] for line in lines] for key in lines[0].description}
 
 
-def _exact_table(sweep: Sweep) -> dict[str, list[Any]]:
-    lines = _lines(sweep)
-    return {
-        **_descriptions(lines),
-        **exact_columns([line.scores for line in lines], sweep.task.study_metrics()),
-        "note": [line.remark for line in lines],
-        "folder": [line.folder for line in lines],
-    }
+def _joined_remarks(lines: Sequence[_Line]) -> list[str]:
+    return [", ".join(line.remarks) for line in lines]
+
+
+def _tested(sweep: Sweep) -> tuple[list[_Line], list[str]]:
+    """The lines, with each cell tested against the first if they share their samples; and notes."""
+    lines, results = _lines(sweep), [cell.result for cell in sweep.cells]
+    unit = "subjects" if results[0].metrics["subjects"] else "samples"
+    notes = [f"Brackets are 95% intervals from a bootstrap over {unit}."]
+    if not results[1:] or not all(are_tested_alike(results[0], other) for other in results[1:]):
+        return lines, notes
+    tests = tests_against_first([result.pooled for result in results], sweep.task.headline)
+    for place, test in enumerate(tests, start=1):
+        lines[place] = lines[place]._replace(scores={**lines[place].scores, **test})
+    return lines, [*notes, f"p is two-sided, from swapping {unit}, with Holm's adjustment."]
+
+
+def _score_rows(sweep: Sweep, lines: Sequence[_Line]) -> Iterator[ScoreRow]:
+    """The rows of an ablation table. Only the CSV file has the seconds."""
+    titles = [*sweep.cells[0].values]
+    if len({line.description["features"] for line in lines[: len(sweep.cells)]}) > 1:
+        titles.append("features")
+    for line in lines:
+        keys, remarks = {title: line.description[title] for title in titles}, line.remarks
+        if not line.folder:
+            keys[titles[0]], remarks = _NESTED, remarks[1:]
+        competes = bool(line.folder) and line.scores["leak_free"] is not False
+        yield ScoreRow(keys, line.scores, remarks, competes)
+
+
+def _warning(sweep: Sweep) -> str:
+    found = dict.fromkeys(caveats(cell.result.metrics) for cell in sweep.cells)
+    return ("some cells: " if len(found) > 1 else "") + "; ".join(filter(None, found))
 
 
 def _plot(sweep: Sweep) -> Scores:
@@ -181,11 +226,9 @@ def _plot(sweep: Sweep) -> Scores:
     positions = list(next(iter(series.values())))
     if numeric:
         positions.sort()
-    is_leak_free = all(cell.result.metrics["leak_free"] for cell in sweep.cells)
-    warning = "" if is_leak_free else " (some cells are NOT leak-free)"
     return Scores(
         position_label=", ".join(along),
-        score_label=f"Test {plotted.word}, 95% interval{warning}",
+        score_label=f"Test {plotted.word}, 95% interval",
         positions=positions,
         series={name: np.array([at[p] for p in positions]) for name, at in series.items()},
         reference=(_NESTED, sweep.nested[plotted.key]) if sweep.nested else None,
@@ -194,5 +237,20 @@ def _plot(sweep: Sweep) -> Scores:
 
 def sweep_files(sweep: Sweep) -> dict[str, bytes | str]:
     """The tables and the plot, by their file names."""
-    tables = table_files(_exact_table(sweep), sweep.table(), sweep.notes)
-    return {**tables, "plot.png": draw(_plot(sweep))}
+    lines, notes = _tested(sweep)
+    metrics, tested = sweep.task.study_metrics(), sweep.task.headline
+    scores = [line.scores for line in lines]
+    exact = {
+        **_descriptions(lines),
+        **exact_columns(scores, metrics),
+        **difference_columns(scores),
+        "note": _joined_remarks(lines),
+        "folder": [line.folder for line in lines],
+    }
+    rows, notes = list(_score_rows(sweep, lines)), [*notes, *sweep.notes]
+    table = score_tables.pooled_table("Scores under each setting.", rows, metrics, notes, tested)
+    return {
+        **score_tables.table_files(exact, table, "sweep"),
+        **score_tables.by_dataset_files("sweep", rows, sweep.task.pooled_metrics(), notes, tested),
+        **figure_files("plot", _plot(sweep), _warning(sweep)),
+    }

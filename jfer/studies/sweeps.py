@@ -17,7 +17,8 @@ from jfer.evaluation.run import run_experiment
 from jfer.methods.contract import Method
 from jfer.methods.presets import ConfigLike, load_config, split_sweep
 from jfer.parallel.cluster import require_one_process
-from jfer.reports.tables import TABLE_FILES
+from jfer.reports.figures import figure_names
+from jfer.reports.paper.score_tables import BY_DATASET, table_names
 from jfer.runtime import configure, fixed_jax_settings
 from jfer.storage import digest
 from jfer.store import outputs, run_folder
@@ -30,7 +31,7 @@ _MOST_CELLS = 1000
 _RECORD = "sweep.json"
 _CONTENTS = outputs.Contents(
     "sweep",
-    (*TABLE_FILES, "plot.png", _RECORD),
+    (*table_names(), *table_names(BY_DATASET), *figure_names("plot"), _RECORD),
     _RECORD,
     frozenset({"format_version", "cells", "nested"}),
 )
@@ -139,5 +140,7 @@ def sweep(
 
         nested = choose_nested([cell.result for cell in cells], inner_scores, methods[0].seed)
         result = Sweep(cells, nested.scores, nested.note, folder)
-        outputs.write_files(folder, _CONTENTS, sweep_files(result) | _record(cells, result.nested))
+        outputs.replace_files(
+            folder, _CONTENTS, sweep_files(result) | _record(cells, nested.scores)
+        )
     return result

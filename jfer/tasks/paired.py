@@ -3,7 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from jaxtyping import Float
@@ -90,3 +90,12 @@ def holm(p: Sequence[float]) -> list[float]:
     order = np.argsort(p)
     adjusted = np.maximum.accumulate(np.sort(p) * np.arange(len(p), 0, -1)).clip(max=1)
     return adjusted[np.argsort(order)].tolist()
+
+
+def tests_against_first(predictions: Sequence[Predictions], metric: Metric) -> list[dict[str, Any]]:
+    """For all but the first, the `difference`, its `difference_interval` and Holm's `p`."""
+    tests = [paired_difference(predictions[0], other, metric) for other in predictions[1:]]
+    return [
+        {"difference": test.value, "difference_interval": test.interval, "p": p}
+        for test, p in zip(tests, holm([test.p for test in tests]), strict=True)
+    ]

@@ -11,10 +11,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jfer
-from jfer.datasets import identity
 from jfer.evaluation import inputs
+from jfer.extraction.face_cache import FaceCache
 from jfer.methods.fisher_top import FisherTop
-from jfer.reports.tables import csv_text, latex_text, markdown_text
+from jfer.reports.paper.latex_text import escape
+from jfer.reports.tables import csv_text, markdown_text
 
 GRID = {"svm.kernel": ["chi-square", "intersection"], "select.keep": [2, 30]}
 
@@ -62,17 +63,17 @@ def test_the_nested_choice_takes_no_leaky_or_unlike_cell(weak):
 
 def test_a_sweep_resumes_and_grows_and_shares_features(clips, monkeypatch, tmp_path):
     monkeypatch.setenv("JFER_CACHE_DIR", str(tmp_path))
-    fitted, decoded, fit, read = [], [], FisherTop.fit, identity.read_faces
+    fitted, decoded, fit, read = [], [], FisherTop.fit, FaceCache.read
     monkeypatch.setattr(FisherTop, "fit", lambda *a: fitted.append(a[0].svm.c) or fit(*a))
-    monkeypatch.setattr(identity, "read_faces", lambda *a, **k: decoded.append(a) or read(*a, **k))
+    monkeypatch.setattr(FaceCache, "read", lambda *a, **k: decoded.append(a) or read(*a, **k))
     for costs in ([1], [1, 4]):
         jfer.sweep("fisher-top", clips, grid={"svm.c": costs}, overrides=QUICK_FISHER, out="sweep")
     assert (fitted, len(decoded), len(table_of("sweep"))) == ([(1,), (4,)], 24, 3)
 
 
 def test_a_sweep_reads_its_data_again_only_for_other_samples(weak, monkeypatch):
-    hashed, digests = [], inputs.sample_digests
-    monkeypatch.setattr(inputs, "sample_digests", lambda d: hashed.append(len(d)) or digests(d))
+    hashed, digests = [], inputs.remembered_digests
+    monkeypatch.setattr(inputs, "remembered_digests", lambda d: hashed.append(len(d)) or digests(d))
     two = sorted({str(label) for label in weak["label"]})[:2]
     grid = {"data.keep": [[], two], "svm.c": [1, 4]}
     cells = jfer.sweep("fisher-top", weak, grid=grid, overrides={"select.keep": "all"}).cells
@@ -115,10 +116,10 @@ def test_any_text_stays_one_inert_cell(text):
     assert cell in (text, f"'{text}") and not cell.startswith(("=", "+", "-", "@"))
     row = markdown_text(columns).splitlines()[2]
     assert row.replace("\\\\", "").replace("\\|", "").count("|") == 3
-    row = latex_text(columns).splitlines()[6]
+    row = escape(text)
     for special in "&%_{}":
         row = row.replace(f"\\{special}", "")
-    assert row.count("&") == 1 and not set(row) & set("%_<>") and row.count("{") == row.count("}")
+    assert not set(row) & set("&%_<>\n") and row.count("{") == row.count("}")
 
 
 @pytest.mark.parametrize(

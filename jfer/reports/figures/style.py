@@ -1,0 +1,90 @@
+"""How figures look: the width of a column, and colours that colour-blind readers tell apart."""
+
+import contextlib
+import io
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+COLUMN_INCHES = 3.15
+"""8 cm, which fits a column of LaTeX's two-column article, and so those of IEEE, CVPR and ACM."""
+
+# Okabe and Ito's palette.
+COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000")
+GREY = "#525d6d"
+_MARKERS = "os^Dv<>PX*"
+_DASHES = ("-", "--", "-.", ":")
+
+SCREEN: dict[str, Any] = {
+    "text.parse_math": False,  # a class named $x$ stays text
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.prop_cycle": mpl.cycler(linestyle=_DASHES) * mpl.cycler(color=COLOURS),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # TrueType, since publishers refuse matplotlib's usual Type 3
+    "ps.fonttype": 42,
+}
+PRINT = SCREEN | {
+    "font.size": 7,
+    "axes.titlesize": "medium",
+    "axes.linewidth": 0.5,
+    "figure.labelsize": "medium",
+    "lines.linewidth": 1,
+    "lines.markersize": 3,
+    "legend.columnspacing": 1,
+    "legend.handletextpad": 0.4,
+    **{f"{axis}tick.major.width": 0.5 for axis in "xy"},
+    **{f"{axis}tick.major.size": 2.5 for axis in "xy"},
+}
+
+
+@contextlib.contextmanager
+def styled(style: Any) -> Iterator[None]:
+    """Make or save figures in a style, and leave matplotlib's settings as they were."""
+    with mpl.rc_context(style), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def look(index: int) -> dict[str, Any]:
+    """The colour, marker and dashes of a series, by which it also stands out in grey."""
+    return {
+        "color": COLOURS[index % len(COLOURS)],
+        "marker": _MARKERS[index % len(_MARKERS)],
+        "linestyle": _DASHES[index % len(_DASHES)],
+    }
+
+
+class ColumnFigure(Figure):
+    """A figure that embeds its fonts when it is saved, and shows itself in a notebook."""
+
+    def savefig(self, *args: Any, **kwargs: Any) -> None:
+        with styled({key: SCREEN[key] for key in ("pdf.fonttype", "ps.fonttype")}):
+            super().savefig(*args, **kwargs)
+
+    def _repr_png_(self) -> bytes:
+        return saved(self, "png", dpi=200)
+
+
+def column_figure(height: float) -> Figure:
+    """An empty figure of a column's width, and of that height in inches."""
+    return ColumnFigure(figsize=(COLUMN_INCHES, height), layout="constrained")
+
+
+def add_warning(figure: Figure, text: str) -> None:
+    """Write a few words, such as that the run is not leak-free, along a figure's right edge."""
+    figure.set_layout_engine("constrained", rect=(0, 0, 0.96, 1))
+    figure.text(0.995, 0.5, text, rotation=90, ha="right", va="center", color=COLOURS[5], size=6)
+
+
+def saved(figure: Figure, kind: str, dpi: int) -> bytes:
+    """A figure as `png` or `pdf`. It has no date, so that one figure always gives one file."""
+    buffer = io.BytesIO()
+    metadata = {"Creator": "jfer", "CreationDate": None} if kind == "pdf" else {"Software": "jfer"}
+    figure.savefig(buffer, format=kind, dpi=dpi, metadata=metadata)
+    return buffer.getvalue()
