@@ -12,17 +12,19 @@ from jaxtyping import UInt64
 
 from jfer.config import DataSettings
 from jfer.datasets.dataset import Dataset
-from jfer.datasets.digests import fingerprint, sample_digests
+from jfer.datasets.digests import fingerprint
 from jfer.datasets.loading import DataLike, load_dataset
 from jfer.evaluation import old_hashes
 from jfer.evaluation.drawn_weights import WEIGHTS_KEY, earlier_digests
 from jfer.evaluation.hashes import run_hashes
-from jfer.evaluation.protocols import Plan, plan_folds
+from jfer.evaluation.protocols import Plan, plan_folds, plan_without_training
 from jfer.evaluation.starting_model import (
     read_starting_model,
     refuse_seen_subjects,
     starting_folder,
 )
+from jfer.extraction.adaptation import centre_by_person, check_adaptable, people_of
+from jfer.extraction.digest_cache import remembered_digests
 from jfer.extraction.pipeline import Extraction, Pipeline, extract_features
 from jfer.methods.contract import Method, Samples, Workspace
 from jfer.methods.saved import SavedModel
@@ -97,6 +99,8 @@ class ExperimentInputs:
             previous = None
         loaded = previous.loaded if previous else _load(method, data)
         dataset = method.prepare(loaded)
+        if method.protocol.adapt == "person":
+            check_adaptable(method.extractor(), dataset)
         if previous and not dataset.shares_samples(previous.dataset):
             previous = None
         if previous and method.extractor() == previous.pipeline.extractor:
@@ -104,7 +108,7 @@ class ExperimentInputs:
         else:
             pipeline = Pipeline.of(method, dataset)
         start = read_starting_model(method, pipeline, start)
-        digests = previous.digests if previous else sample_digests(dataset)
+        digests = previous.digests if previous else remembered_digests(dataset)
         return cls(method, loaded, dataset, digests, pipeline, start)
 
     @functools.cached_property
@@ -158,8 +162,15 @@ class ExperimentInputs:
         """The `dataset` with the targets of the config's task, and no features yet."""
         return as_samples(self.dataset, None, self.method.task_type, self.method.data)
 
+    def adapted(self, dataset: Dataset, features: Any) -> Any:
+        """The features of those samples as the method gets them, under `protocol.adapt`."""
+        if self.method.protocol.adapt == "none":
+            return features
+        return centre_by_person(self.pipeline.extractor, features, people_of(dataset))
+
     def samples(self, dataset: Dataset, features: Any) -> Samples:
         """The usable samples. Their targets are read again only if some were left out."""
+        features = self.adapted(dataset, features)
         if len(dataset) < len(self.dataset):
             return as_samples(dataset, features, self.method.task_type, self.method.data)
         return copy.replace(
@@ -171,6 +182,8 @@ class ExperimentInputs:
 
     def plan(self, dataset: Dataset, samples: Samples) -> Plan:
         """The folds of those samples, of which a starting model may have seen no test subject."""
+        if not self.method.learns:
+            return plan_without_training(dataset, self.method.protocol, self.method.seed)
         plan = plan_folds(dataset, samples, self.method.protocol, self.method.seed)
         if self.start is None:
             return plan

@@ -10,6 +10,7 @@ from natsort import natsorted
 from jfer.evaluation.experiment import Experiment
 from jfer.evaluation.leak_check import LeakCheck
 from jfer.evaluation.result import Result
+from jfer.extraction.adaptation import adaptation_notes
 from jfer.methods.contract import Fold, Samples
 from jfer.reports.coverage import BETTER_DETECTOR, coverage_notes
 from jfer.store import run_folder
@@ -105,14 +106,17 @@ def _metrics(
         name: score_predictions(predictions.of_rows(rows), method.seed)
         for name, rows in _tested_rows_by(experiment, "dataset").items()
     }
-    first_notes = [*check.notes, *coverage_notes(coverage, type(task))]
+    is_adapted = method.protocol.adapt != "none"
+    adaptation = adaptation_notes(dataset) if is_adapted else []
+    first_notes = [*check.notes, *adaptation, *coverage_notes(coverage, type(task))]
     return {
         "format_version": run_folder.FORMAT_VERSION,
         "method": method.method,
         "data": dataset.name,
         "protocol": plan.protocol,
         "folds": len(plan.folds),
-        "leak_free": not check.leak,
+        "leak_free": check.is_leak_free,
+        "adapted": is_adapted,
         "audited": check.is_audited,
         "coverage": coverage,
         "subjects": len(per_subject) or None,
@@ -145,8 +149,10 @@ def summarise(
         columns[name] = experiment.pool([outcomes[fold].annotations[name] for fold in folds])
     if experiment.method.seeds > 1:
         columns["seed"] = experiment.pool([np.full(fold.test.sum(), fold.seed) for fold in folds])
-    if check.leak:
-        columns["leak_free"] = np.full(len(rows), "false")
+    if not check.is_leak_free:
+        columns["leak_free"] = np.full(len(rows), "false" if check.leak else "unknown")
+    if experiment.method.protocol.adapt != "none":
+        columns["adapted"] = np.full(len(rows), "true")
     return Result(
         _metrics(experiment, pooled, outcomes, check, notes),
         columns,

@@ -67,8 +67,8 @@ class Descriptor(Extractor):
         The square roots are moved, since their differences are what the chi-square kernel sees.
         """
         roots = np.sign(features) * np.sqrt(np.abs(features))  # ready features may be signed
-        flat = np.sqrt(np.abs(features).mean(dtype=float))
-        return np.square(np.maximum(super().centre(roots) + flat, 0))
+        flat = np.sqrt(np.abs(features).mean(dtype=float)) or 1
+        return np.square(np.maximum(1 + super().centre(roots) / flat, 0)) / self.layout[-1]
 
     def __call__(self, faces: Real[Array, "T H W"]) -> Float[jax.Array, " D"]:
         if self.magnify:

@@ -31,7 +31,7 @@ def first_blocks(params: Tree, count: int) -> Tree:
     return params | {"blocks": {index: params["blocks"][index] for index in range(count)}}
 
 
-def _cell_means(patches: int, cells: int) -> Float[np.ndarray, "cells**2 patches**2"]:
+def _cell_means(patches: int, cells: int) -> Float[np.ndarray, "cells patches"]:
     """The matrix that averages a square of patches over each of a square of cells."""
     fine = np.repeat(np.eye(patches), cells, axis=0)
     along_a_side = fine.reshape(cells, patches, patches).mean(1)

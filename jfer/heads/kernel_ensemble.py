@@ -6,7 +6,7 @@ closed form, so a whole grid search takes one eigendecomposition per gamma.
 """
 
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple
+from typing import Annotated, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -24,14 +24,27 @@ from jfer.types import Array
 _SIZE_PENALTY = 1e-3  # keeps the views' weights finite where they make no mistake
 _SPREAD = 0.3  # how far a weight is expected to lie from the mean weight, before any data
 
+type Chosen = Annotated[float, Field(ge=0, le=1)] | Literal["auto"]
+"""A number from 0 to 1, or the best of `candidates`."""
+
+
+def candidates(setting: Chosen) -> tuple[float, ...]:
+    """The values that inner splits choose among. Of equally good ones, the earlier is taken."""
+    return (0.5, 0.25, 0.75, 0.0, 1.0) if setting == "auto" else (setting,)
+
 
 class KernelSettings(Settings):
     """The machines' grid, and the power of the classes' shares that weights the result."""
 
-    gamma: Grid[PositiveFloat] = (0.25, 0.5, 1.0)  # over the number of features
+    gamma: Grid[PositiveFloat] = (0.25, 0.5, 1.0)
+    """The grid for the RBF kernel's gamma, which is divided by the number of features."""
     ridge: Grid[Annotated[float, Field(ge=1e-6)]] = (0.03, 0.1, 0.3, 1.0, 3.0)
-    prior: float = Field(0.25, ge=0, le=1)
+    """The grid for the penalty."""
+    prior: Chosen = "auto"
+    """Probabilities are weighted by the classes' training shares to this power: 0 favours rare
+    classes, and 1 accuracy. With `auto`, inner splits choose it."""
     inner_folds: int = Field(10, ge=2)
+    """The subject-wise splits of the training subjects that choose from the grids."""
 
 
 class Machine(NamedTuple):
@@ -158,6 +171,14 @@ def view_weights(
     return optimize.minimize(loss_and_gradient, start, jac=True, bounds=bounds).x
 
 
+def class_prior(
+    labels: Int[np.ndarray, " N"], classes: int, power: float
+) -> Float[np.ndarray, " C"]:
+    """The classes' shares to a power. Balance favours rare classes, and true shares common ones."""
+    counts = np.bincount(labels, minlength=classes)
+    return ((counts > 0) * (counts / counts.max()) ** power).astype(np.float32)
+
+
 def fit_kernel_ensemble(
     views: Sequence[Float[np.ndarray, "M variants _D"]],
     train: Int[np.ndarray, " N"],
@@ -166,20 +187,25 @@ def fit_kernel_ensemble(
     parts: Int[np.ndarray, " N"],
     classes: int,
     settings: KernelSettings,
-) -> KernelEnsemble:
-    """Fit on the rows `train`, standardised as the rows `learn` are. All choices use `parts`."""
+) -> tuple[KernelEnsemble, Float[np.ndarray, "N C"]]:
+    """Fit on the rows `train`, standardised as the rows `learn` are. All choices use `parts`.
+
+    Returns:
+        The head, whose `prior` is still even over the classes that it has seen; and each row's
+        `balanced_probabilities` with its part held out.
+    """
     counts = np.bincount(labels, minlength=classes)
     weights = len(labels) / np.count_nonzero(counts) / counts[labels]
     targets = np.eye(classes)[labels]
     fitted = [fit_machine(v[train], targets, weights, parts, settings, v[learn]) for v in views]
     outputs = np.stack([held_out for _, held_out in fitted])
-    # Balance favours rare classes and the true shares common ones, so take a power between.
-    prior = (counts > 0) * (counts / counts.max()) ** settings.prior
-    return KernelEnsemble(
+    mix = view_weights(outputs, labels, weights)
+    head = KernelEnsemble(
         machines=tuple(machine for machine, _ in fitted),
-        weights=view_weights(outputs, labels, weights).astype(np.float32),
-        prior=prior.astype(np.float32),
+        weights=mix.astype(np.float32),
+        prior=class_prior(labels, classes, power=0),
     )
+    return head, special.softmax(np.tensordot(mix, outputs, 1), axis=1)
 
 
 def machine_outputs(

@@ -69,7 +69,7 @@ class Decomposition:
         values, vectors = values[kept], vectors[:, kept]
         return cls(centred, values, vectors if is_wide else centred @ vectors / np.sqrt(values))
 
-    def hat_root(self, penalty: float) -> Float[np.ndarray, "N R+1"]:
+    def hat_root(self, penalty: float) -> Float[np.ndarray, "N S"]:
         """The matrix whose product with its transpose is H. Its first column is the intercept's."""
         constant = np.full(len(self.vectors), len(self.vectors) ** -0.5)
         shrunk = self.vectors * np.sqrt(self.values / (self.values + penalty))

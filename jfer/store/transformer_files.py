@@ -1,6 +1,8 @@
 """A pretrained ViT or DINOv2 as the transformers library saves it, on the hub or in a folder."""
 
 import dataclasses
+import functools
+import operator
 from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Self
@@ -8,6 +10,8 @@ from typing import Self
 import jax
 import jax.numpy as jnp
 import pydantic
+from flax import nnx
+from flax.traverse_util import flatten_dict
 
 from jfer.errors import JferError
 from jfer.models.vit import Architecture, VisionTransformer
@@ -61,6 +65,13 @@ def _read[Table: pydantic.BaseModel](file: Path, table: type[Table], source: str
         ) from error
 
 
+@functools.cache
+def _shapes(sizes: Architecture) -> dict[tuple, tuple[int, ...]]:
+    """The shape of each array of such a network."""
+    arrays = jax.eval_shape(lambda: nnx.to_pure_dict(nnx.state(sizes.build(nnx.Rngs(0)))))
+    return {path: array.shape for path, array in flatten_dict(arrays).items()}
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class TransformerFiles:
     """A model's two configs, and where its weights lie."""
@@ -105,6 +116,11 @@ class TransformerFiles:
                 f"'{self.source}' takes patches of {sizes.patch} pixels, so the faces' size cannot "
                 f"be {side}. Take a multiple of {sizes.patch}, such as {sizes.side}."
             )
+        for path, shape in _shapes(sizes).items():
+            found = functools.reduce(operator.getitem, path, params).shape
+            if found != shape:
+                name = ".".join(map(str, path))
+                raise JferError(f"In '{self.source}', {name} has shape {found}, not {shape}.")
         return params
 
     def classifier(self) -> Tree:

@@ -4,21 +4,24 @@ import copy
 import functools
 import itertools
 from collections.abc import Iterator, Sequence
-from typing import ClassVar, Literal, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from flax import nnx
 from jaxtyping import Float
-from pydantic import Field, PositiveInt
+from pydantic import Field, PositiveInt, model_validator
 
 from jfer.config import Settings
 from jfer.features.flow_views import VIEW_NAMES, flow_views
 from jfer.heads.kernel_ensemble import (
+    Chosen,
     KernelEnsemble,
     KernelSettings,
     balanced_probabilities,
+    candidates,
+    class_prior,
     fit_kernel_ensemble,
 )
 from jfer.methods.contract import Fold, Method, Outputs, Samples, Workspace
@@ -29,12 +32,13 @@ from jfer.methods.flow.flow_classifier import (
     Scaling,
     StrainFlowSettings,
 )
-from jfer.methods.inner_fits import ThresholdFolds
+from jfer.methods.inner_fits import ThresholdFolds, held_out_estimates, inner_folds
 from jfer.methods.learning_curves import training_curves
 from jfer.models import SSSNet
 from jfer.parallel.mapping import map_samples
 from jfer.parallel.threads import map_heads, workers_for
 from jfer.reports.panels import Panel, Table
+from jfer.tasks.task import Task
 from jfer.types import Array, Columns, Details, Tree
 
 _MOST_NETWORKS = 64
@@ -55,19 +59,49 @@ class _EnsembleTraining(FlowTraining):
 
 
 class NetworkSettings(Settings):
-    count: int = Field(2, ge=0, le=_MOST_NETWORKS)
+    """The networks, and their weight beside the kernel machines."""
+
+    count: int = Field(4, ge=0, le=_MOST_NETWORKS)
+    """0 leaves the kernel machines alone. If the share is `auto`, each network holds out another
+    part of the training subjects."""
     widths: tuple[PositiveInt, PositiveInt, PositiveInt] = (32, 64, 128)
+    """Of the two convolutions and the dense layer."""
     dropout: float = Field(0.5, ge=0, lt=1)
-    share: float = Field(0.5, ge=0, le=1)
+    """The rate after each of those layers."""
+    share: Chosen = "auto"
+    """The networks' weight in the mean. With `auto`, inner splits choose it, from 0 to 1."""
+
+    @model_validator(mode="after")
+    def _can_choose(self) -> Self:
+        if self.count == 1 and self.share == "auto":
+            raise ValueError("a single network holds nothing out, so give networks.share a number")
+        return self
+
+
+class FittedParts(NamedTuple):
+    """A fold's two parts, and their held-out estimates of its training rows."""
+
+    kernels: Any
+    networks: tuple[FlowNetwork, ...]
+    of_kernels: Float[np.ndarray, "n C"]
+    of_networks: Float[np.ndarray, "n C"]
+
+    def mixed(self, share: float) -> Float[np.ndarray, "n C"]:
+        """The held-out estimates of the whole, if the networks have that share."""
+        return self.of_kernels + share * (self.of_networks - self.of_kernels)
 
 
 class EnsembleState(NamedTuple):
+    """What one fold's fit gives. The prior is in `kernels`, and its `power` is for the report."""
+
     kernels: KernelEnsemble
     networks: tuple[FlowNetwork, ...]
+    share: Float[Array, ""] | None = None
+    power: Float[Array, ""] | None = None
 
 
 class FlowEnsemble(FlowClassifier):
-    """The method `flow-ensemble`, for classes. docs/flow-ensemble.md has its keys."""
+    """The method `flow-ensemble`, for classes. docs/flow.md describes it."""
 
     tasks: ClassVar[tuple[str, ...]] = ("classes",)
 
@@ -105,19 +139,54 @@ class FlowEnsemble(FlowClassifier):
         stacked = jax.tree.map(lambda *leaves: jnp.stack(leaves), *networks)
         return jax.lax.map(functools.partial(self._network_estimates, features), stacked).mean(0)
 
+    def _network_splits(self, task: Task) -> int:
+        """How many inner splits each get a network. With 0, the networks see all training rows."""
+        return self.networks.count if self.networks.share == "auto" else 0
+
+    def _fit_kernels(
+        self, views: Sequence[np.ndarray], samples: Samples, fold: Fold
+    ) -> tuple[Any, Float[np.ndarray, "n C"]]:
+        """A fold's kernel machines, and their held-out estimates of its training rows."""
+        rows, learn = samples.rows(fold.train), samples.rows(fold.learn)
+        parts = samples.inner_parts(rows, self.kernels.inner_folds, fold.seed)
+        labels, classes = samples.labels[rows], len(samples.classes)
+        return fit_kernel_ensemble(views, rows, learn, labels, parts, classes, self.kernels)
+
+    def _choose(self, fitted: FittedParts, labels: np.ndarray, task: Task) -> Tree:
+        """The state with the share and the prior whose held-out decisions score best."""
+        pairs = list(itertools.product(self._shares(fitted), candidates(self.kernels.prior)))
+        priors = [class_prior(labels, len(task.names), power) for _, power in pairs]
+        mixed = np.stack([fitted.mixed(share) for share, _ in pairs]) * np.stack(priors)[:, None]
+        scores = task.scores(labels, task.decode(mixed))[task.headline.key]
+        best = task.headline.best(scores.tolist())
+        share, power = map(np.asarray, pairs[best])
+        kernels = fitted.kernels._replace(prior=priors[best])
+        return EnsembleState(kernels, fitted.networks, share, power)
+
+    def _shares(self, fitted: FittedParts) -> tuple[float, ...]:
+        return candidates(self.networks.share) if fitted.networks else (0.0,)
+
     def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[Tree]:
         workers, views = self._workers(samples), map_samples(flow_views, samples.features)
+        splits = self._network_splits(samples.task)
+        inner = [inner_folds(samples, fold, splits) for fold in folds]
+        members = [some or self._members(fold) for fold, some in zip(folds, inner, strict=True)]
+        networks = self._train_members(samples, members, workspace)
+        fit_kernels = functools.partial(self._fit_kernels, views, samples)
+        heads = map_heads(fit_kernels, folds, workers=workers)
+        for fold, some, trained, (head, of_kernels) in zip(
+            folds, inner, networks, heads, strict=True
+        ):
+            rows, of_networks = samples.rows(fold.train), of_kernels  # unless they held rows out
+            if some:
+                held_out = held_out_estimates(samples, some, trained, self._score_network)[rows]
+                of_networks = np.where(np.isnan(held_out), of_kernels, held_out)
+            fitted = FittedParts(head, trained, of_kernels, of_networks)
+            yield self._choose(fitted, samples.labels[rows], samples.task)
 
-        def fit_kernels(fold: Fold) -> KernelEnsemble:
-            rows, learn = samples.rows(fold.train), samples.rows(fold.learn)
-            parts = samples.inner_parts(rows, self.kernels.inner_folds, fold.seed)
-            labels, classes = samples.labels[rows], len(samples.classes)
-            return fit_kernel_ensemble(views, rows, learn, labels, parts, classes, self.kernels)
-
-        networks = self._train_members(samples, [*map(self._members, folds)], workspace)
-        return map(
-            EnsembleState, map_heads(fit_kernels, folds, workers=workers), networks, strict=True
-        )
+    def _share_of(self, state: Tree) -> Any:
+        """A model that was saved before the share was chosen has it in its config."""
+        return self.networks.share if state.share is None else state.share
 
     def _parts(self, features: Array, state: EnsembleState) -> Float[jax.Array, "parts C"]:
         """The probabilities of the whole, then of the kernel machines and of any networks."""
@@ -125,7 +194,7 @@ class FlowEnsemble(FlowClassifier):
         whole = parts[0]
         if state.networks:
             parts.append(self._mean_of_networks(features, state.networks))
-            whole += self.networks.share * (parts[1] - whole)
+            whole += self._share_of(state) * (parts[1] - whole)
         weighted = jnp.stack([whole, *parts]) * state.kernels.prior[None]
         return weighted / jnp.maximum(weighted.sum(1, keepdims=True), jnp.finfo(jnp.float32).tiny)
 
@@ -150,8 +219,11 @@ class FlowEnsemble(FlowClassifier):
             "grid": np.array([(machine.gamma, machine.ridge) for machine in head.machines]),
             "decisions": self.task_type.numbered(outputs.shape[-1]).decode(outputs),
         }
+        if not self.task_type.is_multi_target:
+            found["prior"] = state.power
         if not state.networks:
             return found
+        found["share"] = state.share
         return {**found, **super().details(state.networks[0], test_features)}
 
     def panels(

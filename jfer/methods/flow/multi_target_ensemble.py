@@ -1,6 +1,6 @@
 """flow-ensemble for action units and values."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -14,13 +14,11 @@ from jfer.heads.regression_ensemble import (
     ensemble_estimates,
     fit_regression_ensemble,
 )
-from jfer.methods.contract import Fold, Samples, Workspace
+from jfer.methods.contract import Fold, Samples
 from jfer.methods.flow.flow_classifier import FlowNetwork
-from jfer.methods.flow.flow_ensemble import FlowEnsemble
-from jfer.methods.inner_fits import held_out_estimates, inner_folds
-from jfer.parallel.mapping import map_samples
-from jfer.parallel.threads import map_heads
-from jfer.types import Array, Tree
+from jfer.methods.flow.flow_ensemble import FittedParts, FlowEnsemble
+from jfer.tasks.task import Task
+from jfer.types import Array
 
 
 class MultiTargetState(NamedTuple):
@@ -29,6 +27,7 @@ class MultiTargetState(NamedTuple):
     kernels: RegressionEnsemble
     networks: tuple[FlowNetwork, ...]
     thresholds: Float[Array, "parts C"] | None  # of the whole, and of each part alone
+    share: Float[Array, ""] | None = None  # of the networks
 
 
 class MultiTargetEnsemble(FlowEnsemble):
@@ -44,46 +43,38 @@ class MultiTargetEnsemble(FlowEnsemble):
         """The sum over the targets, so that weight decay does not gain on each as they multiply."""
         return outputs.shape[1] * super().loss(outputs, targets)
 
-    def _mixed(self, kernels: Array, networks: Array | None) -> list[Array]:
-        """The estimates of the whole, then of the kernel machines and of any networks."""
-        if networks is None:
-            return [kernels, kernels]
-        return [kernels + self.networks.share * (networks - kernels), kernels, networks]
+    def _network_splits(self, task: Task) -> int:
+        for_thresholds = task.has_thresholds and self.networks.count and self.train.threshold_folds
+        return for_thresholds or super()._network_splits(task)
 
-    def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[Tree]:
-        task, workers = samples.task, self._workers(samples)
-        views = map_samples(flow_views, samples.features)
-        splits = self.train.threshold_folds if task.has_thresholds and self.networks.count else 0
-        inner = [inner_folds(samples, fold, splits) for fold in folds]
-        members = [some or self._members(fold) for fold, some in zip(folds, inner, strict=True)]
-        networks = self._train_members(samples, members, workspace)
+    def _fit_kernels(
+        self, views: Sequence[np.ndarray], samples: Samples, fold: Fold
+    ) -> tuple[RegressionEnsemble, Float[np.ndarray, "n C"]]:
+        rows, learn = samples.rows(fold.train), samples.rows(fold.learn)
+        parts = samples.inner_parts(rows, self.kernels.inner_folds, fold.seed)
+        targets, task = samples.labels[rows], samples.task
+        return fit_regression_ensemble(views, rows, learn, targets, parts, task, self.kernels)
 
-        def fit_kernels(fold: Fold) -> tuple[RegressionEnsemble, np.ndarray]:
-            rows, learn = samples.rows(fold.train), samples.rows(fold.learn)
-            parts = samples.inner_parts(rows, self.kernels.inner_folds, fold.seed)
-            targets = samples.labels[rows]
-            return fit_regression_ensemble(views, rows, learn, targets, parts, task, self.kernels)
-
-        heads = map_heads(fit_kernels, folds, workers=workers)
-        for fold, some, trained, (head, of_kernels) in zip(
-            folds, inner, networks, heads, strict=True
-        ):
-            rows = samples.rows(fold.train)
-            of_networks = of_kernels if trained else None  # unless they have held rows out
-            if some:
-                of_all = held_out_estimates(samples, some, trained, self._score_network)[rows]
-                of_networks = np.where(np.isnan(of_all), of_kernels, of_all)
-            chosen = [
-                task.choose_thresholds(np.asarray(estimates), samples.labels[rows])
-                for estimates in self._mixed(of_kernels, of_networks)
-            ]
-            yield MultiTargetState(head, trained, np.array(chosen) if task.has_thresholds else None)
+    def _choose(self, fitted: FittedParts, labels: np.ndarray, task: Task) -> MultiTargetState:
+        """The state with the share whose held-out decisions score best, at their own thresholds."""
+        shares = self._shares(fitted)
+        thresholds = {
+            share: task.choose_thresholds(fitted.mixed(share), labels) for share in {*shares, 0, 1}
+        }
+        outputs = np.stack([task.thresholded(fitted.mixed(one), thresholds[one]) for one in shares])
+        scores = task.scores(labels, task.decode(outputs))[task.headline.key]
+        share = shares[task.headline.best(scores.tolist())]
+        of_parts = [thresholds[one] for one in ((share, 0, 1) if fitted.networks else (0, 0))]
+        kept = np.array(of_parts) if task.has_thresholds else None
+        return MultiTargetState(fitted.kernels, fitted.networks, kept, np.asarray(share))
 
     def _parts(self, features: Array, state: MultiTargetState) -> Float[jax.Array, "parts C"]:  # type: ignore[override]
-        of_kernels = ensemble_estimates(state.kernels, flow_views(features))
-        of_networks = self._mean_of_networks(features, state.networks) if state.networks else None
-        estimates = jnp.stack(self._mixed(of_kernels, of_networks))
-        return jax.vmap(self.task_type.thresholded)(estimates, state.thresholds)
+        parts = [ensemble_estimates(state.kernels, flow_views(features))]
+        whole = parts[0]
+        if state.networks:
+            parts.append(self._mean_of_networks(features, state.networks))
+            whole += self._share_of(state) * (parts[1] - whole)
+        return jax.vmap(self.task_type.thresholded)(jnp.stack([whole, *parts]), state.thresholds)
 
     def predict(self, features: Array, state: MultiTargetState) -> Float[jax.Array, " C"]:  # type: ignore[override]
         return self._parts(features, state)[0]
