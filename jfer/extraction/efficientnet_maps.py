@@ -69,13 +69,22 @@ class BackboneSettings(Settings):
     """Which EfficientNet, how much of it is used and frozen, and what it is shown."""
 
     variant: Variant = "b3"
+    """Which EfficientNet."""
     weights: str = "imagenet"
+    """A name on the model hub, a safetensors file, `random`, or `imagenet` for timm's
+    `efficientnet_b0.ra_in1k`, `b1.ft_in1k`, `b2.ra_in1k` or `b3.ra2_in1k`."""
     colour: bool = True
+    """Whether faces are RGB, and not grey."""
     size: int = Field(112, ge=8, le=1024)
+    """The side to which each crop is resized."""
     frozen: int = Field(0, ge=0, le=STAGES)
+    """Stages up to this one are not trained, and their maps are cached."""
     last: int = Field(STAGES, ge=1, le=STAGES)
+    """The last stage used: 1 is the stem, 2 to 8 the blocks, and 9 the final 1×1 convolution."""
     shared: bool = False
+    """Run the backbone once, on the whole face, and cut the crops from its last map."""
     grid: int = Field(1, ge=1, le=16)
+    """A crop's last map is averaged to this many cells a side."""
 
     @model_validator(mode="after")
     def _frozen_stages_exist(self) -> Self:
@@ -114,8 +123,12 @@ class AugmentSettings(Settings):
     """Mirroring and rotation: drawn at each step, or as fixed views where stages are frozen."""
 
     rotation: float = Field(10, ge=0, le=180)
+    """The largest random turn, in degrees."""
     mirror: bool = True
+    """Whether to mirror half of the faces."""
     views: int = Field(4, ge=1, le=64)
+    """With frozen stages, how many fixed variants of each face are cached: itself, its mirror
+    image, and then turned ones."""
 
     def _rotated(self, face: jax.Array, degrees: Any) -> jax.Array:
         return dm_pix.rotate(face.astype(jnp.float32), degrees * math.pi / 180, mode="nearest")

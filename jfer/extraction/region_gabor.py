@@ -25,11 +25,18 @@ class GaborSettings(Settings):
     """The bank of filters, the cells that pool it, and the frames that it is run on."""
 
     scales: int = Field(5, ge=1, le=8)
+    """The number of wavelengths, each √2 times the last."""
     directions: int = Field(8, ge=1, le=32)
+    """The number of directions at each scale."""
     wavelength: float = Field(4, ge=2, le=64)
+    """The shortest, in pixels of the aligned face."""
     cell: int = Field(8, ge=2, multiple_of=2)
+    """The side of the squares over which magnitudes are averaged, an even number."""
     relative: bool = False
+    """Subtract the onset frame's features. Still images are then left out."""
     intensities: int = Field(1, ge=1, le=10)
+    """3 also tests at a third and two thirds of the time from onset to apex, in a table of the
+    report. Training and all other scores use the apex."""
 
 
 class RegionGabor(GaborSettings, Extractor):

@@ -39,12 +39,19 @@ class Descriptor(Extractor):
     """
 
     kind: Literal["lbp", "hog", "higo"] = "lbp"
+    """LBP-TOP, HOG-TOP or HIGO-TOP."""
     frames: int = Field(10, ge=3, le=1000)
+    """The clip's length after interpolation."""
     blocks: tuple[PositiveInt, PositiveInt, PositiveInt] = (6, 6, 3)
+    """Blocks along rows, columns and time. They need not divide the clip."""
     points: int = Field(8, ge=2, le=MOST_POINTS)
+    """The number of LBP's neighbours."""
     radii: tuple[PositiveFloat, PositiveFloat, PositiveFloat] = (2.0, 2.0, 1.0)
+    """LBP's radii along rows, columns and time."""
     bins: int = Field(8, ge=1, le=64)
+    """The number of directions in HOG and HIGO."""
     magnify: NonNegativeFloat = 0.0
+    """The factor of Eulerian motion magnification, applied after interpolation; 0 for none."""
 
     @property
     def layout(self) -> tuple[int, ...]:

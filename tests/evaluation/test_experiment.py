@@ -47,7 +47,16 @@ def test_a_run_folder_holds_consistent_results(flows, rng):
     result = evaluate(flows | {"dataset": np.where(flows["subject"] < "c", "one", "two")})
 
     rows, metrics = rows_of(result.folder), json.loads((result.folder / "metrics.json").read_text())
-    assert list(rows[0]) == ["id", "subject", "label", "predicted", "score_0", "score_1", "score_2"]
+    assert list(rows[0]) == [
+        "id",
+        "subject",
+        "label",
+        "predicted",
+        "score_0",
+        "score_1",
+        "score_2",
+        "dataset",
+    ]
     assert [row["subject"] for row in rows] == flows["subject"].tolist()
     predicted = [int(row["predicted"]) for row in rows]
     assert metrics["uf1"] == pytest.approx(f1_score(flows["label"], predicted, average="macro"))
@@ -62,7 +71,7 @@ def test_a_run_folder_holds_consistent_results(flows, rng):
     )
     assert "jax" in json.loads((result.folder / "run.json").read_text())["versions"]
     page = (result.folder / "report.html").read_text()
-    assert page.count('src="data:image/png') == page.count("src=") == 2
+    assert page.count('src="data:image/png') == page.count("src=") == 3
 
 
 def test_row_order_changes_no_prediction(flows):
