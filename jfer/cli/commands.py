@@ -100,8 +100,8 @@ def run(
     """Score a method on a dataset. The same command resumes.
 
     CONFIG is a TOML file, the Python file of your own method, or a preset: flow-autoencoder,
-    flow-ensemble, fisher-top, au-bayes, cnn-lstm, attribute-forest, and for CPUs cnn-lstm-small and
-    attribute-forest-small.
+    flow-ensemble, fisher-top, au-bayes, dino-probe, dino-finetune, cnn-lstm, attribute-forest, and
+    for CPUs cnn-lstm-small and attribute-forest-small.
     """
     if process and not re.fullmatch(r"\d{1,6}/\d{1,6}", process):
         raise JferError(f"--process takes INDEX/COUNT, such as 0/2, not '{process}'.")

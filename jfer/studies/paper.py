@@ -48,10 +48,11 @@ def _score_tables(run: SavedRun) -> dict[str, str]:
     files = pooled_files("table", f"Scores on {metrics['samples']:,} samples.", rows, shown, notes)
     files |= by_dataset_files("scores", rows, shown, notes)
     for place, (column, groups) in enumerate(metrics.get("per_column", {}).items()):
-        rows = [
-            ScoreRow({"Group": name, "Samples": scores["samples"]}, scores, remarks, competes=False)
-            for name, scores in groups.items()
-        ]
+        counts = ("samples", "subjects") if metrics["subjects"] else ("samples",)
+        rows = []
+        for value, scores in groups.items():
+            keys = {"Group": value, **{key.capitalize(): scores[key] for key in counts}}
+            rows.append(ScoreRow(keys, scores, remarks, competes=False))
         name = f"table-by-{file_stem(column)}"
         name += f"-{place}" * (f"{name}.csv" in files)
         files |= pooled_files(name, f"Scores by {column}.", rows, shown, notes)

@@ -157,9 +157,10 @@ def _damaged_features(clean: Experiment, damage: Corruption, fold: Fold) -> Any:
     inputs = clean.inputs
     others = dict.fromkeys(np.flatnonzero(~fold.test).tolist(), "")
     tested = clean.dataset.without(others, by_choice=True)
-    return extract_features(
+    found = extract_features(
         inputs.method, tested, inputs.digests, alter=damage, pipeline=inputs.pipeline
-    ).features
+    )
+    return inputs.adapted(found.dataset, found.features)
 
 
 def _trial(clean: Experiment, damage: Corruption | None) -> Trial:
@@ -213,7 +214,8 @@ def _examples(clean: Experiment, corruptions: Sequence[Corruption]) -> Gallery:
 
 
 def _write(result: Robustness, examples: Gallery) -> None:
-    exact = {key: [row[key] for row in result.rows] for key in ("damage", "level", "leak_free")}
+    keys = ("damage", "level", "leak_free", "adapted")
+    exact = {key: [row[key] for row in result.rows] for key in keys}
     exact |= exact_columns(result.rows, result.task.study_metrics())
     exact["coverage"] = [row["coverage"]["share"] for row in result.rows]
     record = {
@@ -292,7 +294,8 @@ def robustness(
                 {
                     "damage": damage.kind if damage else _CLEAN,
                     "level": damage.level if damage else None,
-                    "leak_free": not check.leak,
+                    "leak_free": check.is_leak_free,
+                    "adapted": clean.method.protocol.adapt != "none",
                     "coverage": measure_coverage(clean, predictions, scores),
                     **scores,
                 }

@@ -16,7 +16,7 @@ VALUES = np.arange(12).reshape(4, 3) / 12
 PANELS = [
     panels.Curves("", "", "x", "y", np.arange(1, 4), {NAME: VALUES + 1}, log_x=True, log_y=True),
     panels.Gallery("", "", [NAME], {"r": VALUES[None]}, notes={"r": ["0.5"]}),
-    panels.FaceMaps("", "", "unit", {NAME: VALUES}),
+    panels.FaceMaps("", "", "unit", {NAME: VALUES, "b": VALUES, "c": VALUES}),
     panels.Timelines("", "", "x", [NAME, "b", "c"], {"clip": (np.arange(4), VALUES)}),
     panels.Mistakes("", "", ["id"], [NAME], ["b"], np.zeros((1, 8, 8), np.uint8)),
     embedding_panel(VALUES, {"class": np.array([NAME, "b"] * 2)}, is_test=np.arange(4) < 2),
@@ -32,6 +32,8 @@ def test_each_kind_saves_at_column_width_with_truetype_fonts(panel):
     figure.savefig(pdf, format="pdf")  # as a user would, under matplotlib's own settings
     assert figure.get_figwidth() == 3.15 and mpl.rcParams["pdf.fonttype"] == 3
     assert b"/FontFile2" in pdf.getvalue() and b"/Type3" not in pdf.getvalue()
+    drawn = figure.get_tightbbox()
+    assert (drawn.min >= 0).all() and (drawn.max <= figure.get_size_inches()).all()  # none is cut
     assert NAME in "".join(text.get_text() for text in figure.findobj(mpl.text.Text))
     assert any(NAME in list(cells) for cells in figures.figure_numbers(panel).values())
 

@@ -128,7 +128,7 @@ def _timelines(panel: Timelines) -> Figure:
 
 
 def _face_maps(panel: FaceMaps) -> Figure:
-    figure, all_axes = _grid(len(panel.maps), 3, 1.1, extra=0.45)
+    figure, all_axes = _grid(len(panel.maps), 3, 1.25, extra=0.5)
     top = max(values.max() for values in panel.maps.values())
     for axes, (name, values) in zip(all_axes, panel.maps.items(), strict=True):
         edges = (np.linspace(0, 1, count + 1) for count in reversed(values.shape))

@@ -129,11 +129,14 @@ def _ends(values: Sequence[float]) -> tuple[float, float]:
 
 def _protocol(task: type[Task], metrics: Mapping[str, Any], config: Any) -> _Phrases:
     folds = f" with {metrics['folds']} folds" if metrics["folds"] > 1 else ""
-    yield f"The protocol was {PROTOCOL_NAMES[metrics['protocol']]}{folds}. "
+    if metrics["protocol"] == "none":
+        yield "The model was tested as it is, with no training. "
+    else:
+        yield f"We evaluated by {PROTOCOL_NAMES[metrics['protocol']]}{folds}. "
     if metrics["leak_free"]:
         yield "Each model was fitted, and any of its settings chosen, on its training samples alone"
         if choices := _choices(task, metrics):
-            yield f". The models ended with these values: {_joined(choices)}"
+            yield f". Over the folds, those came to: {_joined(choices)}"
         yield ". "
     elif metrics["leak_free"] is None:
         yield "What the model was trained on is not known, so it may have seen the test samples. "
