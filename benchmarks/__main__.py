@@ -22,6 +22,7 @@ BENCHMARKS = (
     "vgg",
     "cnn_lstm",
     "efficientnet",
+    "dinov2",
     "videos",
 )
 

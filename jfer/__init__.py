@@ -14,6 +14,7 @@ lazy from jfer.deployment.spotting.batch import Events, spot
 lazy from jfer.errors import JferError
 lazy from jfer.evaluation.result import Result
 lazy from jfer.evaluation.run import evaluate
+lazy from jfer.evaluation.saved_run import SavedRun, load_run
 lazy from jfer.extraction.apex_flow import ApexFlow
 lazy from jfer.extraction.extractor import Extractor
 lazy from jfer.extraction.top_histograms import Descriptor
@@ -38,6 +39,7 @@ lazy from jfer.runtime import configure
 lazy from jfer.store.transformer_files import load_transformer
 lazy from jfer.studies.comparison import Comparison, compare
 lazy from jfer.studies.export import extract
+lazy from jfer.studies.paper import paper
 lazy from jfer.studies.robustness import Robustness, robustness
 lazy from jfer.studies.sweep_report import Sweep
 lazy from jfer.studies.sweeps import sweep
@@ -61,6 +63,7 @@ __all__ = [
     "Model",
     "Result",
     "Robustness",
+    "SavedRun",
     "ScikitMethod",
     "Settings",
     "Sweep",
@@ -85,6 +88,7 @@ __all__ = [
     "load_config",
     "load_dataset",
     "load_model",
+    "load_run",
     "load_transformer",
     "loso_folds",
     "magnify_motion",
@@ -95,6 +99,7 @@ __all__ = [
     "normalize_flow",
     "optical_strain",
     "paired_test",
+    "paper",
     "predict_folds",
     "rbf_svm_folds",
     "robustness",

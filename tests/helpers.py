@@ -41,7 +41,7 @@ QUICK_FOREST = {
     "augment.views": 2,
 }
 QUICK_CLASSIFIER = {"face.size": 16, "train.epochs": 2, "train.batch_size": 6}
-QUICK_ENSEMBLE = QUICK_CLASSIFIER | {"networks.widths": [4, 4, 8]}
+QUICK_ENSEMBLE = QUICK_CLASSIFIER | {"networks.widths": [4, 4, 8], "networks.count": 2}
 QUICK_METHODS = {
     "flow-autoencoder": QUICK,
     "fisher-top": QUICK_FISHER,

@@ -18,7 +18,8 @@ def _sorted(values: list[jax.Array]) -> list[jax.Array]:
     for i, j in _SORTING_NETWORKS[len(values)]:
         # Faster than minimum and maximum, which also propagate NaN.
         a, b = values[i], values[j]
-        values[i], values[j] = jnp.where(a < b, a, b), jnp.where(a < b, b, a)
+        is_sorted = jax.lax.lt(a, b)  # lax traces several times as fast as jax.numpy
+        values[i], values[j] = jax.lax.select(is_sorted, a, b), jax.lax.select(is_sorted, b, a)
     return values
 
 
