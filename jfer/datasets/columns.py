@@ -26,6 +26,10 @@ WHY_UNLABELLED = "why unlabelled"
 """One of the `other_columns`. No table has such a header, since headers lose their spaces."""
 IN_RECORDING = "in a recording"
 """Another. It marks an event in a folder of thousands of frames, which is not hashed whole."""
+RECORDING = "name of the recording"
+"""Another. It names the video in which an event lies, as its dataset does."""
+KIND, FACE = "kind", "face"
+"""Two more, which a table may have: `micro` or `macro`, and which of a video's people is meant."""
 NO_LABEL_COLUMN = "there is no column named label"
 MOST_SAMPLES = 2_000_000
 MOST_CLASSES = 256

@@ -3,7 +3,7 @@
 import copy
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from jfer.datasets.readers.arrays import from_arrays
 from jfer.datasets.readers.layouts import read_path
 from jfer.datasets.readers.micro import cd6me
 from jfer.datasets.readers.wild.affectnet import with_stored_affect
+from jfer.datasets.recordings import by_recording
 from jfer.datasets.targets import with_target_columns
 from jfer.errors import JferError
 
@@ -87,6 +88,43 @@ def _load_one(data: DataLike, settings: DataSettings) -> Dataset:
     return dataset
 
 
+def _with_others(
+    data: DataLike, settings: DataSettings, load: Callable[[DataLike, DataSettings], Dataset]
+) -> Dataset:
+    """The data with those of `data.join` and `data.test_on`."""
+    parts = [load(one, settings) for one in (data, *settings.join)]
+    if settings.test_on:
+        tests = [load(one, settings) for one in settings.test_on]
+        return train_and_test(parts, tests, settings.same_people)
+    return join(parts, settings.same_people) if settings.join else parts[0]
+
+
+def _load_events(data: DataLike, settings: DataSettings) -> Dataset:
+    if isinstance(data, Dataset | Mapping):  # `load_dataset` has left out the uneventful videos
+        raise JferError(
+            "task=spotting reads its data itself. Give the path of a table or a folder."
+        )
+    events = read_path(Path(data).expanduser(), as_recordings=True)
+    events = _with_subjects(events, settings.subject_pattern)
+    events = with_people_across_sources(events, settings.same_people)
+    refuse_faults(events.faults)
+    recordings = by_recording(edit_classes(events, settings))
+    if not len(recordings):
+        name, reason = recordings.excluded[-1]
+        raise JferError(f"{events.name} has no recordings to use. The last, {name}: {reason}.")
+    return recordings
+
+
+def load_recordings(data: DataLike, settings: DataSettings) -> Dataset:
+    """As `load_dataset`, with a sample for each whole recording, as `by_recording` gives them."""
+    if settings.keep or settings.class_set not in ("standard", "all"):
+        raise JferError(
+            "data.keep and data.class_set would leave events out, and finding one would then "
+            "count as a false alarm. Drop that key; data.merge can join classes."
+        )
+    return _with_others(data, settings, _load_events)
+
+
 def load_dataset(
     data: DataLike, settings: DataSettings | Mapping[str, Any] = DataSettings()
 ) -> Dataset:
@@ -109,11 +147,6 @@ def load_dataset(
         ['bad', 'bad', 'joy']
     """
     settings = DataSettings.model_validate(settings)
-    parts = [_load_one(one, settings) for one in (data, *settings.join)]
-    if settings.test_on:
-        tests = [_load_one(one, settings) for one in settings.test_on]
-        dataset = train_and_test(parts, tests, settings.same_people)
-    else:
-        dataset = join(parts, settings.same_people) if settings.join else parts[0]
+    dataset = _with_others(data, settings, _load_one)
     # Always a new value, since what a command reads beside its data is kept as long as that lives.
     return copy.copy(edit_classes(dataset, settings))

@@ -4,7 +4,7 @@ import re
 
 from jfer.datasets.dataset import Dataset
 
-OWN_LAYOUTS = ("arrays", "manifest", "class folders")
+OWN_LAYOUTS = ("arrays", "manifest", "class folders", "elan", "boris")
 
 # How a `dataset` column names each known dataset that has subjects, and how its clips are named.
 _KNOWN = {

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from jfer.config import FaceSettings
-from jfer.errors import JferError
+from jfer.errors import JferError, UnusableSampleError
 from jfer.faces import haar, yunet
 from jfer.faces.alignment import Eyes
 from jfer.media.content import content_digest
@@ -41,6 +41,14 @@ def scanner(face: FaceSettings) -> Scanner:
     if face.yunet_file:
         return lambda frame, smallest: yunet.find_faces(frame, Path(face.yunet_file))
     return haar.rough_faces
+
+
+def no_face_error(face: FaceSettings) -> UnusableSampleError:
+    """Why a sample cannot be used, with the settings that may help."""
+    better = "" if face.yunet_file else "face.detector=yunet finds more; "
+    return UnusableSampleError(
+        f"no face was found ({better}for cropped faces, set face.detector=none)"
+    )
 
 
 @once_per_file

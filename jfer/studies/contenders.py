@@ -10,6 +10,7 @@ from jaxtyping import Int
 
 from jfer.datasets.people import one_subject_spelling
 from jfer.datasets.tables.cells import is_missing
+from jfer.datasets.tables.headers import column_of
 from jfer.datasets.tables.sheets import read_table
 from jfer.errors import JferError
 from jfer.media.files import printable
@@ -17,7 +18,7 @@ from jfer.reports.coverage import coverage_notes
 from jfer.reports.tables import as_written
 from jfer.store import run_folder
 from jfer.tasks.prediction_tables import PredictionTable
-from jfer.tasks.registry import DEFAULT_TASK, task_named
+from jfer.tasks.registry import DEFAULT_TASK, TASKS, task_named
 from jfer.tasks.task import Task
 lazy from jfer.methods.presets import is_built_in
 
@@ -73,6 +74,8 @@ def _rows_by_seed(file: Path, ids: np.ndarray, seeds: np.ndarray) -> Int[np.ndar
 def _read_predictions(file: Path, name: str, task: type[Task], *, is_run: bool) -> PredictionTable:
     table = read_table(file, task.required_columns, task.answer_header)
     texts = {key: np.array([*map(as_written, cells)], str) for key, cells in table.columns.items()}
+    if not texts.keys() & {"id", "path"}:  # such as `video`
+        texts = {"path" if column_of(key) == "path" else key: cells for key, cells in texts.items()}
     if not len(texts.get("id", texts.get("path", ()))):
         wanted = " and ".join(["id (or path)", *task.required_columns])
         raise JferError(f"{file} needs rows under the columns {wanted}.")
@@ -87,6 +90,12 @@ def _read_predictions(file: Path, name: str, task: type[Task], *, is_run: bool) 
     rows = _rows_by_seed(file, ids, columns.get("seed", np.zeros(len(ids))))
     by_seed = {key: cells[rows] for key, cells in columns.items()}
     return PredictionTable(name, ids[rows[0]], by_seed, is_run)
+
+
+def _task_of_table(file: Path) -> type[Task]:
+    """The task whose kind of table it is."""
+    headers = read_table(file, (), column_of).columns.keys()
+    return next((task for task in TASKS.values() if task.is_own_table(headers)), DEFAULT_TASK)
 
 
 def _check_samples(tables: Sequence[PredictionTable]) -> None:
@@ -108,7 +117,7 @@ def read_contenders(paths: Sequence[Path]) -> list[Contender]:
     if len(tasks) > 1:
         listed = " and ".join(sorted(task.name for task in tasks))
         raise JferError(f"The runs are of the tasks {listed}. Compare runs of one task.")
-    (task,) = tasks or {DEFAULT_TASK}
+    (task,) = tasks or {_task_of_table(paths[0])}
     names = [printable((path.resolve() if path in runs else path).name) for path in paths]
     if len(set(names)) < len(names):
         names = [printable(path) for path in paths]
@@ -122,5 +131,6 @@ def read_contenders(paths: Sequence[Path]) -> list[Contender]:
             table = _read_predictions(path, name, task, is_run=False)
             is_marked = "false" in np.strings.lower(table.columns.get("leak_free", np.array([""])))
             contenders.append(Contender(table, RunFacts(task, False if is_marked else None)))
-    _check_samples([contender.table for contender in contenders])
-    return contenders
+    tables = task.on_same_samples([contender.table for contender in contenders])
+    _check_samples(tables)
+    return [one._replace(table=table) for one, table in zip(contenders, tables, strict=True)]

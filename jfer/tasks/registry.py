@@ -3,12 +3,13 @@
 from jfer.config import DataSettings
 from jfer.errors import JferError
 from jfer.tasks.classes import Classes
+from jfer.tasks.spotting import Spotting
 from jfer.tasks.task import Task
 from jfer.tasks.units import Units
 from jfer.tasks.values import Values
 
 DEFAULT_TASK: type[Task] = Classes
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Classes, Units, Values)}
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Classes, Units, Values, Spotting)}
 
 
 def task_named(name: str) -> type[Task]:

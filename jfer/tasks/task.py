@@ -2,7 +2,7 @@
 
 import abc
 import dataclasses
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -18,6 +18,7 @@ from jfer.datasets.dataset import Dataset, Unusable
 from jfer.tasks.plots import Plot
 from jfer.tasks.prediction_tables import PredictionTable
 from jfer.types import Array, Columns
+lazy from jfer.datasets.loading import DataLike, load_dataset
 
 type Statistics = np.ndarray | sparse.csr_array
 """A row of numbers for each group. Rows add up: a set of groups has the sum of its rows."""
@@ -100,10 +101,22 @@ class Task(abc.ABC):
     """The columns by which the header of a table of predictions is found."""
     is_calibrated: ClassVar[bool] = False
     """Whether a final model's outputs are worth calibrating on held-out subjects."""
+    why_no_model: ClassVar[str] = ""
+    """Why `jfer train` refuses the task, if it does."""
     plotted_title: ClassVar[str] = "Score"
     plotted_range: ClassVar[tuple[float, float] | None] = None
 
+    @property
+    def output_shape(self) -> tuple[int, ...]:
+        """That of a method's outputs for one sample."""
+        return (len(self.names),)
+
     # Targets and folds.
+
+    @classmethod
+    def load(cls, data: DataLike, settings: DataSettings) -> Dataset:
+        """The samples that have targets, from whatever `--data` names."""
+        return cls.with_targets(load_dataset(data, settings), settings)
 
     @classmethod
     @abc.abstractmethod
@@ -337,6 +350,16 @@ class Task(abc.ABC):
     def answer_header(cls, header: str) -> str:
         """The one of `required_columns` that a table's header stands for, or blank."""
         return header if header in cls.required_columns else ""
+
+    @classmethod
+    def is_own_table(cls, headers: Collection[str]) -> bool:
+        """Whether a table with these headers is of this task, where no run says which it is."""
+        return False
+
+    @classmethod
+    def on_same_samples(cls, tables: Sequence[PredictionTable]) -> Sequence[PredictionTable]:
+        """The tables, with any samples that another tool's may leave out filled in."""
+        return tables
 
     @classmethod
     def tidy_table(cls, columns: Columns, locate: Callable[[int], str], *, is_run: bool) -> Columns:

@@ -1,5 +1,6 @@
 """Choosing the reader for a path by what lies there."""
 
+import functools
 import re
 from collections.abc import Callable, Collection
 from pathlib import Path
@@ -16,6 +17,8 @@ from jfer.datasets.readers.manifest import read_manifest
 from jfer.datasets.readers.micro import casme3, cd6me, coded_datasets, composite
 from jfer.datasets.readers.micro.coded_datasets import CASME, CASME2, FOURDME, MMEW, SAMM
 from jfer.datasets.readers.micro.smic import find_smic, read_smic
+from jfer.datasets.readers.recordings import boris, elan, long_videos
+from jfer.datasets.readers.recordings.long_videos import CASME_SQ_SHEET, SAMM_LV_SHEET
 from jfer.datasets.readers.wild import affectnet, expw, fer
 from jfer.datasets.readers.wild.afew import find_afew, read_afew
 from jfer.datasets.readers.wild.rafdb import find_rafdb, read_rafdb
@@ -28,6 +31,11 @@ class _Layout(NamedTuple):
     # It gives the file or folder that marks each copy of the dataset.
     find: Callable[[FolderTree], list[Path]]
     read: Callable[[FolderTree, Path], Dataset]
+    read_recordings: Callable[[FolderTree, Path], Dataset] | None = None  # with uneventful videos
+
+
+def _long_videos(find: Callable[[FolderTree], list[Path]], read: Callable[..., Dataset]) -> _Layout:
+    return _Layout(find, read, functools.partial(read, as_recordings=True))
 
 
 def _has_column(file: Path, header: str) -> bool:
@@ -62,13 +70,19 @@ def _find_casme3(tree: FolderTree) -> list[Path]:
 
 
 _LAYOUTS = {
+    "casme-sq": _long_videos(
+        _by_sheet(CASME_SQ_SHEET, long_videos.CASME_SQ_SUBJECT), long_videos.read_casme_sq
+    ),
+    "samm-lv": _long_videos(
+        _by_sheet(SAMM_LV_SHEET, long_videos.SAMM_LV_VIDEO), long_videos.read_samm_lv
+    ),
     "casme": _Layout(_by_sheet(CASME.sheet, CASME.parents), coded_datasets.read_casme),
     "casme2": _Layout(_by_sheet(CASME2.sheet, CASME2.parents), coded_datasets.read_casme2),
     "samm": _Layout(_by_sheet(SAMM.sheet, r"\d{3}"), coded_datasets.read_samm),
     "smic": _Layout(find_smic, read_smic),
     "4dme": _Layout(_by_sheet(FOURDME.sheet, FOURDME.parents), coded_datasets.read_4dme),
     "mmew": _Layout(_by_sheet(MMEW.sheet, "happiness|surprise"), coded_datasets.read_mmew),
-    "casme3": _Layout(_find_casme3, casme3.read_casme3),
+    "casme3": _Layout(_find_casme3, casme3.read_casme3, long_videos.read_casme3_recordings),
     "cremad": _Layout(find_cremad, read_cremad),
     "ravdess": _Layout(find_ravdess, read_ravdess),
     "ckplus": _Layout(lambda tree: tree.folders(ckplus.IMAGES)[:1], ckplus.read_ckplus),
@@ -82,6 +96,8 @@ _LAYOUTS = {
 _SHEETS = {
     **{one.name: one.sheet for one in (CASME, CASME2, SAMM, FOURDME, MMEW)},
     "casme3": casme3.SHEET,
+    "casme-sq": CASME_SQ_SHEET,
+    "samm-lv": SAMM_LV_SHEET,
     "fer2013": fer.TABLE,
 }
 # Without their sheets, these would pass for class folders with subjects as classes.
@@ -91,6 +107,7 @@ _NEED_SHEETS = {
         "CASME II's coding sheet, CASME2-coding-20140508.xlsx, or CASME's, CASME-coding.xlsx",
     ),
     r"\d{3}": (r"\d{3}_\d+_\d+", "SAMM's sheet, SAMM_Micro_FACS_Codes_v2.xlsx"),
+    long_videos.CASME_SQ_SUBJECT: (r"\d\d_\d{4}.*", "CAS(ME)²'s sheet, CAS(ME)^2code_final.xlsx"),
     casme3.SUBJECT: ("[a-m]", "CAS(ME)³'s sheet, cas(me)3_part_A_ME_label_JpgIndex_v2.xlsx"),
 }
 
@@ -115,10 +132,35 @@ def _benchmark(found: Collection[str], as_cd6me: bool) -> tuple[str, list[str]]:
     return "", list(found)
 
 
-def _read_folder(folder: Path, as_cd6me: bool) -> Dataset:
-    for name in list_folder(folder).files:
+def _read_layout(name: str, tree: FolderTree, mark: Path, as_recordings: bool) -> Dataset:
+    layout = _LAYOUTS[name]
+    if not as_recordings:
+        return layout.read(tree, mark)
+    if layout.read_recordings is None:
+        raise JferError(
+            f"{tree.root} holds {name}, which has no whole recordings. For task=spotting, give "
+            "CAS(ME)², CAS(ME)³, SAMM Long Videos or a table of events."
+        )
+    return layout.read_recordings(tree, mark)
+
+
+def _read_table(path: Path, as_recordings: bool) -> Dataset:
+    try:
+        return read_manifest(path)
+    except JferError:
+        table = boris.boris_table(path)
+        if table is None:
+            raise
+    return boris.read_boris(table, as_recordings=as_recordings)
+
+
+def _read_folder(folder: Path, as_cd6me: bool, as_recordings: bool) -> Dataset:
+    files = list_folder(folder).files
+    for name in files:
         if Path(name).stem.casefold() == "manifest" and suffix(name) in MANIFEST_SUFFIXES:
             return read_manifest(folder / name)
+    if marked := [folder / name for name in files if suffix(name) == elan.SUFFIX]:
+        return elan.read_elan(folder.resolve().name, marked, as_recordings=as_recordings)
     tree = FolderTree.of(folder.resolve())
     searched = {name: layout.find(tree) for name, layout in _LAYOUTS.items()}
     marks = {name: found for name, found in searched.items() if found}
@@ -139,29 +181,33 @@ def _read_folder(folder: Path, as_cd6me: bool) -> Dataset:
                 f"{others[0].relative_to(tree.root.parent)}. Move the one not to use elsewhere."
             )
     sheets = {name: marks[name][0] for name in names}
-    if benchmark == "CD6ME":
+    if benchmark == "CD6ME" and not as_recordings:
         dataset = cd6me.read_cd6me(tree, sheets)
     else:
-        parts = [_LAYOUTS[name].read(tree, mark) for name, mark in sheets.items()]
+        parts = [_read_layout(name, tree, mark, as_recordings) for name, mark in sheets.items()]
         dataset = composite.read_composite(tree, parts) if benchmark else parts[0]
     return dataset.noting(
         *(f"{name} is no part of {benchmark}, so it is not read." for name in unread)
     )
 
 
-def read_path(path: Path, *, as_cd6me: bool = False) -> Dataset:
+def read_path(path: Path, *, as_cd6me: bool = False, as_recordings: bool = False) -> Dataset:
     """All that a file or a folder holds, with its faults listed and no class set chosen.
 
     A folder with several of CD6ME's datasets is that benchmark. Where it could also be MEGC2018 or
-    MEGC2019, it is CD6ME only `as_cd6me`.
+    MEGC2019, it is CD6ME only `as_cd6me`. `as_recordings` asks for all events of whole videos, and
+    for a row with no onset for each video that has none.
     """
     if path.is_dir():
-        return _read_folder(path, as_cd6me)
+        return _read_folder(path, as_cd6me, as_recordings)
     if not path.is_file():
         raise JferError(
             f"{path} does not exist. Give a dataset's folder, a manifest or an .npz file."
         )
     for name, pattern in _SHEETS.items():
         if re.fullmatch(pattern, path.name, re.I) and _is_makers_sheet(path):
-            return _LAYOUTS[name].read(FolderTree.of(path.absolute().parent), path.absolute())
-    return read_npz(path) if suffix(path.name) == ".npz" else read_manifest(path)
+            sheet = path.absolute()
+            return _read_layout(name, FolderTree.of(sheet.parent), sheet, as_recordings)
+    if suffix(path.name) == elan.SUFFIX:
+        return elan.read_elan(path.stem, [path], as_recordings=as_recordings)
+    return read_npz(path) if suffix(path.name) == ".npz" else _read_table(path, as_recordings)

@@ -256,3 +256,10 @@ def read_list(path: Path, names: Sequence[str]) -> Sheet:
                 rest = itertools.chain([first], rows)
                 return _below_header(path, list(names), rest, reading.separator)
     raise JferError(f"{path} must have {len(names)} columns: {', '.join(names)}.")
+
+
+def read_tabs(path: Path) -> list[dict[int, list[str]]]:
+    """Each sheet of a workbook whose makers fixed their order: its filled rows by their numbers."""
+    with _opened(path, ",") as readings:
+        tabs = (enumerate(reading.rows(None), start=1) for reading in readings)
+        return [{number: [*map(cell_text, row)] for number, row in tab if row} for tab in tabs]

@@ -23,7 +23,6 @@ from jfer.errors import JferError, UnusableSampleError
 from jfer.extraction.recordings.batches import Measurer, Source
 from jfer.extraction.recordings.expressions import LEAST_SCORE, THRESHOLD
 from jfer.extraction.recordings.frames import FACE_SIZE, FaceMotion
-from jfer.extraction.recordings.measuring import Recording
 from jfer.faces import detectors
 from jfer.media import files as listing
 from jfer.media.files import printable
@@ -110,19 +109,6 @@ def _with_answers(spotted: Spotted, model: Model, fps: float | None, decline: bo
     return spotted._replace(events=events)
 
 
-def _checked(recording: Recording | UnusableSampleError, face: FaceSettings) -> Recording:
-    if isinstance(recording, UnusableSampleError):
-        raise recording
-    if len(recording.numbers) == 1:
-        raise UnusableSampleError("it has a single frame")
-    if not recording.faces:
-        better = "" if face.yunet_file else "face.detector=yunet finds more; "
-        raise UnusableSampleError(
-            f"no face was found ({better}for cropped faces, set face.detector=none)"
-        )
-    return recording
-
-
 def _as_columns(rows: Sequence[Mapping[str, Any]]) -> dict[str, np.ndarray]:
     names = dict.fromkeys([*_COLUMNS, *max(rows, key=len, default=())])
     return {name: np.array([row.get(name, "") for row in rows]) for name in names}
@@ -195,7 +181,9 @@ def spot(
         trace_file = None
         for name, path, recording in zip(names, paths, measured, strict=True):
             try:
-                spotted = spot_events(name, path, _checked(recording, face), threshold)
+                if isinstance(recording, UnusableSampleError):
+                    raise recording
+                spotted = spot_events(name, path, recording, threshold)
                 spotted = _with_answers(spotted, model, fps, decline) if model else spotted
                 to.write_own_files(spotted, progress)
             except UnusableSampleError as error:

@@ -1,7 +1,6 @@
 """Where the results of a batch go, under the one rule for `--out`."""
 
 import collections
-import contextlib
 import dataclasses
 import os
 from collections.abc import Iterator, Sequence
@@ -9,11 +8,11 @@ from pathlib import Path
 
 from jfer.deployment.spotting.events import Spotted
 from jfer.errors import JferError
-from jfer.extraction.cache import FeatureCache
+from jfer.extraction.cache import CacheFolder
 from jfer.media.content import content_digest
 from jfer.media.files import folded, printable
 from jfer.runtime import cache_folder
-from jfer.storage import digest, load_arrays, save_arrays
+from jfer.storage import digest
 from jfer.store import outputs
 from jfer.types import Progress
 lazy from jfer.deployment.spotting.elan import elan_file
@@ -57,14 +56,16 @@ def _write_video(file: Path, spotted: Spotted, progress: Progress) -> None:
     places = [track.eyes.sum(dtype=float) for track in spotted.recording.tracks.people]
     events = [(one.face, one.span, one.caption, one.regions) for one in spotted.events]
     drawn = digest([content_digest(spotted.path), spotted.seconds[-1], places, events])
-    record = FeatureCache.for_settings(cache_folder(), "drawn videos").folder / f"{drawn}.npz"
-    with contextlib.suppress(OSError):
-        if (stored := load_arrays(record)) and stored["digest"] == content_digest(file):
-            return
+    records = CacheFolder.of(cache_folder(), ["drawn videos"])
+    if (
+        file.exists()
+        and (stored := records.load(drawn))
+        and stored["digest"] == content_digest(file)
+    ):
+        return
     with outputs.writing(file, RESULTS) as draft:
         write_overlay(draft, spotted, progress)
-    with contextlib.suppress(OSError):
-        save_arrays(record, {"digest": content_digest(file)})
+    records.save(drawn, {"digest": content_digest(file)})
 
 
 @dataclasses.dataclass(frozen=True)

@@ -8,14 +8,22 @@ import urllib.parse
 from pathlib import Path
 from xml.etree import ElementTree
 
-from jfer.deployment.spotting.events import Event, Spotted
+from jfer.deployment.spotting.events import Event, Spotted, event_cells
 
 _SCHEMA = {
     "xmlns:xsi": "http://www.w3.org/2001/XMLSchema-instance",
     "xsi:noNamespaceSchemaLocation": "http://www.mpi.nl/tools/elan/EAFv3.0.xsd",
 }
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-_TYPE = "expression"
+_TYPE, _ONE_TO_ONE = "expression", "Symbolic_Association"
+_DEFINITIONS = (
+    ("LINGUISTIC_TYPE", {"LINGUISTIC_TYPE_ID": _TYPE, "TIME_ALIGNABLE": "true"}),
+    (
+        "LINGUISTIC_TYPE",
+        {"LINGUISTIC_TYPE_ID": "box", "TIME_ALIGNABLE": "false", "CONSTRAINTS": _ONE_TO_ONE},
+    ),
+    ("CONSTRAINT", {"STEREOTYPE": _ONE_TO_ONE, "DESCRIPTION": "One for each parent annotation"}),
+)
 
 
 def _without_overlaps(spotted: Spotted, events: list[Event]) -> list[tuple[int, int]]:
@@ -46,11 +54,16 @@ def elan_file(spotted: Spotted, folder: Path) -> bytes:
         RELATIVE_MEDIA_URL=relative if relative.startswith("../") else f"./{relative}",
         MIME_TYPE=mimetypes.guess_file_type(video)[0] or "video/*",
     )
-    add(header, "PROPERTY", NAME="lastUsedAnnotationId").text = str(len(spotted.events))
+    add(header, "PROPERTY", NAME="lastUsedAnnotationId").text = str(2 * len(spotted.events))
     order, slots = add(root, "TIME_ORDER"), []
 
     for face in range(len(spotted.movements)):
         tier = add(root, "TIER", LINGUISTIC_TYPE_REF=_TYPE, TIER_ID=f"face {face}")
+        # Of several people, a reader of the file must know which one a tier means.
+        boxes = ElementTree.Element(
+            "TIER", LINGUISTIC_TYPE_REF="box", PARENT_REF=f"face {face}", TIER_ID=f"box {face}"
+        )
+        root.extend([boxes] if len(spotted.movements) > 1 else [])
         events = [event for event in spotted.events if event.face == face]
         for event, times in zip(events, _without_overlaps(spotted, events), strict=True):
             slots += times
@@ -62,14 +75,16 @@ def elan_file(spotted: Spotted, folder: Path) -> bytes:
                 TIME_SLOT_REF2=f"ts{len(slots)}",
             )
             add(annotation, "ANNOTATION_VALUE").text = _NOT_IN_XML.sub("", event.caption)
+            box = add(
+                add(boxes, "ANNOTATION"),
+                "REF_ANNOTATION",
+                ANNOTATION_ID=f"a{len(spotted.events) + len(slots) // 2}",
+                ANNOTATION_REF=f"a{len(slots) // 2}",
+            )
+            add(box, "ANNOTATION_VALUE").text = event_cells(spotted, event)["box"]
     for number, time in sorted(enumerate(slots, start=1), key=lambda slot: slot[1]):
         add(order, "TIME_SLOT", TIME_SLOT_ID=f"ts{number}", TIME_VALUE=str(time))
-    add(
-        root,
-        "LINGUISTIC_TYPE",
-        GRAPHIC_REFERENCES="false",
-        LINGUISTIC_TYPE_ID=_TYPE,
-        TIME_ALIGNABLE="true",
-    )
+    for tag, attributes in _DEFINITIONS:
+        add(root, tag, attributes)
     ElementTree.indent(root)
     return ElementTree.tostring(root, "UTF-8", xml_declaration=True)

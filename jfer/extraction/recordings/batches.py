@@ -1,8 +1,6 @@
 """Many recordings, side by side on all cores. Each one that is finished is kept in the cache."""
 
-import contextlib
 import dataclasses
-import os
 import threading
 from collections.abc import Iterator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
@@ -23,7 +21,7 @@ from jfer.media.content import content_digest
 from jfer.parallel.threads import one_library_thread_each
 from jfer.runtime import cache_folder, fixed_jax_settings
 from jfer.runtime.user_code import code_digest
-from jfer.storage import digest, load_arrays, save_arrays
+from jfer.storage import digest
 from jfer.types import Progress, Tree, no_progress
 lazy from jfer.store.weight_files import weights_digest
 
@@ -31,10 +29,11 @@ _REVISION = 1  # raise it whenever the same recording comes to give other tracks
 
 
 class Source(NamedTuple):
-    """A video or a folder of frames, and the frame rate that overrides its own."""
+    """A video or a folder of frames, a frame rate in place of its own, and whether it is a crop."""
 
     path: Path
     fps: float | None = None
+    cropped: bool = False
 
 
 def _as_arrays(recording: Recording) -> dict[str, np.ndarray]:
@@ -65,6 +64,13 @@ def _from_arrays(arrays: dict[str, np.ndarray]) -> Recording:
     )
 
 
+def _require_faces(recording: Recording, face: FaceSettings) -> None:
+    if len(recording.numbers) == 1:
+        raise UnusableSampleError("it has a single frame")
+    if not recording.faces:
+        raise detectors.no_face_error(face)
+
+
 class _FrameCount:
     """The progress of a batch. A recording that is not open yet is judged by its file's size."""
 
@@ -93,34 +99,31 @@ class Measurer:
     face: FaceSettings
     constants: tuple[Tree, ...] = ()
 
-    def _folder(self) -> Path:
+    def _entries(self) -> cache.CacheFolder:
         extractor, weights = self.extractor, self.constants and weights_digest(self.constants)
         named = type(extractor).__qualname__, extractor.model_dump(), code_digest(extractor)
         settings = ["recordings", _REVISION, *named, weights, detectors.identity(self.face)]
-        return cache.FeatureCache.for_settings(cache_folder(), settings).folder
+        return cache.FeatureCache.for_settings(cache_folder(), settings).entries
 
-    def _measure(self, source: Source, folder: Path, progress: Progress) -> Recording:
+    def _measure(self, source: Source, entries: cache.CacheFolder, progress: Progress) -> Recording:
         try:
-            file = folder / f"{digest([content_digest(source.path), source.fps])}.npz"
+            name = digest([content_digest(source.path), *source[1:]])
         except OSError as error:
             raise UnusableSampleError(f"it cannot be opened: {error.strerror}") from error
-        with contextlib.suppress(OSError):
-            if stored := load_arrays(file):
-                os.utime(file)  # as recently used
-                return _from_arrays(stored)
-        path, fps = source
-        recording = measure_recording(
-            path, self.extractor, self.face, fps, self.constants, progress
-        )
-        with contextlib.suppress(OSError):  # a full or read-only cache only costs time
-            save_arrays(file, _as_arrays(recording))
+        if stored := entries.load(name):
+            return _from_arrays(stored)
+        (path, fps, cropped), face = source, self.face
+        if cropped and not face.realign:
+            face = face.model_copy(update={"detector": "none"})
+        recording = measure_recording(path, self.extractor, face, fps, self.constants, progress)
+        entries.save(name, _as_arrays(recording))
         return recording
 
     def each(
         self, sources: Sequence[Source], progress: Progress = no_progress
     ) -> Iterator[Recording | UnusableSampleError]:
         """Each recording in turn, or why it cannot be used. Close it to stop the work under way."""
-        folder, limit = self._folder(), cache.limit_bytes()
+        entries, limit = self._entries(), cache.limit_bytes()
         count, stopped = _FrameCount(sources, progress), threading.Event()
 
         @fixed_jax_settings()
@@ -131,7 +134,8 @@ class Measurer:
                 count.update(index, done, total)
 
             try:
-                recording = self._measure(sources[index], folder, report)
+                recording = self._measure(sources[index], entries, report)
+                _require_faces(recording, self.face)
             except UnusableSampleError as error:
                 count.update(index, 0, 0)
                 return error.with_traceback(None)  # whose frames would keep pixels alive
@@ -144,4 +148,4 @@ class Measurer:
                 yield from pool.map(measure, range(len(sources)), buffersize=2 * cores)
             finally:
                 stopped.set()
-        cache.trim(cache_folder(), limit, keep=folder)
+        cache.trim(cache_folder(), limit, keep=entries.path)

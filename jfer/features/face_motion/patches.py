@@ -40,3 +40,6 @@ REGIONS = tuple(dict.fromkeys(name for name, _, _ in sorted(_PATCHES, key=lambda
 _IS_IN_REGION = np.array([[name == region for region in REGIONS] for name, _, _ in _PATCHES])
 REGION_MEANS = _IS_IN_REGION / _IS_IN_REGION.sum(0)
 """A value for each patch, times this matrix, is the mean for each region."""
+
+MIRRORED = np.array([PLACES.tolist().index([-x, y]) for x, y in PLACES.tolist()])
+"""For each patch, the one on the other side of the face."""

@@ -27,11 +27,27 @@ _OBJECTIVE_CLASSES = ("I", "II", "III", "IV", "V", "VI", "VII")
 _FPS = "30"
 
 
+def is_micro_sheet(sheet: Path) -> bool:
+    """Whether it is the sheet of micro-expressions alone, and not that of all events."""
+    return bool(re.search(r"part.?a.me", sheet.name, re.I))
+
+
+def objective_class(row: Mapping[str, str]) -> str:
+    """From 1 to 7, or blank."""
+    written = row.get("objectiveclass", "")
+    return str(_OBJECTIVE_CLASSES.index(written) + 1) if written in _OBJECTIVE_CLASSES else ""
+
+
+def colour_frames(video: Path) -> Path:
+    """The folder of a video's colour frames."""
+    return video / "color" if (video / "color").is_dir() else video
+
+
 def best_sheet(sheets: Sequence[Path]) -> list[Path]:
     """The one to read: the sheet of micro-expressions, which has emotions, in its last edition."""
 
     def rank(sheet: Path) -> tuple[bool, str]:
-        return bool(re.search(r"part.?a.me", sheet.name, re.I)), sheet.name.casefold()
+        return is_micro_sheet(sheet), sheet.name.casefold()
 
     return natsorted(sheets, key=rank)[-1:]
 
@@ -44,7 +60,7 @@ def _micro_expressions(sheet: Path) -> Sheet:
     )
 
 
-def _recordings(tree: FolderTree) -> dict[str, Path]:
+def recordings(tree: FolderTree) -> dict[str, Path]:
     """Each video's folder. Archives may be unpacked apart, and MEB's cut copies come last."""
     copies = tree.subjects(SUBJECT)
     return {
@@ -59,7 +75,7 @@ def _frames_in(video: Path | None) -> tuple[Path | None, list[int]]:
     """The folder of a video's colour frames, and their numbers, which have gaps."""
     if video is None:
         return None, []
-    folder = video / "color" if (video / "color").is_dir() else video
+    folder = colour_frames(video)
     stems = (name.rpartition(".")[0] for name in image_names(folder))
     return folder, sorted(int(stem) for stem in stems if stem.isdecimal())
 
@@ -82,8 +98,8 @@ def read_casme3(tree: FolderTree, sheet: Path, *, as_cd6me: bool = False) -> Dat
     """Read the micro-expressions in either of the makers' sheets."""
     table = _micro_expressions(sheet)
     table, notes = corrected("casme3", table) if as_cd6me else (table, [])
-    recordings, frames_in = _recordings(tree), functools.lru_cache(maxsize=1)(_frames_in)
-    if not recordings:
+    videos, frames_in = recordings(tree), functools.lru_cache(maxsize=1)(_frames_in)
+    if not videos:
         raise JferError(
             f"{tree.root} holds no frames for the clips in {sheet.name}. "
             "Unpack the subjects' folders, such as spNO.1, into the same folder."
@@ -91,7 +107,7 @@ def read_casme3(tree: FolderTree, sheet: Path, *, as_cd6me: bool = False) -> Dat
     entries, objective = [], {}
     for where, row in table:
         video = f"{row['subject']}/{row['filename'].casefold()}"
-        folder, numbers = frames_in(recordings.get(video.casefold()))
+        folder, numbers = frames_in(videos.get(video.casefold()))
         keys = {key: row[f"{key}frame"] for key in FRAME_COLUMNS}
         name, coded = f"{video}/{keys['onset']}", coded_frames(row)
         unusable = "" if numbers else f"no frames were found for {where}"
@@ -102,8 +118,8 @@ def read_casme3(tree: FolderTree, sheet: Path, *, as_cd6me: bool = False) -> Dat
                 unusable = f"its folder lacks frames {coded['onset']} to {coded['offset']}"
             elif present != coded:
                 notes.append(f"{where}: a key frame is absent, so the nearest one is used.")
-        if row.get("objectiveclass") in _OBJECTIVE_CLASSES:
-            objective[name] = str(_OBJECTIVE_CLASSES.index(row["objectiveclass"]) + 1)
+        if objective_class(row):
+            objective[name] = objective_class(row)
         cells = {
             "id": name,
             "label": emotion_of(row["emotion"]) if "emotion" in row else objective.get(name, ""),

@@ -10,9 +10,9 @@ from jfer.datasets.readers.folder_tree import FolderTree
 from jfer.datasets.readers.micro.coded_clips import ClipFolders, clip_key, read_clips, read_sheet
 from jfer.datasets.tables.sheets import Sheet, read_table
 
-CASME = ClipFolders("casme", r"casme(?![\W_]?(2|3|ii)).*", r"sub\d+", fps=60)
+CASME = ClipFolders("casme", r"casme(?![\W_]?(2|3|ii|sq)).*", r"sub\d+", fps=60)
 CASME2 = ClipFolders("casme2", r"casme.?(2|ii).*coding.*", r"sub\d+", fps=200)
-SAMM = ClipFolders("samm", r"samm.*(facs|codes).*", r"\d{1,3}", fps=200, digits=3)
+SAMM = ClipFolders("samm", r"samm(?!.?(long|lv)).*(facs|codes).*", r"\d{1,3}", fps=200, digits=3)
 MMEW = ClipFolders("mmew", r"mmew.micro.*", r"[a-z]+", fps=90, by_emotion=True)
 FOURDME = ClipFolders("4dme", r"4dme.*label.*micro.*", r"[a-z_]*\d+(_\w+)?", fps=60)
 

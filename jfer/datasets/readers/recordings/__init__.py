@@ -1,0 +1,1 @@
+"""Readers of events that are marked in whole recordings."""

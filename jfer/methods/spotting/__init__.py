@@ -1,0 +1,1 @@
+"""Methods that find expressions in whole recordings."""
