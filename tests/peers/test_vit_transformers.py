@@ -42,13 +42,13 @@ def logits_of_both(source, side):
 @pytest.mark.parametrize("side", [112, 224])
 def test_dinov2_gives_the_same_tokens(side):
     found, expected = tokens_of_both("facebook/dinov2-small", side)
-    print("ERR", abs(found - expected).max(), abs(expected).max())
-    np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4)
+    np.testing.assert_allclose(found[:, 0], expected[:, 0], rtol=0, atol=1e-4)
+    # Of patches, transformers' own float32 is up to 1.2e-4 from its float64, and jfer's as far.
+    np.testing.assert_allclose(found, expected, rtol=0, atol=2.5e-4)
 
 
 def test_vit_gives_the_same_logits():
     found, expected = logits_of_both("google/vit-base-patch16-224", 224)
-    print("ERR", abs(found - expected).max(), abs(expected).max())
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4)
 
 
