@@ -2,9 +2,8 @@
 
     python -m benchmarks.flow_trials megc2019_flow.npz [--every N]
 
-Each leave-one-subject-out fold's training subjects are split four ways, as flow-ensemble splits
-them. A variant's score is the UF1 of its pooled held-out decisions, averaged over the folds. No
-fold's test subject is predicted.
+Each leave-one-subject-out fold's training subjects are split four ways. A variant's score is the
+UF1 of its pooled held-out decisions, averaged over the folds. No fold's test subject is predicted.
 """
 
 import argparse
@@ -30,6 +29,7 @@ from jfer.training.loop import train_jobs
 from jfer.training.variables import bind, in_evaluation_mode
 from jfer.types import no_progress
 
+SPLITS = 4
 PRETRAINING = TrainSettings(epochs=50)  # flow-autoencoder's score is flat from here on
 
 
@@ -137,7 +137,7 @@ def main():
     folds = inputs.plan(dataset, samples).folds[:: arguments.every]
     # Each fold has a seed of its own, so that the folds' inner splits differ.
     seeded = [copy.replace(fold, seed=seed) for seed, fold in enumerate(folds)]
-    splits = [inner_folds(samples, fold, method.networks.count) for fold in seeded]
+    splits = [inner_folds(samples, fold, SPLITS) for fold in seeded]
 
     plain = Variant(method, len(samples.classes))
     trials = {

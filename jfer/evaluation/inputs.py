@@ -13,7 +13,7 @@ from jaxtyping import UInt64
 from jfer.config import DataSettings
 from jfer.datasets.dataset import Dataset
 from jfer.datasets.digests import fingerprint
-from jfer.datasets.loading import DataLike, load_dataset
+from jfer.datasets.loading import DataLike
 from jfer.evaluation import old_hashes
 from jfer.evaluation.drawn_weights import WEIGHTS_KEY, earlier_digests
 from jfer.evaluation.hashes import run_hashes
@@ -67,7 +67,7 @@ def as_samples(
 
 def _load(method: Method, data: DataLike) -> Dataset:
     refuse_other_tasks_keys(method.task_type, method.data)
-    return method.task_type.with_targets(load_dataset(data, method.data), method.data)
+    return method.task_type.load(data, method.data)
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

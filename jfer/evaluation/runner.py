@@ -64,7 +64,7 @@ class Runner:
             many = "few" if count < len(folds) else "many"
             raise JferError(f"The method's fit gave too {many} states. Yield one for each fold.")
 
-    def outputs(self, fold: Fold, state: Tree, features: Any) -> Float[np.ndarray, "test C"]:
+    def outputs(self, fold: Fold, state: Tree, features: Any) -> Float[np.ndarray, "test ..."]:
         """The method's outputs for a fold's test samples, given their features."""
         return self.method.score(state, features, known_columns(self.samples.columns, fold.test))
 
@@ -86,7 +86,7 @@ class Runner:
             scores, embeddings = self._embedded(fold, state, features, trial.embedded(fold))
         else:
             scores, embeddings = self.outputs(fold, state, features), {}
-        wanted = len(features), len(self.samples.classes)
+        wanted = len(features), *self.samples.task.output_shape
         if scores.shape != wanted:
             raise JferError(f"The method gave scores of shape {scores.shape}, not {wanted}.")
         if not np.isfinite(scores).all():

@@ -28,6 +28,7 @@ _METHODS = {
     "au-bayes": "jfer.methods.au_bayes.method:AuBayes",
     "attribute-forest": "jfer.methods.attribute_forest.method:AttributeForest",
     "flow-ensemble": "jfer.methods.flow.flow_ensemble:FlowEnsemble",
+    "flow-spotter": "jfer.methods.spotting.flow_spotter:FlowSpotter",
     "ststnet": "jfer.methods.flow.ststnet:Ststnet",
     "sssnet": "jfer.methods.flow.sssnet:Sssnet",
     "dino-probe": "jfer.methods.transformers.dino_probe:DinoProbe",

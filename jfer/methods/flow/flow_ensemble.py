@@ -61,7 +61,7 @@ class _EnsembleTraining(FlowTraining):
 class NetworkSettings(Settings):
     """The networks, and their weight beside the kernel machines."""
 
-    count: int = Field(4, ge=0, le=_MOST_NETWORKS)
+    count: int = Field(3, ge=0, le=_MOST_NETWORKS)
     """0 leaves the kernel machines alone. If the share is `auto`, each network holds out another
     part of the training subjects."""
     widths: tuple[PositiveInt, PositiveInt, PositiveInt] = (32, 64, 128)
