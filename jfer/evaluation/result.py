@@ -20,6 +20,20 @@ from jfer.tasks.task import Task
 class Result:
     """A finished run, as `evaluate` returns it. A notebook shows its scores as a table.
 
+    Its `metrics` have these keys, in which an undefined value is None:
+
+    - each score as a fraction: for classes `uf1`, `uar`, `accuracy` and `mean_subject_accuracy`;
+    - `intervals`, with each score's 95% interval, and `majority` (for other tasks `trivial`), with
+      the score of an answer that ignores the samples;
+    - `samples`, `subjects`, `folds` and `classes`: what was tested;
+    - `coverage`: `scored` of `test_samples` and that `share`, the `classes` covered and the
+      `missing_classes`, the count `no_face`, and the scores with `unscored_as_errors`;
+    - `method`, `data`, `protocol`, `leak_free`, `audited`, `adapted` and `format_version`;
+    - `confusion`, whose rows are the true classes in the order of `classes`;
+    - `per_class` (or `per_unit`, `per_value`), `per_dataset`, `per_column`, `per_subject`,
+      `per_seed`, and `per_fold`, which has what each fold chose;
+    - `excluded`, each sample left out with its reason, and `notes`.
+
     Attributes:
         metrics: the content of `metrics.json`.
         predictions: the columns of `predictions.csv`, with rows in dataset order.

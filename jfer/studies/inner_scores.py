@@ -4,6 +4,11 @@ A fresh set of inner fits for each fold would multiply the cost of leave-one-sub
 the folds' test subjects are dealt into five parts, and a model is fitted without each pair of
 parts. A fold whose test subjects lie in one part is judged on each other part, by the model that
 saw neither. So ten fits serve any number of folds.
+
+Four folds give four parts. With fewer, or a fixed split, each fold's training subjects are divided
+into four parts. Folds in one part choose alike. Inner fits withhold copies, lie in each cell's
+`inner/`, and resume. If a method cannot be fitted on an inner split, the cells stand, and a note
+says why there is no nested choice.
 """
 
 import functools

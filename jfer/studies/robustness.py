@@ -257,7 +257,9 @@ def robustness(
         config: as for `evaluate`.
         data: as for `evaluate`, but it must hold pictures or clips.
         levels: some of `occlusion`, `gaussian`, `salt-and-pepper` and `resolution`, with their
-            levels. By default all four, at those of Liao and Xu.
+            levels. By default all four, at those of Liao and Xu: 0.2 to 0.8 in four steps for
+            occlusion, 0.05 to 0.2 for both noises, and 0.5 and 0.25 for resolution. Those authors
+            do not say whether their noise levels are deviations or variances.
         out: the run's folder. The results go to `robustness/` in it.
         overrides: dotted config keys, as `--set` takes them.
         progress: called with a stage's name, the work done and the work in all.

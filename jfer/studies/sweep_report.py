@@ -43,6 +43,11 @@ class Cell(NamedTuple):
 class Sweep:
     """A finished sweep, as `sweep` returns it.
 
+    In its tables, `features` is how many the classifier sees, as the median over folds. `seconds`
+    is the time of fitting and predicting, without extraction but with compiling, which falls on
+    the first cell of each shape. The plot shows the task's plain score, such as accuracy, along
+    the last key if its values are numbers.
+
     Attributes:
         cells: each point of the grid, with its run.
         nested: the scores when each fold chooses a cell on its training subjects, if it can.
