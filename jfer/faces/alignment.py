@@ -49,7 +49,8 @@ def transform_from_box(
     return np.array([[x, 0, left + (x - 1) / 2], [0, y, top + (y - 1) / 2]])
 
 
-def _warp(frame: Frame, transform: Transform, size: int) -> Frame:
+def warp(frame: Frame, transform: Transform, size: int) -> Frame:
+    """The aligned face, with no averaging: quick, but a large face is aliased."""
     flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
     return cv2.warpAffine(
         frame, transform, (size, size), flags=flags, borderMode=cv2.BORDER_REPLICATE
@@ -61,8 +62,6 @@ def cut_face(frame: Frame, transform: Transform, size: int) -> Frame:
     factor = max(1, math.ceil(max(map(math.hypot, *transform[:, :2].tolist(), strict=True)) - 0.25))
     factor = min(factor, math.ceil(max(frame.shape) / size))  # a given box may dwarf the frame
     if factor == 1:
-        return _warp(frame, transform, size)
+        return warp(frame, transform, size)
     finer = compose(transform, transform_from_box(0, 0, 1, 1, factor))
-    return cv2.resize(
-        _warp(frame, finer, size * factor), (size, size), interpolation=cv2.INTER_AREA
-    )
+    return cv2.resize(warp(frame, finer, size * factor), (size, size), interpolation=cv2.INTER_AREA)

@@ -15,9 +15,10 @@ from jfer.media.files import printable
 from jfer.media.opening import open_clip
 
 _FACE_SIDE = 112
+_WITH_MARGIN = alignment.transform_from_box(-0.12, -0.08, 1.24, 1.24, _FACE_SIDE)
 _MOST_PICTURED = 1000  # events, the strongest first
 _LEAST_WIDTH, _PIXELS_A_SECOND = 860, 18
-_LANE = 26  # pixels
+_LANE, _LAST_LABEL = 26, 36  # pixels
 _LEAST_RANGE = 0.03  # eye distances in the height of a lane
 
 
@@ -27,7 +28,7 @@ def _pictures(spotted: Spotted, wanted: set[tuple[int, int]]) -> dict[tuple[int,
     with open_clip(spotted.path) as clip:
         for position, face in sorted(wanted):
             eyes = spotted.recording.tracks.people[face].eyes_at(position)
-            transform = alignment.transform_from_eyes(eyes, _FACE_SIDE)
+            transform = alignment.compose(alignment.transform_from_eyes(eyes, 1), _WITH_MARGIN)
             pixels = alignment.cut_face(clip.colour_frame(position), transform, _FACE_SIDE)
             _, encoded = cv2.imencode(".jpg", pixels[..., ::-1], [cv2.IMWRITE_JPEG_QUALITY, 80])
             pictures[position, face] = base64.b64encode(encoded.tobytes()).decode()
@@ -56,7 +57,6 @@ def clock(seconds: float) -> str:
 def recording_page(spotted: Spotted) -> str:
     """One HTML page that needs no other file, no script and no network."""
     tracks, duration = spotted.recording.tracks, float(spotted.seconds[-1])
-    zoom = max(_PIXELS_A_SECOND, _LEAST_WIDTH / max(duration, 1))
     strongest = sorted(spotted.events, key=lambda event: -event.score)[:_MOST_PICTURED]
     portraits = [
         (int(np.quantile(one.positions, 0.5, method="lower")), face)
@@ -67,6 +67,8 @@ def recording_page(spotted: Spotted) -> str:
 
     faces: list[dict[str, Any]] = []
     for face, movement in enumerate(spotted.movements):
+        first, last = int(movement.seconds[0]), float(movement.seconds[-1])
+        zoom = max(_PIXELS_A_SECOND, _LEAST_WIDTH / max(last - first, 1))
         lines, full = _lines(movement, zoom)
         events = [
             event_cells(spotted, event)
@@ -75,9 +77,19 @@ def recording_page(spotted: Spotted) -> str:
             for event in spotted.events
             if event.face == face
         ]
-        share = len(tracks.people[face].positions) / len(spotted.seconds)
-        portrait = pictures[portraits[face]]
-        faces.append(dict(lines=lines, full=full, events=events, share=share, portrait=portrait))  # noqa: C408
+        faces.append(
+            {
+                "portrait": pictures[portraits[face]],
+                "share": len(tracks.people[face].positions) / len(spotted.seconds),
+                "events": events,
+                "lines": lines,
+                "full": full,
+                "zoom": zoom,
+                "left": round(first * zoom),
+                "width": round((last - first) * zoom) + _LAST_LABEL,
+                "ticks": [one for one in range(first, int(last) + 1) if zoom > 60 or one % 5 == 0],
+            }
+        )
 
     templates = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -91,7 +103,5 @@ def recording_page(spotted: Spotted) -> str:
         faces=faces,
         regions=REGIONS,
         lane=_LANE,
-        zoom=zoom,
-        ticks=range(0, int(duration) + 1, 5 if zoom < 60 else 1),
         clock=clock,
     )

@@ -62,11 +62,14 @@ class _StretchFeatures:
         self._held: list[tuple[int, Frame, alignment.Transform]] = []  # after the one before them
         self._pieces: list[tuple[np.ndarray, np.ndarray]] = []  # positions and head steps
         self._features: list[Any] = []
+        self._run_starts: list[int] = []
         self.hashes: list[int] = []
 
     def add(self, sighting: Sighting, face: Frame) -> None:
-        if sighting.is_realigned:
+        if sighting.has_jumped:
             self.end()
+        if not self._held:
+            self._run_starts.append(sighting.position)
         row = sighting.position, face, sighting.transform
         self._held += [row] if self._held else [row, row]
         if len(self._held) > _FRAMES_AT_ONCE:
@@ -89,14 +92,16 @@ class _StretchFeatures:
         self._flush()
         self._held = []
 
-    def rows(self, span: range) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The positions, head steps and features that lie in `span`."""
+    def frames(self, span: range, numbers: np.ndarray, seconds: np.ndarray) -> Frames:
+        """The rows that lie in `span`. An unbroken run is named by its first position."""
         self.end()
         positions, head = map(np.concatenate, zip(*self._pieces, strict=True))
         pieces = zip(self._features, self._pieces, strict=True)
         features = np.concatenate([np.asarray(rows)[: len(at)] for rows, (at, _) in pieces])
         kept = positions < span.stop
-        return positions[kept], head[kept], features[kept]
+        runs = np.array(self._run_starts)[np.searchsorted(self._run_starts, positions, "right") - 1]
+        columns = numbers[positions], seconds[positions], runs, head, features
+        return Frames(*(column[kept] for column in columns))
 
 
 def _collect(
@@ -152,13 +157,10 @@ def measure_recording(
 
     faces, identities = [], []
     for track in tracks.people:
-        tables = []
-        for number in track.stretches:
-            positions, head, features = stretches[number].rows(tracker.span(number))
-            stretch = np.full(len(positions), number)
-            frames = Frames(numbers[positions], tracks.seconds[positions], stretch, head, features)
-            tables.append(frames.as_table())
-        faces.append(Frames.of(np.concatenate(tables)))
-        hashes = [one for number in track.stretches for one in stretches.pop(number).hashes]
-        identities.append(np.array(hashes, np.uint64))
+        own = {number: stretches.pop(number) for number in track.stretches}
+        parts = (one.frames(tracker.span(at), numbers, tracks.seconds) for at, one in own.items())
+        faces.append(Frames.of(np.concatenate([part.as_table() for part in parts])))
+        identities.append(
+            np.array([hashed for one in own.values() for hashed in one.hashes], np.uint64)
+        )
     return Recording(tracks, numbers, tuple(faces), tuple(identities))

@@ -1,13 +1,17 @@
 """Following one head for as long as it is plainly the same head."""
 
 import array
+import collections
+import itertools
+from collections.abc import Sequence
 
+import cv2
 import numpy as np
 
 from jfer.faces import alignment
 from jfer.faces.alignment import Transform
 from jfer.faces.detectors import Scanner
-from jfer.faces.following import KeyPicture, register
+from jfer.faces.following import SIDE, KeyPicture, register
 from jfer.faces.tracks import searching
 from jfer.faces.tracks.views import Appearance, view_of
 from jfer.media.opening import Frame
@@ -15,6 +19,11 @@ from jfer.media.opening import Frame
 _SURE, _STALE = 0.4, 0.7  # median residuals of registration, in pixels of the aligned face
 _SECONDS_BETWEEN_CHECKS = 0.5
 _DRIFTED = 0.3  # eye distances
+
+# At a cut, a face's pixels change by so many times what they did just before, and so much more.
+_CUT_TIMES, _CUT_LEVELS, _FRAMES_REMEMBERED = 2.0, 4.0, 3
+_CHANGE_SIDE = 24
+_TO_CHANGE_SIDE = alignment.transform_from_box(0, 0, SIDE, SIDE, _CHANGE_SIDE)
 
 # Likeness of views.
 _CONTINUES = 0.9  # from one moment to the next; two different people stay below it
@@ -64,10 +73,22 @@ class HeadFollower:
         self._key = KeyPicture.of(frame, transform)
         self._place(position, frame, transform)
         self._checked, self._sure_places, self._has_changed = seconds, 1, False
+        self._changes = collections.deque([np.inf], _FRAMES_REMEMBERED)
 
     def _place(self, position: int, frame: Frame, transform: Transform) -> None:
         self._frame, self.transform = frame, transform
         self.stretch.add(position, transform)
+
+    def cuts(self, frames: Sequence[Frame]) -> list[bool]:
+        """For each of the next frames, whether the face changes at a stroke, as at a jump cut."""
+        transform = alignment.compose(self.transform, _TO_CHANGE_SIDE)
+        faces = (alignment.warp(one, transform, _CHANGE_SIDE) for one in (self._frame, *frames))
+        are_cuts = []
+        for before, after in itertools.pairwise(faces):
+            change = cv2.meanStdDev(cv2.subtract(after, before, dtype=cv2.CV_16S))[1].item()
+            are_cuts.append(change > _CUT_TIMES * max(self._changes) + _CUT_LEVELS)
+            self._changes.append(change)
+        return are_cuts
 
     def follow(self, position: int, frame: Frame) -> bool:
         """Move on to a later frame, or stay and return False if the head is not plainly there."""

@@ -36,14 +36,15 @@ class Sighting(NamedTuple):
         position: of the frame.
         frame: in grey.
         transform: aligns the face at `following.SIDE` pixels.
-        is_realigned: whether the transform jumped since the frame before, to correct a drift.
+        has_jumped: whether it does not follow on from the frame before: there was a cut, or a
+            drift was corrected.
     """
 
     stretch: int
     position: int
     frame: Frame
     transform: Transform
-    is_realigned: bool = False
+    has_jumped: bool = False
 
 
 type _Shown = tuple[int, Frame]
@@ -122,17 +123,19 @@ class Tracker:
         """The head in the frames of a step, as far as it can be followed."""
         number, before = follower.stretch.number, follower.transform
         start = self.seconds[follower.stretch.positions[-1]]
-        found = []
-        if len(step) > 1 and follower.follow(*step[-1]):
+        found, cuts = [], follower.cuts([frame for _, frame in step])
+        if len(step) > 1 and not any(cuts) and follower.follow(*step[-1]):
             speed = (follower.transform - before) / (self.seconds[step[-1][0]] - start)
             for position, frame in step:
                 transform = before + speed * (self.seconds[position] - start)
                 found.append(Sighting(number, position, frame, transform))
         else:  # quick movement passes frame by frame, and a cut does not
-            for position, frame in itertools.takewhile(lambda one: follower.follow(*one), step):
-                found.append(Sighting(number, position, frame, follower.transform))
+            for (position, frame), is_cut in zip(step, cuts, strict=True):
+                if not follower.follow(position, frame):
+                    break
+                found.append(Sighting(number, position, frame, follower.transform, is_cut))
         if found and number in self._realigned:
-            found[0] = found[0]._replace(is_realigned=True)
+            found[0] = found[0]._replace(has_jumped=True)
             self._realigned.remove(number)
         return found
 

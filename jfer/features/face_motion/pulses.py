@@ -24,6 +24,9 @@ _QUIET_SHARE = 0.4  # of the time, in which a patch is taken to show only noise
 _NOISE_GROWTH = 1.25  # at most, from one scale to the next; more is the expressions themselves
 _LEAST_NOISE = 6e-4 * np.sqrt(REACHES / 6)  # eye distances; a smaller movement is no expression
 _LOPSIDED = 2.0  # how much a difference between the way out and the way back counts against a pulse
+# Speech is pulses one after another. So a short pulse must also stand out from its neighbours.
+_LONGEST_SYLLABLE, _AROUND = 16, 20  # steps
+_RESTLESS = 1.25
 _REWEIGHTINGS, _HEAD_SMOOTHING = 4, 2.0
 
 _matmul = functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
@@ -85,6 +88,20 @@ def _without_causes(
     return paths - _matmul(causes, effects)
 
 
+def _restlessness(lengths: Float[jax.Array, "R T P"]) -> Float[jax.Array, "R T P"]:
+    """At the short scales, the mean of the lengths just before and just after a pulse's own."""
+    reaches = REACHES[REACHES <= _LONGEST_SYLLABLE]
+    steps, now = lengths.shape[1], np.arange(lengths.shape[1])
+    sums = jnp.cumsum(lengths[: len(reaches)], axis=1)
+    edges = 2 * reaches[:, None] + np.array([0, _AROUND])
+    places = np.clip(now + np.concatenate([-edges, edges], axis=1)[..., None], 0, steps - 1)
+    near_before, far_before, near_after, far_after = sums[
+        np.arange(len(reaches))[None, :, None], places.transpose(1, 0, 2)
+    ]
+    means = (near_before - far_before + far_after - near_after) / (2 * _AROUND)
+    return jnp.pad(means, ((0, len(REACHES) - len(reaches)), (0, 0), (0, 0)))
+
+
 def pulse_scores(
     paths: Float[Array, "T P 2"],
     causes: Float[Array, "T K"],
@@ -124,7 +141,9 @@ def pulse_scores(
     growth = (_NOISE_GROWTH ** np.arange(len(REACHES), dtype=np.float32))[:, None]
     noise = jnp.hypot(jax.lax.cummin(measured / growth) * growth, _LEAST_NOISE[:, None])
 
+    local_noise = jnp.maximum(noise[:, None], _RESTLESS * _restlessness(jnp.sqrt(heights)))
+
     # This mean is ruled by the few patches that move most.
-    evidence = jnp.maximum(heights - _LOPSIDED * lopsidedness, 0) / jnp.square(noise)[:, None]
+    evidence = jnp.maximum(heights - _LOPSIDED * lopsidedness, 0) / jnp.square(local_noise)
     scores = jnp.sqrt(jnp.sqrt(jnp.square(evidence).mean(-1))) * known[None]
     return Pulses(flat.reshape(paths.shape), scores, noise)
