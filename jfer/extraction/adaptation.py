@@ -40,7 +40,7 @@ def centre_by_person(
         people: a name for each sample. Nothing is left of a person's only sample.
 
     Returns:
-        Features of the same shape and type.
+        Features of the same shape, as floats.
 
     Example:
         >>> import jfer
@@ -48,7 +48,7 @@ def centre_by_person(
         >>> centre_by_person(jfer.ApexFlow(size=28), features, people).tolist()
         [[-1.0], [0.0], [1.0]]
     """
-    centred = np.empty(features.shape, features.dtype)
+    centred = np.empty(features.shape, features.dtype if features.dtype.kind == "f" else np.float32)
     order = np.argsort(people, kind="stable")
     starts = np.unique(people[order], return_index=True)[1]
     for rows in np.split(order, starts[1:]):

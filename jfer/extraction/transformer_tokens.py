@@ -23,13 +23,13 @@ class TransformerSettings(Settings):
 
     weights: str = DINOV2
     """A ViT or DINOv2: its name on the model hub, or its folder."""
-    size: int = Field(112, ge=1, le=1024)
+    size: int = Field(84, ge=1, le=1024)
     """The side to which faces are resized, a multiple of the patches' side."""
     rgb: bool = False
     """Whether the network sees colour."""
-    frozen: int = Field(6, ge=0)
+    frozen: int = Field(4, ge=0)
     """So many blocks are not trained, and their tokens are cached. The patch embedding never is."""
-    last: int = Field(12, ge=1)
+    last: int = Field(9, ge=1)
     """The last block that is used, counted from 1."""
 
     def params(self) -> Tree:

@@ -27,11 +27,11 @@ _HEAD_RATE = 10  # times the blocks' rate, since the head starts from nothing
 
 
 class _FinetuneFaces(FaceSettings):
-    size: int = Field(112, ge=16, le=1024)
+    size: int = Field(84, ge=16, le=1024)
 
 
 class _FinetuneTraining(ClassifierTraining):
-    epochs: int = Field(4, ge=1, le=100_000)
+    epochs: int = Field(3, ge=1, le=100_000)
     learning_rate: float = Field(1e-4, gt=0)
     schedule: Literal["constant", "cosine"] = "cosine"
     weight_decay: float = Field(0.05, ge=0)
