@@ -17,6 +17,7 @@ lazy from jfer.evaluation.run import evaluate
 lazy from jfer.evaluation.saved_run import SavedRun, load_run
 lazy from jfer.extraction.apex_flow import ApexFlow
 lazy from jfer.extraction.extractor import Extractor
+lazy from jfer.extraction.recordings.frames import FrameExtractor
 lazy from jfer.extraction.top_histograms import Descriptor
 lazy from jfer.extraction.transformer_features import TransformerFeatures
 lazy from jfer.features.fisher import fisher_score
@@ -33,6 +34,7 @@ lazy from jfer.methods.classifier import Classifier
 lazy from jfer.methods.contract import Method
 lazy from jfer.methods.presets import load_config
 lazy from jfer.methods.scikit import ScikitMethod
+lazy from jfer.methods.spotting.spotter import Spotter
 lazy from jfer.parallel.mapping import map_folds, map_samples
 lazy from jfer.parallel.processes import join_cluster
 lazy from jfer.runtime import configure
@@ -45,6 +47,7 @@ lazy from jfer.studies.sweep_report import Sweep
 lazy from jfer.studies.sweeps import sweep
 lazy from jfer.tasks.classes.scores import uar, uf1
 lazy from jfer.tasks.plain_arrays import bootstrap_scores, paired_test
+lazy from jfer.tasks.spotting.matching import match_intervals
 lazy from jfer.training.core import TrainedFolds, predict_folds, train_folds
 lazy from jfer.training.folds import Folds, loso_folds
 
@@ -58,6 +61,7 @@ __all__ = [
     "Extractor",
     "FittedHeads",
     "Folds",
+    "FrameExtractor",
     "JferError",
     "Method",
     "Model",
@@ -66,6 +70,7 @@ __all__ = [
     "SavedRun",
     "ScikitMethod",
     "Settings",
+    "Spotter",
     "Sweep",
     "TrainedFolds",
     "TransformerFeatures",
@@ -94,6 +99,7 @@ __all__ = [
     "magnify_motion",
     "map_folds",
     "map_samples",
+    "match_intervals",
     "mirror_flow",
     "models",
     "normalize_flow",

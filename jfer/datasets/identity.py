@@ -2,6 +2,14 @@
 
 Two samples that share a frame show the same moment of one recording, whatever their files,
 formats, frame numbers and hints. Such samples must never lie on two sides of a fold.
+
+That covers overlapping stretches of one recording, excerpts, two faces of one picture, and copies
+in another lossless format or with other frame numbers, `fps` or `box`. Blank frames do not count.
+Nor does a title: frames that three or more subjects share, and that are less than half of each of
+their samples.
+
+Identities travel with extracted features and saved models. Rows of other ready-made features or
+flows are copies if they are equal and hold at least eight distinct values.
 """
 
 import contextlib

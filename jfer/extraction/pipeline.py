@@ -22,6 +22,7 @@ from jfer.extraction import cache, stacks
 from jfer.extraction.cache import Extracted, FeatureCache
 from jfer.extraction.extractor import Extractor, PooledExtractor
 from jfer.extraction.face_cache import FaceCache
+from jfer.extraction.recordings.frames import FrameExtractor
 from jfer.extraction.stacks import Sequences
 from jfer.faces import detectors
 from jfer.faces.reading import Faces, read_faces
@@ -33,6 +34,8 @@ from jfer.runtime import cache_folder, fixed_jax_settings
 from jfer.runtime.user_code import code_digest
 from jfer.store import weight_files
 from jfer.types import Progress, Tree, no_progress
+lazy from jfer.extraction.recordings.batches import Measurer
+lazy from jfer.extraction.recordings.samples import each_recording
 
 _FRAMES_AT_ONCE = 16
 _POOLED_AT_ONCE = 8
@@ -176,6 +179,10 @@ class Pipeline:
 
         With `digests` they and their faces are cached, and they have their identities.
         """
+        if isinstance(self.extractor, FrameExtractor):
+            if alter:
+                raise JferError("Whole recordings cannot be altered. Take a method for clips.")
+            return each_recording(Measurer(self.extractor, self.face, self.constants), dataset)
         videos = SharedVideos(dataset, range(len(dataset)), self.extractor.colour)
         return videos.reordered(self._in_reading_order(dataset, videos, digests, alter))
 

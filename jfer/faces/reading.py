@@ -12,7 +12,7 @@ from jfer.errors import UnusableSampleError
 from jfer.faces import alignment, apex, cropping
 from jfer.faces.alignment import Eyes
 from jfer.faces.cutting import Anchor, Cut, Cutter
-from jfer.faces.detectors import detector
+from jfer.faces.detectors import detector, no_face_error
 from jfer.media import spans
 from jfer.media.annotations import Hints, KeyFrames
 from jfer.media.black import LitFrames
@@ -79,10 +79,7 @@ def _find_anchor(
             return None, []
         if faces:
             return Anchor(position, frame, faces[0]), _rivals(faces)
-    better = "" if face.yunet_file else "face.detector=yunet finds more; "
-    raise UnusableSampleError(
-        f"no face was found ({better}for cropped faces, set face.detector=none)"
-    )
+    raise no_face_error(face)
 
 
 def _spot_apex(cuts: Iterator[Cut]) -> int | None:

@@ -1,6 +1,11 @@
 """Orbax checkpoints of many models at once, looked up by job and never by device or process.
 
 Each is written once, under a new name. A small index beside it, written last, lists its jobs.
+
+A checkpoint holds a row for each model, found by a key made from the seed and its training ids.
+Format version 3 is a folder that Orbax commits, with an `.npz` file for each array, and an `.npz`
+index with the version, the keys and each model's progress. Version 2 is still read. A finished
+group of over 1 GiB is removed once the next is under way.
 """
 
 import contextlib
