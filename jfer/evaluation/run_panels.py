@@ -41,7 +41,7 @@ def embedding(experiment: Experiment, outcomes: Mapping[Fold, Outcome]) -> Itera
     """The space of one fold's model, since the models of other folds have spaces of their own."""
     fold, dataset, task = _pictured_fold(experiment), experiment.dataset, experiment.samples.task
     kept = outcomes[fold].embeddings
-    if not kept:
+    if not kept or not kept["test"].size:
         return
     rows, vectors = np.flatnonzero(fold.test), kept["test"]
     caption = f"One model's space: the fold '{fold.name}', with its {len(rows):,} test samples."
