@@ -43,16 +43,17 @@ class KeyPicture(NamedTuple):
     points: motion.Points
 
     @classmethod
-    def of(cls, frame: Frame, transform: Transform) -> KeyPicture:
-        face = alignment.cut_face(frame, transform, SIDE)
+    def of(cls, face: Frame) -> KeyPicture:
         return cls(face, motion.corners(face, _RIGID, _MOST_POINTS))
 
 
-def register(key: KeyPicture, frame: Frame, guess: Transform) -> tuple[Transform, float]:
-    """The transform near `guess` that matches the key, and its residual; infinite if none does."""
+def register(key: KeyPicture, face: Frame, guess: Transform) -> tuple[Transform, float]:
+    """The transform that matches the key, given the `face` that a `guess` at it aligns.
+
+    Its residual comes second, and is infinite if none matches.
+    """
     if len(key.points) < _FEWEST_POINTS:
         return guess, np.inf
-    face = alignment.cut_face(frame, guess, SIDE)
     found = motion.moved(key.face, face, key.points)
     turn, shift = motion.head_motion(key.points, found)
     residual = motion.median(abs(turn * key.points + shift - found))
@@ -63,8 +64,12 @@ def register(key: KeyPicture, frame: Frame, guess: Transform) -> tuple[Transform
     return alignment.compose(guess, alignment.similarity(turn, shift)), residual
 
 
+def _face(frame: Frame, transform: Transform) -> Frame:
+    return alignment.cut_face(frame, transform, SIDE)
+
+
 def _look(frame: Frame, transform: Transform) -> Look:
-    return Look(alignment.cut_face(frame, transform, SIDE))
+    return Look(_face(frame, transform))
 
 
 def _head(frame: Frame, transform: Transform) -> Frame:
@@ -87,7 +92,7 @@ class Follower:
         self._from_output = alignment.transform_from_box(0, 0, SIDE, SIDE, size)
         to_output = alignment.transform_from_box(0, 0, size, size, SIDE)
         self._transform = alignment.compose(transform, to_output)
-        self._key = KeyPicture.of(frame, self._transform)
+        self._key = KeyPicture.of(_face(frame, self._transform))
         self._unchecked, self._may_drift = 0, False
 
     def _eyes(self) -> alignment.Eyes:
@@ -99,10 +104,10 @@ class Follower:
     def _see(self, frame: Frame, transform: Transform, renew_key: bool) -> None:
         self._transform = transform
         if renew_key:
-            self._key, self._may_drift = KeyPicture.of(frame, transform), True
+            self._key, self._may_drift = KeyPicture.of(_face(frame, transform)), True
 
     def _follow(self, frame: Frame) -> bool:
-        transform, residual = register(self._key, frame, self._transform)
+        transform, residual = register(self._key, _face(frame, self._transform), self._transform)
         if residual < _LOST:
             self._see(frame, transform, renew_key=residual > _STALE)
         return residual < _LOST
@@ -182,7 +187,7 @@ class PersonFollower(Follower):
         for eyes in sorted(self._detect(frame), key=self._distance):
             for key in (self._key, self._first_key):
                 guess = alignment.transform_from_eyes(eyes, SIDE)
-                transform, residual = register(key, frame, guess)
+                transform, residual = register(key, _face(frame, guess), guess)
                 is_person = self._is_person(frame, transform, residual)
                 if is_person and not self._is_neighbour(frame, eyes, _look(frame, transform)):
                     self._see(frame, transform, renew_key=True)
@@ -190,7 +195,7 @@ class PersonFollower(Follower):
         return False
 
     def _follow(self, frame: Frame) -> bool:
-        transform, residual = register(self._key, frame, self._transform)
+        transform, residual = register(self._key, _face(frame, self._transform), self._transform)
         # Unregistered, only the next frame of a video is near enough to be judged in place.
         can_judge = residual < _LOST or (self._fps >= _SLOWEST_VIDEO and not self._missed)
         if can_judge and self._is_person(frame, transform, residual):

@@ -45,7 +45,7 @@ def _lines(movement: Movement, zoom: float) -> tuple[list[str], float]:
     heights = np.minimum(np.maximum.reduceat(traces, starts) / full, 1) * (_LANE - 2)
     moves = [f"{'M' if is_first[start] else ' '}{x[start]}," for start in starts.tolist()]
     lanes = ((lane + 1) * _LANE - column for lane, column in enumerate(heights.T))
-    return ["".join(map("{}{:.1f}".format, moves, ys.tolist())) for ys in lanes], full
+    return ["".join(map("{}{:.1f}".format, moves, ys.tolist(), strict=True)) for ys in lanes], full
 
 
 def clock(seconds: float) -> str:

@@ -16,10 +16,12 @@ from jfer.extraction.recordings.frames import FrameExtractor, Frames
 from jfer.faces import alignment
 from jfer.faces.following import SIDE
 from jfer.faces.tracks import Sighting, Tracker, Tracks
+from jfer.faces.tracks.pyramid import best_level
 from jfer.media.opening import Frame, open_clip
 from jfer.types import Progress, Tree, no_progress
 
 _FRAMES_AT_ONCE = 64
+_LEVEL_SLACK = 0.8  # the face's sharpness must not flicker between two sizes of the frame
 _IDLE_SECONDS = 2.0  # after which the faces of a stretch are no longer held for a full piece
 
 
@@ -57,20 +59,27 @@ def _head_steps(transforms: Float[np.ndarray, "T 2 3"]) -> Float[np.ndarray, "T-
 class _StretchFeatures:
     """Holds a stretch's aligned faces until there are enough to extract from."""
 
-    def __init__(self, extract: Callable[[np.ndarray], Any]) -> None:
-        self._extract = extract
+    def __init__(self, extract: Callable[[np.ndarray], Any], size: int) -> None:
+        self._extract, self._size, self._level = extract, size, -1
+        self._to_size = alignment.transform_from_box(0, 0, SIDE, SIDE, size)
         self._held: list[tuple[int, Frame, alignment.Transform]] = []  # after the one before them
         self._pieces: list[tuple[np.ndarray, np.ndarray]] = []  # positions and head steps
         self._features: list[Any] = []
         self._run_starts: list[int] = []
         self.hashes: list[int] = []
 
-    def add(self, sighting: Sighting, face: Frame) -> None:
+    def _face(self, sighting: Sighting) -> Frame:
+        transform = alignment.compose(sighting.transform, self._to_size)
+        if abs(best_level(transform) - self._level) > _LEVEL_SLACK:
+            self._level = round(best_level(transform))
+        return sighting.frame.cut(transform, self._size, self._level)
+
+    def add(self, sighting: Sighting) -> None:
         if sighting.has_jumped:
             self.end()
         if not self._held:
             self._run_starts.append(sighting.position)
-        row = sighting.position, face, sighting.transform
+        row = sighting.position, self._face(sighting), sighting.transform
         self._held += [row] if self._held else [row, row]
         if len(self._held) > _FRAMES_AT_ONCE:
             self._flush()
@@ -110,20 +119,16 @@ def _collect(
     size: int,
     extract: Callable[[np.ndarray], Any],
 ) -> dict[int, _StretchFeatures]:
-    to_size = alignment.transform_from_box(0, 0, SIDE, SIDE, size)
     stretches: dict[int, _StretchFeatures] = {}
     last_seen: dict[int, float] = {}
     for sighting in sightings:
         now = seconds[sighting.position]
         if sighting.stretch not in stretches:
-            stretches[sighting.stretch] = _StretchFeatures(extract)
+            stretches[sighting.stretch] = _StretchFeatures(extract, size)
             for idle in [one for one, then in last_seen.items() if then < now - _IDLE_SECONDS]:
                 stretches[idle].end()
                 del last_seen[idle]
-        transform = alignment.compose(sighting.transform, to_size)
-        stretches[sighting.stretch].add(
-            sighting, alignment.cut_face(sighting.frame, transform, size)
-        )
+        stretches[sighting.stretch].add(sighting)
         last_seen[sighting.stretch] = now
     return stretches
 

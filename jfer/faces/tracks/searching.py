@@ -9,6 +9,7 @@ from jfer.faces import alignment, haar
 from jfer.faces.alignment import Eyes, Transform
 from jfer.faces.detectors import Scanner
 from jfer.faces.following import SIDE
+from jfer.faces.tracks.pyramid import Pyramid
 from jfer.media.black import is_black
 from jfer.media.opening import Frame
 
@@ -16,13 +17,14 @@ _SMALLEST_PIXELS, _SMALLEST_SHARE = 40, 1 / 12  # of a face, and of the frame's 
 _THUMBNAIL = (48, 48)
 _CHANGED = 12  # grey levels
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.06, 1.0  # seconds after a search that found nothing
-_SECONDS_TO_WHOLE_SEARCH = 60  # for a face that came too slowly to count as a change
+_SECONDS_TO_WHOLE_SEARCH = 30  # for a face that came too slowly to count as a change
 _SAME_PLACE = 1.5  # eye distances
 
 _AROUND_SIDE = 80
 _AROUND = alignment.transform_from_box(
     -0.3 * SIDE, -0.4 * SIDE, 1.6 * SIDE, 1.6 * SIDE, _AROUND_SIDE
 )
+_WITH_HAIR = alignment.transform_from_box(-0.2 * SIDE, -0.4 * SIDE, 1.4 * SIDE, 1.6 * SIDE, SIDE)
 _CORNERS = np.array([[0, 0], [1, 0], [1, 1], [0, 1]]) * float(SIDE)
 
 
@@ -37,10 +39,10 @@ def is_same_place(first: Transform, second: Transform) -> bool:
     return min(alignment.distance(one, other), alignment.distance(other, one)) < _SAME_PLACE
 
 
-def face_near(frame: Frame, transform: Transform, scan: Scanner) -> Eyes | None:
+def face_near(frame: Pyramid, transform: Transform, scan: Scanner) -> Eyes | None:
     """The rough eyes of a frontal face of about that place and size, if there is one."""
     around = alignment.compose(transform, _AROUND)
-    found = scan(alignment.cut_face(frame, around, _AROUND_SIDE), 0.47 * _AROUND_SIDE)
+    found = scan(frame.cut(around, _AROUND_SIDE), 0.47 * _AROUND_SIDE)
     return alignment.in_frame(around, found[0]) if found else None
 
 
@@ -79,7 +81,7 @@ class Search:
             return np.s_[0:, 0:]
         cell = np.divide(frame.shape[::-1], _THUMBNAIL)
         changed = cv2.compare(cv2.absdiff(thumbnail, self._searched), _CHANGED, cv2.CMP_GT)
-        _fill(changed, known, 1 / cell, 0)
+        _fill(changed, [alignment.compose(face, _WITH_HAIR) for face in known], 1 / cell, 0)
         # What is thinner than a face, such as the outline of a head that sways, does not count.
         changed = cv2.morphologyEx(changed, cv2.MORPH_OPEN, np.ones((2, 2), np.uint8))
         left, top, width, height = cv2.boundingRect(changed)
@@ -91,7 +93,10 @@ class Search:
         stop = (np.array([left + width, top + height]) + reach) * cell
         return np.s_[int(start[1]) : int(stop[1]), int(start[0]) : int(stop[0])]
 
-    def __call__(self, frame: Frame, seconds: float, known: Sequence[Transform]) -> list[Transform]:
+    def __call__(
+        self, pyramid: Pyramid, seconds: float, known: Sequence[Transform]
+    ) -> list[Transform]:
+        frame = pyramid.frame
         if seconds < self._due or is_black(frame):
             return []
         part = self._changed_part(frame, seconds, known)
@@ -108,7 +113,7 @@ class Search:
             )
             if any(is_same_place(rough, other) for other in (*known, *found)):
                 continue
-            seen_again = face_near(frame, rough, self._scan)  # a false alarm seldom is
+            seen_again = face_near(pyramid, rough, self._scan)  # a false alarm seldom is
             if seen_again is not None:
                 found.append(aligned(frame, seen_again))
         self._due, self._wait = seconds + self._wait, min(2 * self._wait, _LONGEST_WAIT)

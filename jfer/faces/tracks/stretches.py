@@ -13,10 +13,10 @@ from jfer.faces.alignment import Transform
 from jfer.faces.detectors import Scanner
 from jfer.faces.following import SIDE, KeyPicture, register
 from jfer.faces.tracks import searching
+from jfer.faces.tracks.pyramid import Pyramid
 from jfer.faces.tracks.views import Appearance, view_of
-from jfer.media.opening import Frame
 
-_SURE, _STALE = 0.4, 0.7  # median residuals of registration, in pixels of the aligned face
+_STALE = 0.7  # a median residual of registration, in pixels of the aligned face
 _SECONDS_BETWEEN_CHECKS = 0.5
 _DRIFTED = 0.3  # eye distances
 
@@ -26,7 +26,8 @@ _CHANGE_SIDE = 24
 _TO_CHANGE_SIDE = alignment.transform_from_box(0, 0, SIDE, SIDE, _CHANGE_SIDE)
 
 # Likeness of views.
-_CONTINUES = 0.9  # from one moment to the next; two different people stay below it
+_CONTINUES = 0.82  # from one moment to the next, where the picture changes smoothly
+_SURELY_CONTINUES = 0.9  # across a cut; two different people stay below it
 _FAMILIAR, _SOMEONE_ELSE, _NO_HEAD = 0.78, 0.66, 0.55  # to the views so far
 
 
@@ -66,23 +67,25 @@ class HeadFollower:
     """
 
     def __init__(
-        self, number: int, position: int, seconds: float, frame: Frame, transform: Transform
+        self, number: int, position: int, seconds: float, frame: Pyramid, transform: Transform
     ) -> None:
         self._appearance = Appearance(frame, transform)
         self.stretch = Stretch(number, self._appearance)
-        self._key = KeyPicture.of(frame, transform)
+        self._key = KeyPicture.of(frame.cut(transform, SIDE))
         self._place(position, frame, transform)
         self._checked, self._sure_places, self._has_changed = seconds, 1, False
-        self._changes = collections.deque([np.inf], _FRAMES_REMEMBERED)
+        self._changes = collections.deque([0.0], _FRAMES_REMEMBERED)
 
-    def _place(self, position: int, frame: Frame, transform: Transform) -> None:
+    def _place(self, position: int, frame: Pyramid, transform: Transform) -> None:
         self._frame, self.transform = frame, transform
         self.stretch.add(position, transform)
 
-    def cuts(self, frames: Sequence[Frame]) -> list[bool]:
+    def cuts(self, frames: Sequence[Pyramid]) -> list[bool]:
         """For each of the next frames, whether the face changes at a stroke, as at a jump cut."""
         transform = alignment.compose(self.transform, _TO_CHANGE_SIDE)
-        faces = (alignment.warp(one, transform, _CHANGE_SIDE) for one in (self._frame, *frames))
+        faces = (
+            alignment.warp(one.frame, transform, _CHANGE_SIDE) for one in (self._frame, *frames)
+        )
         are_cuts = []
         for before, after in itertools.pairwise(faces):
             change = cv2.meanStdDev(cv2.subtract(after, before, dtype=cv2.CV_16S))[1].item()
@@ -90,15 +93,15 @@ class HeadFollower:
             self._changes.append(change)
         return are_cuts
 
-    def follow(self, position: int, frame: Frame) -> bool:
+    def follow(self, position: int, frame: Pyramid, *, is_cut: bool = False) -> bool:
         """Move on to a later frame, or stay and return False if the head is not plainly there."""
-        transform, residual = register(self._key, frame, self.transform)
-        if residual > _SURE:
-            before = view_of(self._frame, self.transform)
-            if before @ view_of(frame, transform) < _CONTINUES:
+        transform, residual = register(self._key, frame.cut(self.transform, SIDE), self.transform)
+        if is_cut or residual > _STALE:
+            likeness = view_of(self._frame, self.transform) @ view_of(frame, transform)
+            if likeness < (_SURELY_CONTINUES if is_cut or residual == np.inf else _CONTINUES):
                 return False
         if residual > _STALE:
-            self._key, self._has_changed = KeyPicture.of(frame, transform), True
+            self._key, self._has_changed = KeyPicture.of(frame.cut(transform, SIDE)), True
         self._place(position, frame, transform)
         return True
 
@@ -134,9 +137,9 @@ class HeadFollower:
     def _correct_drift(self, rough: alignment.Eyes) -> None:
         eyes = searching.eyes_of(self.transform)
         if alignment.distance(eyes, rough) > _DRIFTED:
-            detected = searching.aligned(self._frame, rough)
+            detected = searching.aligned(self._frame.frame, rough)
             if alignment.distance(eyes, searching.eyes_of(detected)) > _DRIFTED:
-                self.transform, self._key = detected, KeyPicture.of(self._frame, detected)
+                self.transform, self._key = detected, KeyPicture.of(self._frame.cut(detected, SIDE))
 
 
 def placed_eyes(stretch: Stretch) -> np.ndarray:

@@ -12,12 +12,13 @@ from jfer.errors import UnusableSampleError
 from jfer.faces import alignment, detectors
 from jfer.faces.alignment import Transform
 from jfer.faces.following import SIDE
+from jfer.faces.tracks.pyramid import Pyramid
 from jfer.faces.tracks.searching import Search, is_same_place
 from jfer.faces.tracks.stretches import HeadFollower, Stretch, placed_eyes
 from jfer.faces.tracks.track import Track, Tracks
 from jfer.faces.tracks.views import group_by_person
 from jfer.media.black import is_black
-from jfer.media.opening import Clip, EndedEarlyError, Frame, open_clip
+from jfer.media.opening import Clip, EndedEarlyError, open_clip
 from jfer.media.spans import frame_times
 from jfer.types import Progress, no_progress
 
@@ -42,12 +43,12 @@ class Sighting(NamedTuple):
 
     stretch: int
     position: int
-    frame: Frame
+    frame: Pyramid
     transform: Transform
     has_jumped: bool = False
 
 
-type _Shown = tuple[int, Frame]
+type _Shown = tuple[int, Pyramid]
 
 
 class Tracker:
@@ -81,7 +82,7 @@ class Tracker:
             if count % _MOST_FRAMES_A_SECOND == 0:
                 progress("Frames", position, len(slots))
             try:
-                yield position, self._clip.luma_frame(position)
+                yield position, Pyramid(self._clip.luma_frame(position))
             except EndedEarlyError as error:
                 if not position:
                     raise
@@ -109,13 +110,13 @@ class Tracker:
         self._stretches.append(stretch)
 
     def _whole_frames(self, frames: Iterator[_Shown]) -> Iterator[Sighting]:
-        for is_dark, run in itertools.groupby(frames, lambda shown: is_black(shown[1])):
+        for is_dark, run in itertools.groupby(frames, lambda shown: is_black(shown[1].frame)):
             if is_dark:
                 continue
             stretch = Stretch(len(self._stretches), None)
             self._keep(stretch)
             for position, frame in run:
-                transform = alignment.transform_from_box(0, 0, frame.shape[1], len(frame), SIDE)
+                transform = alignment.transform_from_box(0, 0, *frame.frame.shape[::-1], SIDE)
                 stretch.add(position, transform)
                 yield Sighting(stretch.number, position, frame, transform)
 
@@ -131,7 +132,7 @@ class Tracker:
                 found.append(Sighting(number, position, frame, transform))
         else:  # quick movement passes frame by frame, and a cut does not
             for (position, frame), is_cut in zip(step, cuts, strict=True):
-                if not follower.follow(position, frame):
+                if not follower.follow(position, frame, is_cut=is_cut):
                     break
                 found.append(Sighting(number, position, frame, follower.transform, is_cut))
         if found and number in self._realigned:
@@ -180,7 +181,7 @@ class Tracker:
         """
         frames = self._frames(progress)
         first = next(frames)
-        is_small = max(first[1].shape) <= _LARGEST_CROP and not self._face.realign
+        is_small = max(first[1].frame.shape) <= _LARGEST_CROP and not self._face.realign
         self._is_cropped = is_small or self._face.detector == "none"
         frames = itertools.chain([first], frames)
         if self._is_cropped:

@@ -13,7 +13,7 @@ from jaxtyping import Float
 from jfer.faces import alignment
 from jfer.faces.alignment import Transform
 from jfer.faces.following import SIDE
-from jfer.media.opening import Frame
+from jfer.faces.tracks.pyramid import Pyramid
 
 type View = Float[np.ndarray, " D"]
 """Of length one, so that the product of two is their likeness. A blank picture's is zero."""
@@ -38,9 +38,9 @@ _LEAST_TO_JOIN, _ALWAYS_JOINED = 0.82, 0.9
 _BELOW_OWN_LIKENESS = 0.06
 
 
-def view_of(frame: Frame, transform: Transform) -> View:
+def view_of(frame: Pyramid, transform: Transform) -> View:
     """The view of the head whose face `transform` aligns at `following.SIDE` pixels."""
-    head = alignment.cut_face(frame, alignment.compose(transform, _HEAD), _PIXELS)
+    head = frame.cut(alignment.compose(transform, _HEAD), _PIXELS)
     # In logarithms, the strength of the light does not change an edge.
     smooth = cv2.GaussianBlur(cv2.log(head + np.float32(16)), (0, 0), 0.8)
     across, down = (cv2.Sobel(smooth, -1, *order, ksize=1) for order in ((1, 0), (0, 1)))
@@ -61,7 +61,7 @@ class Appearance:
         views: as the head was aligned.
     """
 
-    def __init__(self, frame: Frame, transform: Transform) -> None:
+    def __init__(self, frame: Pyramid, transform: Transform) -> None:
         shifted = (alignment.compose(transform, error) for error in _MISALIGNMENTS)
         self._first = np.stack([view_of(frame, one) for one in shifted])
         self.views = self._first[:1]
