@@ -1,7 +1,8 @@
 """`jfer train` and `jfer predict`."""
 
+import io
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,9 @@ from jfer.cli.options import data_option, set_option
 from jfer.errors import JferError
 from jfer.store import outputs
 lazy from jfer.cli import display
+lazy from jfer.deployment.answers import EMBEDDING, joined, leading_columns
 lazy from jfer.deployment.card import card_lines
+lazy from jfer.deployment.declining.objections import DECLINED
 lazy from jfer.deployment.pictures import timeline_picture
 lazy from jfer.reports.tables import csv_text, rounded, with_blanks
 lazy from jfer.tasks.task import Task
@@ -30,7 +33,8 @@ _PREDICTIONS = outputs.Contents("prediction")
 @click.option(
     "--calibrate/--no-calibrate",
     default=True,
-    help="Whether to calibrate probabilities, which takes up to five more fits.",
+    help="Whether to calibrate probabilities, which takes up to five more fits, and to set the "
+    "limit beyond which the model declines to answer.",
 )
 def train(config: str, data: str, out: Path, **options: Any) -> None:
     """Fit a method on all of a dataset, and save the model.
@@ -42,39 +46,54 @@ def train(config: str, data: str, out: Path, **options: Any) -> None:
     click.echo("\n".join([*card_lines(model.card, model.task), f"Model: {out}"]))
 
 
-def _check_out(table: Path, plot: Path | None) -> None:
-    if table.suffix.casefold() != ".csv":
-        raise JferError(f"{table} must end in .csv.")
-    outputs.check_replaceable(
-        table.parent, _PREDICTIONS, [file.name for file in (table, plot) if file]
-    )
+def _check_out(file: Path, suffix: str, *, has_picture: bool) -> None:
+    if file.suffix.casefold() != suffix:
+        raise JferError(f"{file} must end in {suffix}.")
+    names = [file.name, file.with_suffix(".png").name] if has_picture else [file.name]
+    outputs.check_replaceable(file.parent, _PREDICTIONS, names)
 
 
-def _joined(tables: Sequence[Mapping[str, np.ndarray]]) -> dict[str, np.ndarray]:
-    """Tables one below the other. One with no scored row lacks the method's own columns."""
-    return {
-        key: np.concatenate([one.get(key, np.full(len(one["path"]), "")) for one in tables])
-        for key in max(tables, key=len)
-    }
-
-
-def _write(table: Path, plot: Path | None, columns: Mapping[str, Any], task: Task) -> None:
-    files: dict[str, bytes | str] = {table.name: csv_text(with_blanks(columns))}
-    if plot:
-        files[plot.name] = timeline_picture(columns, task)
-    written = outputs.write_files(table.parent, _PREDICTIONS, files)
+def _write(file: Path, content: bytes | str, picture: bytes | None) -> None:
+    files = {file.name: content} | ({file.with_suffix(".png").name: picture} if picture else {})
+    written = outputs.write_files(file.parent, _PREDICTIONS, files)
     click.echo(f"Wrote {' and '.join(map(str, written))}")
 
 
+def _npz_bytes(columns: Mapping[str, Any]) -> bytes:
+    content = io.BytesIO()
+    np.savez(content, allow_pickle=False, **columns)
+    return content.getvalue()
+
+
 def _show(columns: Mapping[str, Any], task: Task) -> None:
-    short = {key: name for key, name in task.plotted_columns().items() if name not in columns}
+    leading = leading_columns(task, columns)
+    hidden = task.plotted_columns().keys() - leading.keys()
+    short = {key: name for key, name in leading.items() if name not in columns}
     display.table(
         {
             short.get(key, key): [rounded(value) for value in values]
             for key, values in columns.items()
-            if values.dtype.kind != "U" or any(values)
-        }
+            if key not in hidden and (values.dtype.kind != "U" or any(values))
+        },
+        [f"{len(hidden)} more {task.names_key} are not shown; --out writes all."] * bool(hidden),
     )
+
+
+def _conclude(columns: Mapping[str, np.ndarray]) -> None:
+    """Count the rows that have no answer. Only a problem is a failure of the command."""
+    declined = sum(note.startswith(DECLINED) for note in columns["note"])
+    unscored, total = np.count_nonzero(columns["problem"]), len(columns["path"])
+    if declined:
+        click.echo(
+            f"{declined} of {total} are declined, being unlike the training data; see the column "
+            "'note'. --no-decline answers for them, though not reliably.",
+            err=True,
+        )
+    if unscored:
+        click.echo(
+            f"{unscored} of {total} could not be scored; see the column 'problem'.", err=True
+        )
+        sys.exit(_SOME_UNSCORED)
 
 
 @click.command()
@@ -88,13 +107,19 @@ def _show(columns: Mapping[str, Any], task: Task) -> None:
     "--timeline",
     type=float,
     metavar="SECONDS",
-    help="Score sliding windows of this length. With --out, a plot is saved beside the table.",
+    help="Score each person in sliding windows of this length. --out then also saves a plot.",
 )
 @click.option(
     "--step", type=float, metavar="SECONDS", help="Between windows. By default, half of one."
 )
 @click.option("--fps", type=float, help="The frame rate, for a timeline of a folder of frames.")
 @click.option("--scores", is_flag=True, help="Add the method's own scores, before calibration.")
+@click.option("--embeddings", type=Path, metavar="FILE.npz", help="Write each sample's embedding.")
+@click.option(
+    "--decline/--no-decline",
+    default=True,
+    help="Whether to give no answer for samples that are too unlike the training data.",
+)
 @click.option("--method", type=Path, metavar="FILE.py", help="The file of your own method.")
 @set_option
 def predict(
@@ -104,43 +129,45 @@ def predict(
     pictures: Path | None,
     timeline: float | None,
     scores: bool,
+    embeddings: Path | None,
+    decline: bool,
     method: Path | None,
     overrides: dict[str, Any],
     **sliding: Any,
 ) -> None:
     """Label videos, images or whole folders with a saved model.
 
-    FILE may also be a manifest or an .npz file. A file that cannot be used gets a row with the
-    reason, and the exit status is then 1.
+    MODEL may also be a ViT image classifier: its name on the model hub, or its folder. FILE may
+    also be a manifest or an .npz file. A file that cannot be used gets a row with the reason, and
+    the exit status is then 1. A sample that the model declines is no failure.
     """
     if timeline is None and any(value is not None for value in sliding.values()):
         raise JferError("--step and --fps are for a timeline. Add --timeline SECONDS.")
     if timeline is not None and pictures:
         raise JferError("--pictures is for whole clips, so it does not go with --timeline.")
-    plot = out.with_suffix(".png") if out and timeline is not None else None
     if out:
-        _check_out(out, plot)
+        _check_out(out, ".csv", has_picture=timeline is not None)
+    if embeddings:
+        _check_out(embeddings, ".npz", has_picture=False)
     loaded = jfer.load_model(model, method=method, overrides=overrides)
     with display.progress_bars(in_logs=False) as progress:
+        options: dict[str, Any] = {"scores": scores, "decline": decline, "progress": progress}
+        options["embeddings"] = embeddings is not None
         if timeline is None:
-            columns = loaded.predict(files, scores=scores, pictures=pictures, progress=progress)
+            columns = loaded.predict(files, pictures=pictures, **options)
         else:
-            parts = [
-                loaded.timeline(file, timeline, scores=scores, progress=progress, **sliding)
-                for file in files
-            ]
-            columns = _joined(parts)
+            columns = joined(
+                [loaded.timeline(one, timeline, **options, **sliding) for one in files]
+            )
 
     for caution in loaded.cautions:
         click.echo(caution, err=True)
+    if embeddings:
+        _write(embeddings, _npz_bytes(columns), None)
+        del columns[EMBEDDING]
     if out:
-        _write(out, plot, columns, loaded.task)
+        plot = None if timeline is None else timeline_picture(columns, loaded.task)
+        _write(out, csv_text(with_blanks(columns)), plot)
     else:
         _show(columns, loaded.task)
-    unscored = np.count_nonzero(columns["problem"])
-    if unscored:
-        click.echo(
-            f"{unscored} of {len(columns['path'])} could not be scored; see the column 'problem'.",
-            err=True,
-        )
-        sys.exit(_SOME_UNSCORED)
+    _conclude(columns)

@@ -4,15 +4,21 @@ from collections.abc import Mapping
 from typing import Any
 
 from jfer.datasets.dataset import Dataset
-from jfer.evaluation.inputs import ExperimentInputs
 from jfer.extraction.pipeline import Extraction
 from jfer.extraction.stacks import Sequences
 from jfer.media.opening import is_still
 from jfer.methods.contract import Samples
-from jfer.reports.tables import markdown_text
 from jfer.runtime.user_code import code_digest
-from jfer.store import run_folder
 from jfer.tasks.task import Task
+lazy from jfer.evaluation.inputs import ExperimentInputs
+lazy from jfer.reports.tables import markdown_text
+lazy from jfer.store import run_folder
+
+NO_LIMIT = "The model has no limit, so it answers for any input, however unlike its training data."
+ADAPTED = (
+    "The model is adapted: it centres each person's features on that person's samples, so an "
+    "answer depends on the others. It needs several of each person, in varied expressions."
+)
 
 _LIMITS = (
     "The model repeats how the labellers of this data named facial movements. It does not read "
@@ -49,8 +55,32 @@ def describe(inputs: ExperimentInputs, found: Extraction, samples: Samples) -> d
         "excluded": len(dataset.excluded),
         "has_split": "split" in dataset.columns,
         "started_from": inputs.start and inputs.start.card["data"],
+        "adapted": method.protocol.adapt == "person",
         "versions": run_folder.versions(),
     }
+
+
+def with_lacks(card: Mapping[str, Any], task: Task) -> Mapping[str, Any]:
+    """The card of a model in an earlier format, with what today's would have under `lacks`."""
+    if "limit" in card:
+        return card
+    lacks = ["It was saved before jfer 0.4.0, so it lacks a limit. Train it anew to give it one."]
+    if task.is_calibrated:
+        lacks.append(
+            "Its card lacks the reliability of its probabilities, and an SVM's come from votes."
+        )
+    return {**card, "limit": None, "lacks": lacks}
+
+
+def _limit_line(card: Mapping[str, Any]) -> str:
+    limit = card["limit"]
+    if not limit:
+        return NO_LIMIT
+    what = "features or face lie" if limit["face"] else "features lie"
+    return (
+        f"It declines a sample whose {what} too far from the training data. The limit was set on "
+        f"{limit['samples']} samples, with a tenth of the {limit['held_out']} held out at a time."
+    )
 
 
 def card_lines(card: Mapping[str, Any], task: Task) -> list[str]:
@@ -66,7 +96,9 @@ def card_lines(card: Mapping[str, Any], task: Task) -> list[str]:
         lines.append("All parts of the data's split were trained on, so none can test this model.")
     if card["started_from"]:
         lines.append(f"It started from a model of {card['started_from']}.")
-    return lines + task.card_lines(card)
+    if card.get("adapted"):
+        lines.append(ADAPTED)
+    return [*lines, *task.card_lines(card), _limit_line(card), *card.get("lacks", ())]
 
 
 def card_text(card: Mapping[str, Any], task: Task) -> str:

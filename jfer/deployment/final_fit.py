@@ -11,6 +11,7 @@ import numpy as np
 from jfer.datasets.identity import FrameIndex
 from jfer.datasets.loading import DataLike
 from jfer.deployment.card import card_text, describe
+from jfer.deployment.declining.held_out_limits import fit_limit
 from jfer.deployment.model import Model
 from jfer.errors import JferError
 from jfer.evaluation.inputs import ExperimentInputs
@@ -59,7 +60,8 @@ def _fit_and_calibrate(runner: Runner, held_out: Sequence[Fold]) -> tuple[Tree, 
 
 
 def _hashes(folder: Path, inputs: ExperimentInputs, calibrate: bool) -> Iterator[dict[str, Any]]:
-    return (hashes | {"choice to calibrate": calibrate} for hashes in inputs.data_hashes(folder))
+    choice = {"choice to calibrate": calibrate and inputs.method.task_type.is_calibrated}
+    return (hashes | choice for hashes in inputs.data_hashes(folder))
 
 
 def _training_names(folder: Path, inputs: ExperimentInputs, calibrate: bool) -> Iterator[str]:
@@ -71,8 +73,9 @@ def _training_names(folder: Path, inputs: ExperimentInputs, calibrate: bool) -> 
 def _is_finished(folder: Path, inputs: ExperimentInputs, calibrate: bool) -> bool:
     if not (folder / model_folder.RECORD).exists():
         return False
-    training = model_folder.read_record(folder)["card"]["training"]
-    if training not in _training_names(folder, inputs, calibrate):
+    card = model_folder.read_record(folder)["card"]
+    has_other_limit = "limit" in card and bool(card["limit"]) != calibrate
+    if has_other_limit or card["training"] not in _training_names(folder, inputs, calibrate):
         raise JferError(f"{folder} holds another model. Give another --out, or delete it.")
     return True
 
@@ -83,7 +86,9 @@ def _train(folder: Path, inputs: ExperimentInputs, calibrate: bool, progress: Pr
     found = inputs.extract(progress)
     samples = inputs.samples(found.dataset, found.features)
     frames = FrameIndex.of(samples.identities, samples.groups)
-    held_out = _calibration_folds(samples, frames.only_shared(), method.seed) if calibrate else []
+    held_out = []
+    if calibrate and samples.task.is_calibrated:
+        held_out = _calibration_folds(samples, frames.only_shared(), method.seed)
     seen = [frames.hashes, inputs.fingerprints(found.dataset)]
     if start:
         seen.append(start.seen)
@@ -91,13 +96,17 @@ def _train(folder: Path, inputs: ExperimentInputs, calibrate: bool, progress: Pr
         settle_features(work, inputs, found, is_finished=False)
         runner = Runner(method, samples, inputs.workspace(work, progress))
         state, calibration = _fit_and_calibrate(runner, held_out)
+        limit, references = None, {}
+        if calibrate:
+            limit, references = fit_limit(inputs, found.dataset, samples, progress)
         card = describe(inputs, found, samples) | {
             "calibration": calibration,
+            "limit": limit,
             "training": next(_training_names(folder, inputs, calibrate)),
             "knows_frames": start is None or start.card.get("knows_frames", False),
         }
         model = saved.SavedModel(
-            method, inputs.pipeline, state, card, np.unique(np.concatenate(seen))
+            method, inputs.pipeline, state, card, np.unique(np.concatenate(seen)), references
         )
         saved.write_model(folder, model, card_text(card, samples.task))
     shutil.rmtree(work)
@@ -120,7 +129,8 @@ def train(
         data: as for `evaluate`. All parts of a split are trained on.
         out: the model's folder.
         overrides: dotted config keys, as `--set` takes them.
-        calibrate: fit up to five more models, each without some subjects, to calibrate on.
+        calibrate: calibrate the probabilities on up to five more models, each without some
+            subjects, and set the limit beyond which the model declines to answer.
         progress: called with a stage's name, the work done and the work in all.
 
     Returns:
@@ -136,10 +146,14 @@ def train(
         ['0', '1']
     """
     method, folder = load_config(config, overrides), Path(out).expanduser()
+    if not method.learns:
+        raise JferError(
+            f"{method.method} learns nothing, so there is no model to save. Give the classifier's "
+            "name or folder to `jfer predict`."
+        )
     inputs = ExperimentInputs.read(method, data)
     require_one_process("Training a final model")
     _ = inputs.all_samples  # to refuse unusable targets before any long work
-    calibrate = calibrate and method.task_type.is_calibrated
     if not _is_finished(folder, inputs, calibrate):
         is_begun = (folder / _UNFINISHED / run_folder.RUN.record).exists()
         with outputs.hold_folder(folder, model_folder.MODEL._replace(is_exclusive=not is_begun)):

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import operator
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -13,16 +14,15 @@ import numpy as np
 from jaxtyping import Float, Real
 
 from jfer.config import flatten
-from jfer.datasets.dataset import Dataset
-from jfer.deployment.answers import Query, answer, as_columns, task_of
-from jfer.deployment.remarks import remark_on
+from jfer.deployment.answers import Wanted, answer, as_columns, is_adapted, task_of
+from jfer.deployment.card import ADAPTED, NO_LIMIT, with_lacks
+from jfer.deployment.queries import Query, dataset_queries, need_pixels
+from jfer.deployment.ready_made import is_ready_made, open_ready_made
 from jfer.deployment.sources import Source, read_sources
-from jfer.errors import JferError, UnusableSampleError
+from jfer.errors import JferError
 from jfer.extraction.cache import Extracted
-from jfer.faces.excerpts import Excerpt, excerpts, read_window
-from jfer.media.files import printable
 from jfer.media.spans import Span
-from jfer.methods.contract import Method, known_columns
+from jfer.methods.contract import Method
 from jfer.methods.own import load_method
 from jfer.methods.presets import is_built_in
 from jfer.methods.saved import SavedModel, read_model
@@ -32,6 +32,9 @@ from jfer.store import outputs
 from jfer.tasks.task import Task
 from jfer.types import Array, Progress, no_progress
 lazy from jfer.deployment import pictures as drawing
+lazy from jfer.deployment.timeline.windows import PLACES, window_queries
+
+_MOST_NAMES = 20
 
 
 @contextlib.contextmanager
@@ -81,13 +84,18 @@ class Model:
     saved: SavedModel
 
     def __repr__(self) -> str:
-        names = f"{self.task.names_key}={self.task.names}"
+        names = f"{self.task.names_key}={self.classes}"
+        if len(self.classes) > _MOST_NAMES:
+            names = f"{len(self.classes)} {self.task.names_key}"
         return f"Model({self.card['method']} on {self.card['data']}, {names})"
 
     @property
     def card(self) -> Mapping[str, Any]:
-        """What the model was trained on, and how it is calibrated."""
-        return self.saved.card
+        """What the model was trained on, how it is calibrated, and its `limit` or None.
+
+        The card of a model from an earlier jfer lists what it `lacks`.
+        """
+        return with_lacks(self.saved.card, self.task)
 
     @property
     def task(self) -> Task:
@@ -103,8 +111,14 @@ class Model:
     def cautions(self) -> list[str]:
         """What to bear in mind when reading its predictions."""
         card, method, cautions = self.card, self.saved.method, []
-        if code_digest(method) != card["code"]:
+        if not method.learns:
+            cautions.append("jfer cannot know what the model was trained on.")
+        elif code_digest(method) != card["code"]:
             cautions.append("The method's file has changed since training.")
+        if is_adapted(self.saved):
+            cautions.append(ADAPTED)
+        if not card["limit"]:
+            cautions += [NO_LIMIT, *card.get("lacks", ())]
         if method.face.detector == "none":
             cautions.append("Whole frames are taken as the face, since face.detector is none.")
         elif card["cropped"]:
@@ -115,13 +129,6 @@ class Model:
             cautions.append("The model learned from ready-made flow, and jfer's may differ.")
         return cautions + self.task.cautions(card)
 
-    def _need_pixels(self) -> None:
-        if self.card["kind"] == "features":
-            raise JferError(
-                "The model was trained on ready-made features, so it cannot start from pixels. "
-                "Give an .npz file with 'features'."
-            )
-
     def scores(self, faces: Real[Array, "T H W ..."]) -> Float[jax.Array, " C"]:
         """One clip's scores from its aligned faces, as a pure function. The apex is its middle.
 
@@ -130,9 +137,11 @@ class Model:
                 refused, except under `jit`, `vmap` or `grad`, which hide the values.
 
         Returns:
-            The method's own score for each of `classes`.
+            The method's own score for each of `classes`. This function never declines.
         """
-        self._need_pixels()
+        need_pixels(self.saved)
+        if is_adapted(self.saved):
+            raise JferError("An adapted model needs several samples of a person. Use `predict`.")
         method, pipeline, count = self.saved.method, self.saved.pipeline, len(faces)
         extractor = pipeline.extractor
         side = method.face.size
@@ -158,44 +167,29 @@ class Model:
         """
         return self.task.calibrated(scores, self.card)
 
-    def _queries(self, dataset: Dataset) -> Iterator[Query]:
-        pipeline = self.saved.pipeline
-        results: Iterable[Extracted | UnusableSampleError] = ()
-        if len(dataset) and dataset.has_pixels:
-            self._need_pixels()
-            results = pipeline.each(dataset)
-        elif len(dataset):
-            arrays = pipeline.extractor.from_arrays(dataset.stage, dataset.inputs)
-            wanted = self.card["feature_shape"]
-            if list(arrays.shape[1:]) != wanted:
-                raise JferError(
-                    f"{dataset.name} has features of shape {list(arrays.shape[1:])}, and the "
-                    f"model was trained on {wanted}."
-                )
-            results = (Extracted(features, ()) for features in arrays)
-        for row, found in enumerate(results):
-            known = known_columns(dataset.columns, slice(row, row + 1))
-            remark = remark_on(dataset, row)
-            if remark and isinstance(found, Extracted):
-                found = found._replace(notes=(remark, *found.notes))
-            yield Query({"path": dataset.ids[row]}, found, known)
-        for name, reason in dataset.excluded:
-            yield Query({"path": name}, UnusableSampleError(reason))
-
     @fixed_jax_settings()
     def predict(
         self,
         inputs: Source | Iterable[Source],
         *,
         scores: bool = False,
+        embeddings: bool = False,
+        decline: bool = True,
         pictures: str | os.PathLike[str] | None = None,
         progress: Progress = no_progress,
     ) -> dict[str, np.ndarray]:
-        """The columns that `jfer predict` writes. A sample that cannot be used has a `problem`.
+        """The columns that `jfer predict` writes.
+
+        A sample that cannot be used has a `problem`. One that lies beyond the model's limit has a
+        blank `predicted`, NaN as its probabilities, and a `note` that starts with `declined`.
 
         Args:
             inputs: videos, images, folders, manifests, `.npz` files or mappings of their arrays.
+                An adapted model takes all samples that have no `subject` as one person's.
             scores: add the method's own scores, as a run's `predictions.csv` has them.
+            embeddings: add `embedding`, with a vector for each sample, or NaN if it has none; and
+                `subject`, if the inputs name any.
+            decline: whether to decline the samples that lie beyond the limit.
             pictures: a folder for a picture of each sample's face, label and evidence.
             progress: called with a stage's name, the work done and the work in all.
 
@@ -203,29 +197,26 @@ class Model:
             `path`, `predicted`, `probability_CLASS` for each class, the method's own columns,
             `problem` and `note`, with a row per sample.
         """
+        saved, wanted = self.saved, Wanted(scores, embeddings, decline)
         datasets = read_sources(inputs, clips=self.card["kind"] != "stills")
         total = sum(len(one) + len(one.excluded) for one in datasets)
+
+        def queries() -> Iterator[Query]:
+            each = (query for dataset in datasets for query in dataset_queries(saved, dataset))
+            for done, query in enumerate(each, start=1):
+                progress("Predicting", done, total)
+                yield query
+
         folder = Path(pictures).expanduser() if pictures else None
         held = outputs.hold_folder(folder, drawing.PICTURES) if folder else contextlib.nullcontext()
         rows = []
-        with held, _explaining_misfits(self.saved):
-            for dataset in datasets:
-                for index, (row, query) in enumerate(answer(self.saved, self._queries(dataset))):
-                    rows.append(row)
-                    if folder and isinstance(query.found, Extracted):
-                        file = folder / f"{len(rows)}-{Path(row['path']).stem[:80]}.png"
-                        features = query.found.features
-                        drawing.write_picture(file, self.saved, dataset, index, features, row)
-                    progress("Predicting", len(rows), total)
-        return as_columns(self.saved, rows, times=(), with_scores=scores)
-
-    def _window(self, excerpt: Excerpt) -> Extracted | UnusableSampleError:
-        pipeline, extractor = self.saved.pipeline, self.saved.pipeline.extractor
-        try:
-            faces = read_window(excerpt.clip, extractor.pick, pipeline.face, extractor.colour)
-            return Extracted(pipeline.compute([extractor.gather(faces.pixels)])[0], faces.notes)
-        except UnusableSampleError as error:
-            return error.with_traceback(None)
+        with held, _explaining_misfits(saved):
+            for row, query in answer(saved, queries(), wanted):
+                rows.append(row | {"subject": query.person} if embeddings and query.person else row)
+                if folder and isinstance(query.found, Extracted) and query.origin:
+                    file = folder / f"{len(rows)}-{Path(row['path']).stem[:80]}.png"
+                    drawing.write_picture(file, saved, *query.origin, query.found.features, row)
+        return as_columns(saved, rows, (), wanted)
 
     @fixed_jax_settings()
     def timeline(
@@ -236,41 +227,37 @@ class Model:
         step: float | None = None,
         fps: float | None = None,
         scores: bool = False,
+        embeddings: bool = False,
+        decline: bool = True,
         progress: Progress = no_progress,
     ) -> dict[str, np.ndarray]:
-        """`predict` for windows of so many seconds, `step` apart; by default, half a window.
+        """`predict` for each person in a recording, in windows that slide along it.
 
         Args:
             video: a video, or a folder of frames.
             seconds: the length of a window.
-            step: the seconds from one window to the next.
+            step: the seconds from one window to the next; by default, half a window.
             fps: the frame rate of a folder of frames.
             scores: add the method's own scores.
+            embeddings: add `embedding`, as `predict` does.
+            decline: whether to decline the windows that lie beyond the model's limit.
             progress: called with a stage's name, the work done and the work in all.
 
         Returns:
-            The columns of `predict`, with a row per window. `start` and `end` are the times of its
-            first and last frame.
+            The columns of `predict`, with a row per person and window, one person after another.
+            `face` numbers the people from 0, as `jfer spot` does. `start` and `end` are the times
+            of a window's first and last frame. Where the face is mostly absent, the row has no
+            label and a `problem`.
         """
-        self._need_pixels()
+        need_pixels(self.saved)
         step = seconds / 2 if step is None else step
         if not all(0 < number < np.inf for number in (seconds, step, 1 if fps is None else fps)):
             raise JferError("A timeline's window, step and frame rate must be above zero.")
-        path, colour = {"path": printable(video)}, self.saved.pipeline.extractor.colour
-
-        def windows() -> Iterator[Query]:
-            try:
-                found = excerpts(Path(video).expanduser(), seconds, step, fps, colour)
-                for done, excerpt in enumerate(found, start=1):
-                    times = {"start": round(excerpt.start, 3), "end": round(excerpt.end, 3)}
-                    yield Query(path | times, self._window(excerpt))
-                    progress("Windows", done, excerpt.total)
-            except UnusableSampleError as error:
-                yield Query(path, error)
-
-        with _explaining_misfits(self.saved):
-            rows = [row for row, _ in answer(self.saved, windows())]
-        return as_columns(self.saved, rows, times=("start", "end"), with_scores=scores)
+        saved, wanted = self.saved, Wanted(scores, embeddings, decline)
+        queries = window_queries(saved, Path(video), seconds, step, fps, progress)
+        with _explaining_misfits(saved):
+            rows = [row for row, _ in answer(saved, queries, wanted)]
+        return as_columns(saved, sorted(rows, key=operator.itemgetter("face")), PLACES, wanted)
 
 
 @fixed_jax_settings()
@@ -280,10 +267,10 @@ def load_model(
     method: str | os.PathLike[str] | type[Method] | None = None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Model:
-    """Open what `train` saved.
+    """Open what `train` saved, or a ViT image classifier that was trained elsewhere.
 
     Args:
-        folder: the model's folder.
+        folder: the model's folder; or such a classifier's folder, or its name on the model hub.
         method: for a user's own method, its file or class. A model never runs code by itself.
         overrides: `face` keys, other than the size, for inputs unlike the training data.
 
@@ -304,7 +291,10 @@ def load_model(
             raise JferError(
                 f"A model's '{key}' is fixed. Only the face keys, less face.size, can change."
             )
+    place = Path(folder).expanduser()
+    if is_ready_made(place):
+        return Model(open_ready_made(place, overrides))
     own = (
         load_method(Path(method).expanduser()) if isinstance(method, str | os.PathLike) else method
     )
-    return Model(read_model(Path(folder).expanduser(), own, overrides))
+    return Model(read_model(place, own, overrides))

@@ -8,7 +8,8 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from jfer.datasets.dataset import Dataset
-from jfer.deployment.answers import task_of
+from jfer.deployment.answers import leading_columns, task_of
+from jfer.deployment.declining.objections import DECLINED
 from jfer.faces.reading import read_faces
 from jfer.methods.saved import SavedModel
 from jfer.reports.figures import render
@@ -21,6 +22,8 @@ PICTURES = outputs.Contents("set of pictures", is_exclusive=False)
 _ARROWS = 14  # along a side
 _SQUARE = (0, 1, 1, 0)
 _MARGIN = 0.03
+_LONGEST_NAME = 30
+_MOST_SERIES = 40
 
 
 def _overlay(axes: Any, values: np.ndarray) -> None:
@@ -38,24 +41,31 @@ def _overlay(axes: Any, values: np.ndarray) -> None:
     )
 
 
+def _shortened(column: str, text: str) -> str:
+    return text[-60:] if column == "path" else text[:100]
+
+
 def _sample(
     face: np.ndarray, evidence: Mapping[str, Any], task: Task, row: Mapping[str, Any]
 ) -> Figure:
-    plotted = task.plotted_columns()
+    plotted = leading_columns(task, row)
     figure = Figure(figsize=(2.7 * (2 + len(evidence)), 3.3), layout="constrained")
     *pictures, bars = figure.subplots(1, 2 + len(evidence))
-    answer = row.get("predicted") or ", ".join(rounded(row[column]) for column in plotted)
+    lengths = [row.get(column, np.nan) for column in plotted]
+    answer = row.get("predicted") or ", ".join(map(rounded, lengths))
+    answer = "declined" if row["note"].startswith(DECLINED) else answer[:_LONGEST_NAME]
     for axes, (title, values) in zip(pictures, [(answer, None), *evidence.items()], strict=True):
         axes.imshow(face, cmap="gray", vmin=0, vmax=255, extent=_SQUARE)
         if values is not None:
             _overlay(axes, np.asarray(values, float))
         axes.set(title=title, xticks=[], yticks=[], frame_on=False)
-    lengths = [row[column] for column in plotted]
-    bars.barh(range(len(plotted)), lengths, tick_label=list(plotted.values()))
+    names = [name[:_LONGEST_NAME] for name in plotted.values()]
+    bars.barh(range(len(plotted)), np.nan_to_num(lengths), tick_label=names)
     bars.set(xlim=task.plotted_range, xlabel=task.plotted_title, ylim=(len(plotted) - 0.5, -0.5))
     texts = {key: text for key, text in row.items() if isinstance(text, str) and key != "predicted"}
     figure.suptitle(
-        "   ".join(f"{key}: {text[-60:]}" for key, text in texts.items() if text), fontsize=8
+        "   ".join(f"{key}: {_shortened(key, text)}" for key, text in texts.items() if text),
+        fontsize=8,
     )
     return figure
 
@@ -75,28 +85,44 @@ def write_picture(
         face = read_faces(
             source, keys, lambda span: [span.apex], model.pipeline.face, hints, colour=True
         ).pixels[0]
-    evidence = model.method.evidence(model.state, features)
+    is_declined = row["note"].startswith(DECLINED)
+    evidence = {} if is_declined else model.method.evidence(model.state, features)
     picture = render(_sample, face, evidence, task_of(model), row)
     outputs.write_files(file.parent, PICTURES, {file.name: picture})
 
 
 def _timeline(columns: Mapping[str, np.ndarray], task: Task) -> Figure:
-    plotted = task.plotted_columns()
-    videos = list(dict.fromkeys(columns["path"].tolist()))
-    figure = Figure(figsize=(10, min(0.8 + 2.4 * len(videos), 100)), layout="constrained")
-    for axes, video in zip(figure.subplots(len(videos), squeeze=False)[:, 0], videos, strict=True):
-        rows = columns["path"] == video
+    plotted = leading_columns(task, columns)
+    series = list(
+        dict.fromkeys(zip(columns["path"].tolist(), columns["face"].tolist(), strict=True))
+    )
+    shown = series[:_MOST_SERIES]
+    is_declined = np.strings.startswith(columns["note"], DECLINED)
+    figure = Figure(figsize=(10, 0.8 + 2.4 * len(shown)), layout="constrained")
+    if len(shown) < len(series):
+        figure.supxlabel(f"The table has {len(series) - len(shown)} more series.")
+    for axes, (video, face) in zip(
+        figure.subplots(len(shown), squeeze=False)[:, 0], shown, strict=True
+    ):
+        rows = (columns["path"] == video) & (columns["face"] == face)
         middles = (columns["start"][rows] + columns["end"][rows]) / 2
         values = np.stack([columns[name][rows] for name in plotted], axis=1)
         lines = axes.plot(middles, values, marker="." if len(middles) < 200 else None)
-        axes.set(title=video[-80:], xlabel="Seconds", ylabel=task.plotted_title)
+        # Windows with no answer are marked along the foot, which also keeps them on the axis.
+        foot = {"transform": axes.get_xaxis_transform(), "color": "grey", "linestyle": ""}
+        for marked, marker in ((is_declined, "x"), (columns["problem"] != "", "|")):
+            times = middles[marked[rows]]
+            lines += axes.plot(times, np.full(len(times), _MARGIN), marker=marker, **foot)
+        title = f"{video[-80:]}, face {face}" + (", adapted" if "adapted" in columns else "")
+        axes.set(title=title, xlabel="Seconds", ylabel=task.plotted_title)
         if task.plotted_range:
             low, high = task.plotted_range
             axes.set_ylim(low - _MARGIN * (high - low), high + _MARGIN * (high - low))
-    figure.legend(lines, list(plotted.values()), loc="outside upper center", ncols=7)
+    names = [*(name[:_LONGEST_NAME] for name in plotted.values()), "declined", "not scored"]
+    figure.legend(lines, names, loc="outside upper center", ncols=5)
     return figure
 
 
 def timeline_picture(columns: Mapping[str, np.ndarray], task: Task) -> bytes:
-    """A PNG of each video's answers over time."""
+    """A PNG of each person's answers over time."""
     return render(_timeline, columns, task)

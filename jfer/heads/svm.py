@@ -16,6 +16,8 @@ from jfer.heads.scaling import pad_to_power_of_two
 from jfer.heads.tuning import Grid
 from jfer.types import Array
 
+_UNSEEN_BELOW, _LEAST_LEAD = 10, 1e-3  # margins are near ±1
+
 
 class SvmSettings(Settings):
     """The values of C to choose among, and the number of inner splits that choose."""
@@ -25,11 +27,15 @@ class SvmSettings(Settings):
 
 
 class Svm(NamedTuple):
-    """One machine per pair of training classes."""
+    """One machine per pair of training classes.
+
+    `gives_margins` is None in models from before jfer 0.4.0, which were calibrated on votes.
+    """
 
     coefficients: Float[Array, "N pairs"]  # zero outside the support vectors
     intercepts: Float[Array, " pairs"]
     sides: Float[Array, "pairs C"]  # 1 for the class a positive margin votes for, −1 for the other
+    gives_margins: Bool[Array, ""] | None = None
 
 
 def _solve(
@@ -59,7 +65,8 @@ def _solve(
     coefficients[support, pair_of[own_class, other_class]] = duals
     at_bound = np.abs(coefficients) >= 0.9999 * c * balanced[index, None]
     _centre_loose_intercepts(intercepts, gram, coefficients, at_bound, sides[:, labels].T)
-    return Svm(coefficients, intercepts.astype(np.float32), sides), bool(at_bound.any())
+    svm = Svm(coefficients, intercepts.astype(np.float32), sides, gives_margins=np.asarray(True))
+    return svm, bool(at_bound.any())
 
 
 def _centre_loose_intercepts(
@@ -99,16 +106,30 @@ def fit_svm(
     return _solve(gram, labels, classes, c)[0]
 
 
-def svm_scores(svm: Svm, kernel: Float[Array, " N"]) -> Float[jax.Array, " C"]:
-    """Each class's votes, plus a term within ±⅓ from its margins that breaks ties.
-
-    `kernel` relates one sample to the training rows. A class unseen in training scores −1.
-    """
-    margins = jnp.matmul(kernel, svm.coefficients, precision="highest") + svm.intercepts
+def _votes(svm: Svm, margins: Float[jax.Array, " pairs"]) -> Float[jax.Array, " C"]:
+    """Each class's votes, plus a term within ±⅓ that breaks ties; −1 if unseen in training."""
     votes = (jnp.where(margins >= 0, 1, -1)[:, None] == svm.sides).sum(0)
     confidence = (margins[:, None] * svm.sides).sum(0)
     scores = votes + confidence / (3 * (jnp.abs(confidence) + 1))
     return jnp.where(jnp.any(svm.sides != 0, axis=0), scores, -1)
+
+
+def svm_scores(svm: Svm, kernel: Float[Array, " N"]) -> Float[jax.Array, " C"]:
+    """Each class's smallest margin against any other. The largest is that with the most votes.
+
+    Only a class that wins against all others has a score above zero. Where none does, the winner of
+    the vote is put just above the rest. A class unseen in training scores far below them all.
+    `kernel` relates one sample to the training rows.
+    """
+    margins = jnp.matmul(kernel, svm.coefficients, precision="highest") + svm.intercepts
+    votes = _votes(svm, margins)
+    if svm.gives_margins is None:
+        return votes
+    smallest = jnp.min(margins[:, None] * svm.sides, 0, where=svm.sides != 0, initial=jnp.inf)
+    scores = jnp.where(votes == -1, -jnp.abs(margins).max() - _UNSEEN_BELOW, smallest)
+    is_winner = jnp.arange(len(scores)) == votes.argmax()
+    best_other = scores.max(where=~is_winner, initial=-jnp.inf)
+    return jnp.where(is_winner, jnp.maximum(scores, best_other + _LEAST_LEAD), scores)
 
 
 def held_out_predictions(

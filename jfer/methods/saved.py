@@ -24,6 +24,7 @@ class SavedModel:
         card: what it was trained on, its `classes` and its `calibration`.
         seen: hashes of each frame and each file that it, or a model that it started from, was
             trained on. Unless the card says `knows_frames`, some are known by their files alone.
+        references: for each limit in its card, what a sample's distance is measured from.
     """
 
     method: Method
@@ -31,6 +32,7 @@ class SavedModel:
     state: Tree
     card: Mapping[str, Any]
     seen: np.ndarray
+    references: Mapping[str, tuple[np.ndarray, ...]] = frozendict()
 
 
 def write_model(folder: Path, model: SavedModel, readme: str) -> None:
@@ -39,7 +41,7 @@ def write_model(folder: Path, model: SavedModel, readme: str) -> None:
         folder,
         card=model.card,
         config=model.method.model_dump(mode="json", exclude={"compute"}),
-        tree=[model.state, model.pipeline.constants, model.seen],
+        tree=[model.state, model.pipeline.constants, model.seen, model.references],
         detector_file=model.pipeline.face.yunet_file,
         readme=readme,
     )
@@ -59,7 +61,9 @@ def read_model(
             )
         method = load_config(config, overrides, own=own)
         method.task_type.from_card(record["card"])  # to refuse a damaged card now
-        state, constants, seen = model_folder.read_tree(folder, record, type(method).predict)
-        return SavedModel(method, Pipeline.holding(method, constants), state, record["card"], seen)
+        tree = model_folder.read_tree(folder, record, type(method).predict)
+        state, constants, seen, *references = tree  # version 1 has none
+        pipeline = Pipeline.holding(method, constants)
+        return SavedModel(method, pipeline, state, record["card"], seen, *references)
     except (AttributeError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
         raise model_folder.damaged(folder, model_folder.RECORD) from error

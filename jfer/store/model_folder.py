@@ -17,13 +17,22 @@ from jfer.storage import digest
 from jfer.store import outlines, outputs
 from jfer.types import Tree
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD = "model.json"
 
 _ARRAYS, _DETECTOR = "arrays.safetensors", "detector.onnx"
 _LARGEST_RECORD_BYTES = 2**24
 
 MODEL = outputs.Contents("model", (), RECORD, frozenset({"format_version", "card"}), is_final=True)
+
+
+class _Limit(pydantic.BaseModel, strict=True, allow_inf_nan=False):
+    """The distances beyond which a model declines, and what they were set on."""
+
+    features: pydantic.PositiveFloat
+    face: pydantic.PositiveFloat | None
+    samples: int
+    held_out: Literal["subjects", "samples"]
 
 
 class _Card(pydantic.BaseModel, strict=True):
@@ -36,6 +45,7 @@ class _Card(pydantic.BaseModel, strict=True):
     cropped: bool
     feature_shape: list[int] | None
     training: str
+    limit: _Limit | None = None  # version 1 has no such key
 
 
 def _portable(value: Any) -> Any:

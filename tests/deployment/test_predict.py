@@ -15,7 +15,7 @@ from scipy.special import softmax
 import jfer
 from jfer.deployment.card import _kind
 from jfer.deployment.sources import of_paths, read_sources
-from jfer.faces.excerpts import _windows
+from jfer.deployment.timeline.excerpts import _windows
 from jfer.methods.fisher_top import FisherTop
 from jfer.store import outlines
 from jfer.tasks.classes.calibration import calibrate
@@ -220,7 +220,7 @@ def test_a_damaged_or_newer_model_is_named(model, rng):
             (shutil.copytree(model, Path("copy"), dirs_exist_ok=True) / name).write_bytes(damaged)
             result = command("predict", "copy", "clip.mp4")
             assert result.exit_code == 2 and f"damaged: {name}" in result.output
-    Path("copy/model.json").write_text(json.dumps({"format_version": 2}))
+    Path("copy/model.json").write_text(json.dumps({"format_version": 99}))
     assert "newer jfer" in command("predict", "copy", "clip.mp4").output
     assert "is not a model" in command("predict", "absent", "clip.mp4").output
 

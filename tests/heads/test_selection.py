@@ -129,5 +129,6 @@ def test_the_nested_search_equals_a_plain_one_in_scikit_learn(rng, kernel):
         assert (len(head.kept), head.c) == best
         np.testing.assert_allclose(head.inner_score, np.reshape([*grid.values()], (3, 3)).max(1))
         score = jax.jit(jax.vmap(selection_svm_scores, (None, None, 0)), static_argnums=1)
-        scores = score(head, kernel, features[test])
+        as_votes = head._replace(svm=head.svm._replace(gives_margins=None))  # as SVC scores
+        scores = score(as_votes, kernel, features[test])
         np.testing.assert_allclose(scores, plain(rows, test, *best)[1], atol=5e-3)

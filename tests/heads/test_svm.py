@@ -31,11 +31,16 @@ def test_array_form_equals_scikit_learn(rng, present):
 
     scores, standard = scores_of(head, unseen), (unseen - head.mean) / head.scale
     np.testing.assert_array_equal(scores.argmax(1), reference.predict(standard))
-    if len(present) > 2:
-        np.testing.assert_allclose(
-            scores[:, present], reference.decision_function(standard), atol=2e-3
-        )
-    assert (np.delete(scores, present, axis=1) == -1).all()
+    margins = reference.set_params(decision_function_shape="ovo").decision_function(standard)
+    duels = np.full((90, len(present), len(present)), np.inf)
+    first, second = np.triu_indices(len(present), 1)
+    duels[:, first, second] = margins if len(present) > 2 else -margins[:, None]
+    duels[:, second, first] = -duels[:, first, second]
+    smallest = duels.min(2)
+    has_winner = smallest.max(1) > 0
+    assert has_winner.mean() > 0.8 and (len(present) < 5 or not has_winner.all())
+    np.testing.assert_allclose(scores[has_winner][:, present], smallest[has_winner], atol=5e-3)
+    assert (np.delete(scores, present, axis=1) < smallest.min(1, keepdims=True) - 5).all()
 
 
 def test_the_search_picks_what_scikit_learn_scores_best(rng):

@@ -1,0 +1,1 @@
+"""Declining to answer for samples that are unlike the training data."""

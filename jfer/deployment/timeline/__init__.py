@@ -1,0 +1,1 @@
+"""Scoring each person of a recording in windows that slide along it."""
