@@ -151,6 +151,8 @@ def train(
             f"{method.method} learns nothing, so there is no model to save. Give the classifier's "
             "name or folder to `jfer predict`."
         )
+    if method.task_type.why_no_model:
+        raise JferError(method.task_type.why_no_model)
     inputs = ExperimentInputs.read(method, data)
     require_one_process("Training a final model")
     _ = inputs.all_samples  # to refuse unusable targets before any long work

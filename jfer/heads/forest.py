@@ -22,8 +22,11 @@ class ForestSettings(Settings):
     """The size of each forest, and the fewest samples with which a group gets its own."""
 
     trees: int = Field(100, ge=1, le=10_000)
+    """In every forest."""
     depth: int = Field(20, ge=1, le=200)
+    """The greatest depth of a tree."""
     min_group: int = Field(50, ge=2)
+    """The fewest training faces for a group's own forest, and for learning attributes at all."""
 
 
 class Forest(NamedTuple):

@@ -19,7 +19,8 @@ from jfer.types import Array
 class RbfSettings(SvmSettings):
     """The grid of C and gamma."""
 
-    gamma: Grid[PositiveFloat] = (0.125, 0.25, 0.5, 1.0, 2.0)  # over the number of features
+    gamma: Grid[PositiveFloat] = (0.125, 0.25, 0.5, 1.0, 2.0)
+    """The grid for gamma, divided by the number of features."""
 
 
 class RbfSvm(NamedTuple):

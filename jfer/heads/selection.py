@@ -40,6 +40,7 @@ class SelectSettings(Settings):
     """The numbers of features to choose among."""
 
     keep: Grid[PositiveInt | Literal["all"]] = (100, 200, 400, 800, 1600, 3200, "all")
+    """The numbers of features to choose among, or one number."""
 
     def counts(self, dimension: int) -> list[int]:
         """The distinct numbers that `keep` comes to for that many features, in rising order."""
@@ -50,6 +51,7 @@ class SelectionSvmSettings(SvmSettings):
     """The kernel, and the grid of C."""
 
     kernel: AdditiveKernel = "chi-square"
+    """The chi-square kernel is the additive one."""
 
 
 class SelectionFold(NamedTuple):

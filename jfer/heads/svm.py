@@ -23,7 +23,9 @@ class SvmSettings(Settings):
     """The values of C to choose among, and the number of inner splits that choose."""
 
     c: Grid[PositiveFloat] = (0.25, 1.0, 4.0, 16.0)
+    """The grid for C. With a histogram kernel, it is relative to the training samples' variance."""
     inner_folds: int = Field(5, ge=2)
+    """Subject-wise splits of the training subjects, on which the grid is searched."""
 
 
 class Svm(NamedTuple):

@@ -21,11 +21,17 @@ class TemplateSettings(Settings):
     """The distance between faces, and the grid of the vote."""
 
     metric: Literal["learned", "cosine"] = "learned"
+    """Distance after a ridge regression onto the units, or between standardised features."""
     ridge: Grid[Annotated[PositiveFloat, Field(ge=1e-6)]] = (0.03, 0.1, 0.3, 1.0, 3.0)
+    """The grid for that regression's penalty, chosen by held-out squared error."""
     k: Grid[PositiveInt] = (1, 3, 5, 9, 15, 25)
+    """The grid for the number of templates that vote."""
     threshold: Grid[Annotated[float, Field(gt=0, le=1)]] = (0.5, 0.4, 0.3, 0.2)
+    """The grid for the share of the votes that a unit needs."""
     per_unit: int = Field(0, ge=0)
+    """Draw at most this many templates for each unit, and as many with none; 0 keeps all."""
     inner_folds: int = Field(10, ge=2)
+    """Subject-wise splits of the training subjects, on which the grids are searched."""
 
 
 class Templates(NamedTuple):

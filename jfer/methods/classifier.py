@@ -53,8 +53,14 @@ _HOOKS = frozendict(
 class ClassifierTraining(TrainSettings):
     epochs: int = Field(50, ge=1, le=100_000)
     validation: float = Field(0, ge=0, le=0.5)
+    """The share of the training samples, as whole subjects, that chooses the epoch. 0 keeps the
+    last."""
     balance: bool = False
+    """Weight the loss so that all classes count alike. For units it shifts the logits by each
+    unit's log odds, and for values it does nothing."""
     threshold_folds: ThresholdFolds = 3
+    """The inner splits that choose each action unit's threshold, at the cost of a network each. 0
+    keeps 0.5."""
 
 
 class _WithConstants(TaskConstants):

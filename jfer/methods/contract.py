@@ -44,7 +44,7 @@ class Outputs(NamedTuple):
         embeddings: each sample as a vector. Where that is learned, each fold has its own space.
     """
 
-    scores: Float[np.ndarray, "N C"]
+    scores: Float[np.ndarray, "N ..."]
     embeddings: Float[np.ndarray, "N E"]
 
 

@@ -15,8 +15,18 @@ from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import rbf_kernel
 
 import jfer
-from jfer.heads.kernel_ensemble import KernelSettings, fit_machine, machine_outputs, view_weights
+from jfer.heads.kernel_ensemble import (
+    KernelEnsemble,
+    KernelSettings,
+    fit_machine,
+    machine_outputs,
+    view_weights,
+)
 from jfer.methods.contract import Samples
+from jfer.methods.flow.flow_classifier import FlowNetwork
+from jfer.methods.flow.flow_ensemble import FittedParts
+from jfer.tasks.registry import task_named
+from jfer.training.loop import Trained
 
 pytestmark = pytest.mark.usefixtures("one_program")
 
@@ -26,6 +36,7 @@ QUICK = {
     "ststnet": TRAIN,
     "sssnet": TRAIN | {"flow.size": 28, "train.learning_rate": 0.001, "train.epochs": 8},
 }
+FLOW_NETWORK = FlowNetwork(Trained({}, np.zeros(0)), np.zeros(28))
 KERNELS = {"face.size": 16, "networks.count": 0}
 
 
@@ -113,6 +124,28 @@ def test_without_networks_a_class_unseen_in_training_is_never_predicted(bands):
     state, scores = first_fold(jfer.load_config("flow-ensemble", KERNELS), bands)
     assert state.networks == ()
     assert not scores[:, 3].any()
+
+
+@pytest.mark.parametrize("task_name", ["classes", "units", "values"])
+@pytest.mark.parametrize("share", [0, 1])
+def test_the_inner_choice_takes_either_part_alone_if_the_other_misleads(task_name, share):
+    labels = np.arange(12) % 2
+    right, wrong = 0.35 + 0.3 * np.eye(2)[labels], np.eye(2)[1 - labels]
+    method, task = jfer.load_config("flow-ensemble", {"task": task_name}), task_named(task_name)
+    parts = (wrong, right) if share else (right, wrong)
+    fitted = FittedParts(KernelEnsemble((), np.ones(0), np.ones(2)), (FLOW_NETWORK,), *parts)
+    targets = np.eye(2)[labels] if task.is_multi_target else labels
+    assert method._choose(fitted, targets, task.numbered(2)).share == share
+
+
+@pytest.mark.parametrize(("given", "power"), [("auto", 1), (0.25, 0.25)])
+def test_the_inner_choice_takes_the_prior_that_mends_a_bias(given, power):
+    labels = np.repeat([0, 1], [8, 2])
+    biased = np.array([[0.22, 0.78], [0.1, 0.9]])[labels]
+    method = jfer.load_config("flow-ensemble", {"kernels.prior": given})
+    fitted = FittedParts(KernelEnsemble((), np.ones(0), np.ones(2)), (), biased, biased)
+    state = method._choose(fitted, labels, task_named("classes").numbered(2))
+    np.testing.assert_allclose(state.kernels.prior, [1, 0.25**power])
 
 
 def test_flow_arrays_are_not_enlarged_and_keep_their_own_strain(rng):

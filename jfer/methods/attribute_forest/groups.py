@@ -66,10 +66,17 @@ class AttributeSettings(Settings):
     """Which attributes make the groups, and where they are learned from."""
 
     condition: Literal["none", "gender", "age", "both"] = "both"
+    """Which attributes make the groups."""
     age_bands: tuple[PositiveInt, ...] = Field((20, 40, 70), min_length=1, max_length=15)
+    """The ages at which a new band starts."""
     data: str = ""
+    """A second dataset from which to learn the attributes. It needs no labels, and may share no
+    sample with the first."""
     features: Literal["fused", "face"] = "fused"
+    """What the attribute forest sees: the reduced feature, or the whole face's map before
+    fusion."""
     use_known: bool = True
+    """If false, the attributes of test faces are estimated even where they are given."""
 
     @field_validator("age_bands")
     @classmethod

@@ -30,8 +30,11 @@ type _FacesAndLabels = tuple[Real[jax.Array, "B ..."], Int[jax.Array, " B"]]
 
 class FusionSettings(Settings):
     width: int = Field(256, ge=1, le=8192)
+    """The length of a crop's feature."""
     size: int = Field(128, ge=1, le=8192)
+    """The length of the reduced feature, which the forests see."""
     dropout: float = Field(0.3, ge=0, lt=1)
+    """Before the softmax."""
 
 
 class AttentionModel(nnx.Module):

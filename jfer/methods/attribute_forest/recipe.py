@@ -30,18 +30,23 @@ class FeatureSettings(Settings):
     kind: Literal["attention", "instances", "face", "hog", "sift", "gabor", "geometry"] = (
         "attention"
     )
+    """`attention` weighs the seven crops, `instances` weighs them equally, and `face` takes one.
+    The others need no network; `geometry` is the distances between `landmarks`."""
 
 
 class ClassifierSettings(Settings):
     """The head: a forest for each group, one forest, or an RBF SVM."""
 
     kind: Literal["conditional", "forest", "svm"] = "conditional"
+    """A forest for each group, one pooled forest, or an RBF SVM with the `svm` keys."""
 
 
 class BalanceSettings(Settings):
     """The most training faces to use, drawn evenly from the groups and classes."""
 
     faces: int = Field(96_000, ge=16)
+    """Of more training faces, so many are drawn, evenly over groups and then classes. For the draw,
+    faces with no attributes get a group from a forest on the untrained backbone."""
 
 
 class FineTuning(TrainSettings):
@@ -51,7 +56,9 @@ class FineTuning(TrainSettings):
     schedule: Literal["constant", "cosine"] = "cosine"
     precision: Literal["float32", "bfloat16", "auto"] = "auto"
     validation: float = Field(0.1, ge=0, le=0.5)
+    """The share of the training faces that chooses the epoch. The forests see them too."""
     smoothing: float = Field(0, ge=0, lt=1)
+    """Label smoothing."""
 
 
 class AttributeForestState(NamedTuple):

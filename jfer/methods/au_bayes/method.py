@@ -70,8 +70,11 @@ class BayesSettings(Settings):
     """How units become an expression. `only` names the one region that counts for a class."""
 
     smoothing: float = Field(1, ge=1e-3, le=1e3)
+    """Added to every count; 1 is Laplace's rule."""
     fusion: Fusion = "learned"
+    """How the regions are weighted. `joint` is one naive Bayes on the units of all regions."""
     only: Pairs[str] = (("happiness", "mouth"),)
+    """A table from expressions to the one region that has all their learned weight."""
 
 
 class AuBayesState(NamedTuple):
@@ -87,7 +90,10 @@ class AuBayes(Method):
 
     gabor: GaborSettings = GaborSettings()
     regions: Pairs[Region] = _REGIONS
+    """A table of regions by any names. Each has a `box` (left, top, width and height, as shares of
+    the face) and its `units`. `"1+2"` is present when both are."""
     expressions: Pairs[Grid[Unit]] = _EXPRESSIONS
+    """A table from each class to its related units. Other classes are left out."""
     templates: TemplateSettings = TemplateSettings()
     bayes: BayesSettings = BayesSettings()
 

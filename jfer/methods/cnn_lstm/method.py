@@ -45,17 +45,29 @@ _KEPT_PER_FOLD, _TIMELINES = 6, 6
 
 class CnnSettings(Settings):
     weights: str = "timm/vgg16.tv_in1k"
+    """A name on the model hub, or a safetensors file. Layers are found by their shapes and the
+    order of their names."""
     preprocessing: Preprocessing | Literal["auto"] = "auto"
+    """`auto` serves timm's weights only. `vgg-face` is RGB from 0 to 255 less the mean face colour,
+    as the MatConvNet conversions expect; `vgg-face-bgr` is for Caffe's."""
     blocks: int = Field(5, ge=1, le=5)
+    """How many of VGG's blocks run."""
     frame_stride: int = Field(1, ge=1)
+    """Use every so many frames."""
     mirror: bool = False
+    """Also cache, train on and average over mirrored frames."""
     dense: int = Field(4096, ge=1, le=2**16)
+    """The width of both dense layers."""
     pretrained_dense: bool = True
+    """If false, they start at random, on features standardised in each fold."""
 
 
 class LstmSettings(Settings):
     variant: Literal["separate", "end-to-end", "skip"] = "skip"
+    """`separate` trains the dense layers frame by frame, and then freezes them. `end-to-end` trains
+    them with the LSTMs, and `skip` adds the skip, which needs two layers."""
     widths: tuple[PositiveInt, ...] = Field((2048, 2048), min_length=1, max_length=8)
+    """One number for each layer."""
 
 
 class _LstmTraining(TrainSettings):
@@ -63,7 +75,9 @@ class _LstmTraining(TrainSettings):
     learning_rate: float = Field(1e-5, gt=0)
     precision: Literal["float32", "bfloat16", "auto"] = "auto"
     dropout: float = Field(0.5, ge=0, lt=1)
+    """After each dense layer and the last LSTM."""
     validation: float = Field(0.2, ge=0, le=0.5)
+    """The share of the training clips, as whole subjects, that chooses the epoch."""
 
 
 class _Faces(FaceSettings):

@@ -33,7 +33,9 @@ class Windows(NamedTuple):
 
 class WindowSettings(Settings):
     length: int = Field(10, ge=1, le=1000)
+    """In frames used. A shorter clip is one masked window."""
     stride: int = Field(5, ge=1)
+    """The step between windows. The last one ends with the clip."""
 
     def starts(self, frames: int) -> Int[np.ndarray, " windows"]:
         """The last window ends with the clip, so that no frame at the end is lost.
