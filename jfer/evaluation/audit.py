@@ -2,6 +2,10 @@
 
 A fold is fitted twice, the second time with other labels and features in every row that it may not
 read. An honest fit cannot tell the difference.
+
+The last fold is the one tested, and the first is fitted before it each time, which catches a model
+that is carried from fold to fold. The run is not leak-free if the state or the scores differ, or if
+two fits on the same data give different scores.
 """
 
 import copy
