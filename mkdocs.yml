@@ -4,7 +4,10 @@ theme:
   highlightjs: false # which would be fetched from another host
 use_directory_urls: false
 hooks: [docs/site/hooks.py]
-markdown_extensions: [pymdownx.superfences]
+markdown_extensions:
+  - pymdownx.superfences
+  - toc:
+      slugify: !!python/object/apply:pymdownx.slugs.slugify { kwds: { case: lower } } # as GitHub's
 validation:
   omitted_files: warn
   absolute_links: warn

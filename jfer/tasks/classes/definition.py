@@ -259,7 +259,8 @@ class Classes(Task):
             return calibration.uncalibrated(outputs)._asdict() | {"samples": 0}
         right = float(np.mean(self.decode(outputs) == targets))
         fitted = calibration.calibrate(outputs, targets)
-        return fitted._asdict() | {"samples": len(targets), _ACCURACY.key: right}
+        facts = fitted._asdict() | {"samples": len(targets), _ACCURACY.key: right}
+        return facts | {"reliability": calibration.reliability(fitted(outputs), targets)}
 
     def calibrated(
         self, outputs: Float[Array, "*rows C"], card: Mapping[str, Any]
@@ -295,7 +296,8 @@ class Classes(Task):
         unseen = "subjects" if (card["subjects"] or 0) > 1 else "samples"
         return [
             f"Probabilities are calibrated on {facts['samples']} of the samples, each scored by a "
-            f"model that had not seen those {unseen}. {facts[_ACCURACY.key]:.1%} were right."
+            f"model that had not seen those {unseen}. {facts[_ACCURACY.key]:.1%} were right.",
+            *calibration.reliability_lines(facts.get("reliability", ())),
         ]
 
     def cautions(self, card: Mapping[str, Any]) -> list[str]:
