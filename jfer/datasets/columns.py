@@ -1,4 +1,21 @@
-"""Checking and tidying a dataset's columns, whichever reader they come from."""
+"""Checking and tidying a dataset's columns, whichever reader they come from.
+
+`NA`, `N/A`, `#N/A`, `nan`, `None`, `null`, `NaT` and pandas' missing value are blank, and so is a
+dash outside `label`. Case counts: `none` is a class and `Nan` a person. A spreadsheet's error, such
+as `#REF!`, is a missing label or subject. Labels that differ in case, spacing or a closing full
+stop are one class, as are `1`, `1.0` and `01`.
+
+A row is left out, with the reason, if its key frames, times, `fps`, `cropped`, `box` or `eyes`
+cannot be read. If its `aus`, `age` or `landmarks` cannot, it stays with a note, and that value is
+unknown.
+
+- An apex of `/`, `?` or `-1` means that there is none.
+- `1.520` under `onset` may be a frame or seconds, so it cannot be read. `1,520` is a frame number
+  in a file separated by commas, and under `start` it is 1.52 seconds in one separated by
+  semicolons.
+- Units written as a vector (`0 0 1 0`) cannot be read, since nothing says which units they are.
+- A box in fractions of the picture cannot be read.
+"""
 
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence

@@ -2,6 +2,11 @@
 
 Spellings that cannot mean two people, such as `S01` and `s_01`, become one. Those that may mean
 one person or two, such as `S01` and `1`, are a question for the user.
+
+- One person: `S01`, `s_01`, `S 01` and `'S01`, also with zero-width or full-width characters.
+- Refused, with both spellings: `S01` and `1` or `sub-01`; `1` and `01` or `1.00`; `José` and
+  `Jose`. Across the sources of a `dataset` column, `data.same_people` settles these.
+- Two people: `1_12` and `11_2`; `S1` and `P1`.
 """
 
 import collections

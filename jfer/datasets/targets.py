@@ -1,4 +1,23 @@
-"""A dataset's action units and numbers as arrays of targets, each with its mask."""
+"""A dataset's action units and numbers as arrays of targets, each with its mask.
+
+In a cell of `aus`:
+
+- `12`, `R12B`, `4+L10`, `L12 or L14`, `ref(7B)+43`, `10A/B`, `R14+17+soft focus`: every unit that
+  it names is present, and the others are absent.
+- `4(k)`, `AU4:0`: unit 4 is absent. `0`, `none`, `neutral`: no unit is present.
+- `?`, blank or unreadable: the whole row is masked. `4+?`: unit 4 is present, the others masked.
+
+In a column for one unit, a value above 0 is present, and a blank, -1 or 9 is masked.
+
+In a column of values, a blank, `?` or missing value is masked, and text is refused with its row and
+column. In `valence` and `arousal`, AffectNet's -2 and Aff-Wild2's -5 are masked if the source's
+other values are fractions from -1 to 1.
+
+The value `au12` is unit 12's intensity. It comes from a column such as `AU12` or `AU12_r`, or else
+from `aus`: 1 to 5 for `12A` to `12E` or `12:1` to `12:5`, 2.5 for `12B/C`, and 0 where the unit is
+absent. It is masked where the unit is present with no intensity, and throughout a source that gives
+none for it.
+"""
 
 import math
 import re

@@ -1,4 +1,18 @@
-"""The one rule for whether a picture is a cropped face already, or a scene with faces to align."""
+"""The one rule for whether a picture is a cropped face already, or a scene with faces to align.
+
+It sees one sample's row and pixels, and the first line that applies decides:
+
+1. With `face.detector=none`, or marked `cropped` and without `face.realign`: a crop.
+2. With a `box` or `eyes`: aligned by those.
+3. With `face.realign`: searched for a face.
+4. At most 64 pixels on its longer side: a crop.
+5. At most 128 pixels: a crop, unless it shows a face whose eyes are under 0.2 of that side apart.
+6. Larger, square or upright, and filled by a face, with `face.detector=auto`: a crop.
+7. Any other: searched for a face, in the onset frame and then in up to four later ones.
+
+A face fills a picture if its box takes 85% of the longer side or its eyes are 0.3 of it apart.
+Where the detector finds nothing, tilted and turned faces of the picture's size are tried too.
+"""
 
 import cv2
 import numpy as np

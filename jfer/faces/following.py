@@ -2,6 +2,14 @@
 
 A few frames a second are registered to a key picture of the face, which is renewed only when it no
 longer matches. So a still head keeps a still transform, which detecting anew would not give.
+
+Points from the brows to the nose are tracked ten times a second, or four while the head is still,
+and the frames between are placed by interpolation.
+
+Frame folders and arrays have no rate unless `fps` gives one. Of these, a clip of up to 31 frames
+keeps one transform, one of over 201 is followed, and one in between is followed if the head visibly
+moves. A short clip is also followed if the person moves away and a neighbour could take their
+place.
 """
 
 from typing import NamedTuple

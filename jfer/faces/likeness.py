@@ -2,6 +2,11 @@
 
 It tells a face from a wall, and most people from one another within a clip. It is no face
 recognition: the same person in another pose may look unlike.
+
+Each face that is cut out is compared with the one before. After an abrupt change, every frame is
+checked, and a face counts only if it looks like the person, and more so than like their neighbours.
+A look-alike who takes the person's very place can pass. So can anyone in a clip of under ten frames
+a second, or of up to five frames of unknown rate. Crops are not checked.
 """
 
 import cv2

@@ -1,4 +1,8 @@
-"""Black frames, which cameras leave at the start and face aligners wherever they lose the face."""
+"""Black frames, which cameras leave at the start and face aligners wherever they lose the face.
+
+Those at the start are skipped. A later one gives way to the nearest lit frame other than the onset.
+Both get a note. A clip that is mostly black from its first lit frame on is left out.
+"""
 
 import numpy as np
 

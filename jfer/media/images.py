@@ -1,4 +1,14 @@
-"""One image file as upright pixels: a still, or the pages of a TIFF stack."""
+"""One image file as upright pixels: a still, or the pages of a TIFF stack.
+
+- JPEG, PNG, HEIC, BMP, TIFF, WebP, AVIF, GIF, JPEG 2000, PGM and PPM are read, and turned upright
+  by their EXIF data. Previews, depth maps and second views are ignored.
+- An animated GIF, PNG, WebP or AVIF is a video, with its own frame times.
+- A TIFF stack is a clip with no frame rate. Masks, thumbnails and pages of at most half the largest
+  page's area are not frames. An ImageJ stack with channels as pages is refused.
+- 16-bit pixels are scaled from 8, 10, 12, 14 or 16 bits: the fewest that hold the clip's first,
+  middle and last frames.
+- Transparency is shown as mid-grey. Grey is 0.299 R + 0.587 G + 0.114 B.
+"""
 
 import contextlib
 import ctypes

@@ -1,4 +1,11 @@
-"""Which frames of a clip a method sees: the key frames, and even steps of time between them."""
+"""Which frames of a clip a method sees: the key frames, and even steps of time between them.
+
+`start` and `end` select the frames nearest to those times, counted from the first frame. `onset`
+and `offset` come first where both are given. A sample is left out, with the cause, if it has times
+and no frame rate, or if an end lies outside the clip or in a gap of more than two frames in its
+numbering. An apex that is not after the onset and within the clip is replaced by the default, with
+a note.
+"""
 
 from typing import NamedTuple
 

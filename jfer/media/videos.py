@@ -1,4 +1,23 @@
-"""A video or an animation as a clip of the frames that a player shows."""
+"""A video or an animation as a clip of the frames that a player shows.
+
+PyAV decodes MP4, MOV, Matroska, WebM, AVI, MPEG program and transport streams, MXF, DV, FLV, WMV,
+Ogg, Y4M and raw streams such as H.264. The default video stream is read, and cover art ignored.
+
+- Frames that an edit list hides, as after trimming without re-encoding, are not counted.
+- Cropping, mirroring and rotation are applied, the last to the nearest quarter turn.
+- If pixels are more than 1% from square, the width is scaled and the height kept.
+- Frames that are flagged as interlaced give one picture each, and are deinterlaced unless they
+  prove to be progressive.
+- Colour follows the stream's matrix and range, or BT.601 if it names none. HDR is mapped to BT.709.
+- If the size changes, later frames are fitted to the size of the first.
+- At a variable frame rate, or with dropped frames, methods get the frames nearest to even steps of
+  time, with a note. Annotated key frames stay as they are.
+- With no timestamps, or a clock that jumps, the stream's frame rate gives the time. A raw stream
+  that states none counts as 25 frames a second.
+- A video that starts between key frames begins at the first frame that can be decoded.
+- A damaged frame is concealed by the decoder or replaced by the frame before, with a note.
+- A file that is cut short is used as far as it goes, with a note if its header announces more.
+"""
 
 import bisect
 import itertools

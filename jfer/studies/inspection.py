@@ -1,4 +1,16 @@
-"""What a dataset holds and what is wrong with it, before any method sees it."""
+"""What a dataset holds and what is wrong with it, before any method sees it.
+
+`jfer check --json` prints these keys:
+
+- `name`, `layout`, `protocol`: how the path was read.
+- `samples`, `subjects`: counts, which include samples that fail only when decoded.
+- `classes`, `units`, `sources`, `splits`: counts by name.
+- `per_subject`, `class_sets`: counts by class, for each subject and each class set.
+- `decoded`, `cropped`: how many samples were decoded, and how many of those count as crops.
+- `contact_sheets`: their paths. Each has 120 faces, at the apex for clips.
+- `problems`: a sentence for each. Decoded samples are compared by their frames, others by their
+  files.
+"""
 
 import collections
 import dataclasses

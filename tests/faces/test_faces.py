@@ -12,9 +12,9 @@ from hypothesis import strategies as st
 
 from jfer.config import FaceSettings
 from jfer.datasets import synthetic
+from jfer.deployment.timeline.excerpts import read_window
 from jfer.errors import JferError, UnusableSampleError
 from jfer.faces import alignment, detectors, haar, motion
-from jfer.faces.excerpts import read_window
 from jfer.faces.reading import read_faces
 from jfer.media import spans
 from jfer.media.annotations import Hints, KeyFrames

@@ -1,4 +1,10 @@
-"""Checking a table's boxes against its pictures, since four numbers can be read in two ways."""
+"""Checking a table's boxes against its pictures, since four numbers can be read in two ways.
+
+The twelve boxes that reach farthest are compared with their pictures. If they run off as width and
+height but fit as two corners, the manifest is refused. Otherwise, if one has under 60% of its area
+inside, all are compared and such rows are left out. Corners that also fit as width and height
+cannot be told from them, so look at the contact sheets of `jfer check`.
+"""
 
 import copy
 

@@ -1,4 +1,16 @@
-"""The headers that the field uses for a manifest's columns."""
+"""The headers that the field uses for a manifest's columns.
+
+Letter case, spaces and punctuation make no difference. A column's own name wins over the others,
+and two that fit alike, such as `emotion` and `class`, are refused. For example:
+
+- `path`: `file_path`, `filename`, `video`, `image`
+- `label`: `emotion`, `Estimated Emotion`, `expression`, `class`
+- `subject`: `subject_id`, `participant`, `person`, `actor`
+- `split`: `usage`, `partition`, `set`, if the cells name splits
+- `onset`, `apex`, `offset`: `OnsetFrame`, `start_frame`, `Apex Frame`, `peak`, `end_frame`
+- `start`, `end`: `start_time`, `onset (s)`, `end_ms`
+- `fps`, `box`, `aus`, `gender`: `frame rate`, `bbox`, `Action Units`, `sex`
+"""
 
 import difflib
 import re

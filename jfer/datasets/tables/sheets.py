@@ -1,4 +1,13 @@
-"""Reading a table as people save it: CSV with any usual separator, or a spreadsheet."""
+"""Reading a table as people save it: CSV with any usual separator, or a spreadsheet.
+
+A table is an `.xlsx`, `.xls` or `.ods` file, or UTF-8 text separated by commas, semicolons, tabs or
+bars. Of a spreadsheet, the visible sheet with a `path` column is read, and two such sheets are
+refused. In Excel files, a cell merged down several rows belongs to each.
+
+A byte-order mark, a title above the header, a row of units below it, a last row of totals, empty
+rows, stray spaces and backslashes make no difference. Full Windows paths also work on another
+machine, if the files lie below the manifest's folder.
+"""
 
 import contextlib
 import csv

@@ -129,7 +129,7 @@ class HeadFollower:
             likeness = self._appearance.likeness(view)
             if likeness < (_NO_HEAD if rough is None else _SOMEONE_ELSE):
                 return False
-            if likeness >= _FAMILIAR and rough is not None:
+            if likeness >= _FAMILIAR:
                 self._appearance.add(view)
         self._sure_places = len(self.stretch.positions)
         return True

@@ -25,17 +25,18 @@ _HEAD = alignment.transform_from_box(-SIDE / 3, -0.42 * SIDE, 5 / 3 * SIDE, 5 / 
 _ANGLES = np.arange(_DIRECTIONS) * 2 * np.pi / _DIRECTIONS
 _AXES = np.stack([np.cos(_ANGLES), np.sin(_ANGLES)]).astype(np.float32)
 
-# A detector places the eyes only roughly: these are its usual errors of scale and place.
-_MISALIGNMENTS = tuple(
-    alignment.similarity(scale, shift + (1 - scale) * (0.5 + 0.33j) * SIDE)
-    for scale, shift in [(1, 0), (1, 6), (1, -6), (1, 6j), (1, -6j), (1.1, 0), (0.9, 0)]
+# A detector places the eyes only roughly: these are its usual errors of scale, turn and place.
+_TURNS = (1, 1.1, 0.9, 1.2, 0.83, np.exp(0.15j), np.exp(-0.15j))
+_MISALIGNMENTS = (
+    *(alignment.similarity(turn, (1 - turn) * (0.5 + 0.33j) * SIDE) for turn in _TURNS),
+    *(alignment.similarity(1, shift) for shift in (6, -6, 6j, -6j)),
 )
 _MOST_VIEWS = 12
 
-# Likeness. Among acted clips of six people, two different ones reach 0.81 at most. Among studio
-# portraits, which share their pose and light, they reach 0.88.
+# Likeness. Among acted clips of six people, two different ones reach 0.80 at most. Among studio
+# portraits, which share their pose and light, they reach 0.89.
 _LEAST_TO_JOIN, _ALWAYS_JOINED = 0.82, 0.9
-_BELOW_OWN_LIKENESS = 0.06
+_BELOW_OWN_LIKENESS = 0.1
 
 
 def view_of(frame: Pyramid, transform: Transform) -> View:

@@ -1,4 +1,10 @@
-"""CAS(ME)³ part A: micro-expressions within long recordings, `spNO.1/a/color/355.jpg`."""
+"""CAS(ME)³ part A: micro-expressions within long recordings, `spNO.1/a/color/355.jpg`.
+
+A sample's id is the subject, the video and the onset: `spNO.1/a/355`. Frames count as 30 a second.
+Where the camera dropped a key frame, the nearest one within the event is used, with a note. `happy`
+and `sad` are named `happiness` and `sadness`. The sheet `CAS(ME)3_part_A_v2.xls` has no emotions,
+so with it alone the labels are the objective classes.
+"""
 
 import bisect
 import copy

@@ -1,4 +1,10 @@
-"""Micro-expression datasets: a coding sheet, and a folder of frames for each of its rows."""
+"""Micro-expression datasets: a coding sheet, and a folder of frames for each of its rows.
+
+Of several copies of the frames, one that fits the sheet's frame numbers is read and named in a
+note: the fullest, and of equal ones the cropped. A clip whose folder lacks the coded onset or
+offset is used as far as it goes. A folder that the numbers do not fit, such as a resampled one, is
+used whole and without them. Both get a note, as does a clip with no usable apex.
+"""
 
 import copy
 import re

@@ -1,4 +1,13 @@
-"""CASME, CASME II, SAMM, MMEW and 4DME: what is particular to each one's sheet and folders."""
+"""CASME, CASME II, SAMM, MMEW and 4DME: what is particular to each one's sheet and folders.
+
+- CASME's sheet has any name that starts with `casme`, holds all clips, and has the columns Subject,
+  Filename, OnsetF, ApexF1, OffsetF, AU and Emotion. Its frames count as 60 a second.
+- CASME II and SAMM count as 200 frames a second. SAMM's class `Other` is named `others`.
+- MMEW's sheet has Subject, Filename, OnsetFrame, ApexFrame, OffsetFrame, Action Units and Estimated
+  Emotion. Its frames count as 90 a second.
+- 4DME's has sub_ID, fold_name, Onset, Apex, Offset, AUs, Emotion, and a column for each unit. Its
+  frames count as 60 a second. Its class set `all` adds pairs, such as `positive+repression`.
+"""
 
 import copy
 from collections.abc import Mapping

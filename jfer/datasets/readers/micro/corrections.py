@@ -4,6 +4,14 @@ They are those of the loaders in the MEB library (Varanka, Li, Peng and Zhao, "D
 evaluation issues in micro-expression analysis"). MEB gives them by row. Where that row's clip is
 known, they go by its name, so they hold in any edition. The others go by row, counted from 0, and
 are made only in a sheet with as many rows as MEB's.
+
+- CASME, 189 rows: by row, the key frames of 5 clips.
+- CASME II, 256 rows (the sheet of 2014 has 255): by name, 2 apexes; by row, 21 apexes, those two
+  among them, and an offset.
+- SAMM, 159 rows: by name, 3 apexes, an offset, and 5 cells with "or".
+- 4DME, 267 rows: by row, two rows that have each other's coding.
+- MMEW, 300 rows: by row, the apex and offset of 16 clips.
+- CAS(ME)³ part A, 860 rows: by name, the key frames of 5 clips.
 """
 
 import copy

@@ -1,4 +1,9 @@
-"""AffectNet's manually annotated part: photos with two lists, or crops with `.npy` annotations."""
+"""AffectNet's manually annotated part: photos with two lists, or crops with `.npy` annotations.
+
+Faces are aligned by the listed landmarks, or else by the box. The column `landmarks` keeps RAF-DB's
+five of the 68. Rows labelled none, uncertain or not a face are listed as left out. With `valence`
+and `arousal` as values, the faces labelled none are used too.
+"""
 
 import copy
 import tokenize
