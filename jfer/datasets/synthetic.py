@@ -4,6 +4,7 @@ Coordinates are in half frames from the centre, so −1 and 1 are the edges, and
 """
 
 import dataclasses
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import cv2
@@ -117,6 +118,47 @@ def draw_clip(
         )
         clip.append(frame + generator.normal(0, 2, frame.shape))
     return np.rint(np.clip(clip, 0, 255)).astype(np.uint8)
+
+
+def draw_recording(
+    person: Appearance,
+    events: Sequence[tuple[float, float, str]],
+    seconds: Float[np.ndarray, " T"],
+    generator: np.random.Generator,
+) -> Iterator[UInt8[np.ndarray, "side side"]]:
+    """A frame for each time, of a head that sways and blinks under changing light.
+
+    Each event is a start and an end in seconds, and one of `CLASSES`.
+    """
+    side = len(person.portrait)
+    y, x = np.indices((side, side), np.float32) - side / 2
+    (eye_x, eye_y), (across, down) = person.eye, _grid(side)
+    lids = np.exp(-(((abs(across) - eye_x) / 0.09) ** 2) - ((down - eye_y) / 0.04) ** 2)
+    moves = [
+        (start, end, side / 100 * _expression(person, one, generator)) for start, end, one in events
+    ]
+    blink = side / 70 * np.stack([0 * lids, lids])
+    moves += [(start, start + 0.3, blink) for start in np.arange(0.9, seconds[-1], 3.1)]
+    rates, phases = generator.uniform(0.5, 1.5, 4), generator.uniform(0, 2 * np.pi, 4)
+    noise = generator.normal(0, 2, (2 * side, side)).astype(np.float32)
+    portrait = person.portrait.astype(np.float32)
+    for time in seconds:
+        right, lower, angle, light = np.sin(rates * time + phases).tolist()
+        source = np.stack(
+            [
+                x + 0.03 * angle * y + side * (0.5 + right / 50),
+                y - 0.03 * angle * x + side * (0.5 + lower / 50),
+            ]
+        )
+        for start, end, movement in moves:
+            if start < time < end:
+                source -= np.sin(np.pi * (time - start) / (end - start)) * movement
+        frame = cv2.remap(
+            portrait, source[0], source[1], cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE
+        )
+        yield cv2.convertScaleAbs(
+            frame * (0.9 + 0.1 * light) + noise[generator.integers(side) :][:side]
+        )
 
 
 def draw_dataset(

@@ -36,8 +36,8 @@ def _load(cascade: str) -> cv2.CascadeClassifier:
     return cv2.CascadeClassifier(str(file))
 
 
-def _boxes(
-    cascade: str, image: np.ndarray, neighbours: int, smallest: int, growth: float = 1.1
+def _detections(
+    cascade: str, image: np.ndarray, neighbours: int, smallest: int, growth: float
 ) -> np.ndarray:
     """Detections as rows of left, top, width, height, in an order that threads do not change."""
     if not hasattr(_loaded, cascade):
@@ -46,6 +46,10 @@ def _boxes(
         image, scaleFactor=growth, minNeighbors=neighbours, minSize=(smallest, smallest)
     )
     return np.array(sorted(map(tuple, found)), float).reshape(-1, 4)
+
+
+def _boxes(cascade: str, image: np.ndarray, neighbours: int, smallest: int) -> np.ndarray:
+    return _detections(cascade, image, neighbours, smallest, growth=1.1)
 
 
 def widest_face(
@@ -119,6 +123,6 @@ def rough_faces(frame: Frame, smallest: float) -> list[Eyes]:
     small = cv2.resize(frame, None, fx=scale, fy=scale, interpolation=cv2.INTER_AREA)
     margin = round(_MARGIN * min(small.shape) / 2)
     padded = cv2.copyMakeBorder(small, margin, margin, margin, margin, cv2.BORDER_REPLICATE)
-    boxes = _boxes("frontalface_alt2", padded, neighbours=2, smallest=20, growth=1.15)
+    boxes = _detections("frontalface_alt2", padded, neighbours=2, smallest=20, growth=1.15)
     boxes = (boxes[np.argsort(-boxes[:, 2], stable=True)] - [margin, margin, 0, 0]) / scale
     return [box[:2] + box[2] * _USUAL_EYES - 0.5 for box in boxes]
