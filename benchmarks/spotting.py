@@ -158,7 +158,11 @@ def on_scores(file):
                     )
             Path(name, "events.csv").write_text("\n".join(lines))
             method = GivenScores(method="given scores")
-            print(group, jfer.evaluate(method, Path(name, "events.csv"), out=Path(name, "run")))
+            found = jfer.evaluate(method, Path(name, "events.csv"), out=Path(name, "run")).metrics
+            low, high = found["intervals"]["f1"]
+            print(
+                f"{group}: F1 {found['f1']:.3f} ({low:.3f} to {high:.3f})", found["per_kind"][kind]
+            )
 
 
 if __name__ == "__main__":

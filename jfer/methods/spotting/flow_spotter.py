@@ -50,6 +50,9 @@ class FlowSpotter(Spotter):
         kinds = np.array([kind_of(one) for one in seconds * (steps + 1) / steps], str)
         return {kind: [Candidates(times[kinds == kind], scores[kinds == kind])] for kind in KINDS}
 
+    def _worth_trying(self, kind: str, seconds: Sequence[float]) -> range:
+        return range(1)  # each pulse has a length of its own
+
     def _labellers(self, samples: Samples, folds: Sequence[Fold]) -> Iterator[Tree]:
         @functools.cache
         def labelled(row: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,7 @@
 """From a score for each frame to candidate intervals, in each of the ways that a fit may choose."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,9 @@ lazy from scipy.ndimage import maximum_filter1d, uniform_filter1d
 from jfer.extraction.recordings.frames import Frames
 from jfer.media.annotations import MACRO, MICRO
 
-SECONDS = frozendict({MICRO: (0.25, 0.35, 0.45), MACRO: (0.6, 0.85, 1.2, 1.7, 2.4, 3.4)})
+_SECONDS = frozendict(
+    {MICRO: (0.2, 0.26, 0.33, 0.4, 0.47), MACRO: (0.6, 0.8, 1.05, 1.4, 1.9, 2.5, 3.3)}
+)
 """The lengths that an event of each kind may be given."""
 
 _DELAYS = (0, 0.25, -0.25)  # of an event after its scores' peak, as a share of its length
@@ -48,7 +50,7 @@ def peak_candidates(
     Scores count either as they are, or from the recording's mean to its highest peak.
     """
     runs = [rows for rows in frames.runs() if rows.stop - rows.start > 1]
-    for length in SECONDS[kind]:
+    for length in _SECONDS[kind]:
         found = [np.stack(_peaks(frames.seconds[rows], scores[rows], length)) for rows in runs]
         times, heights = np.concatenate([np.zeros((2, 0)), *found], axis=1)
         above = heights - scores.mean()
@@ -56,3 +58,10 @@ def peak_candidates(
         for delay, scaled in itertools.product(_DELAYS, (heights, relative)):
             ends = (delay + np.array([-0.5, 0.5])) * length
             yield Candidates(times[:, None] + ends, scaled)
+
+
+def of_usual_length(kind: str, seconds: Sequence[float]) -> range:
+    """Which of the `peak_candidates` have about the median of some events' lengths."""
+    nearest = int(abs(np.log(np.divide(_SECONDS[kind], np.median(seconds)))).argmin())
+    each = 2 * len(_DELAYS)
+    return range(nearest * each, (nearest + 1) * each)

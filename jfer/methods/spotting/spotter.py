@@ -14,7 +14,7 @@ from jfer.errors import JferError
 from jfer.extraction.recordings.frames import FACE_SIZE, FaceMotion, FrameExtractor, Frames
 from jfer.media.annotations import KINDS
 from jfer.methods.contract import Fold, Method, Outputs, Samples, Workspace
-from jfer.methods.spotting.peaks import Candidates, peak_candidates
+from jfer.methods.spotting.peaks import Candidates, of_usual_length, peak_candidates
 from jfer.tasks.spotting import Spotting
 from jfer.tasks.spotting.marks import MOST_EVENTS, encoded
 from jfer.tasks.spotting.thresholds import NEVER, Judged, best_threshold, judge
@@ -167,6 +167,28 @@ class Spotter(Method):
             scorer = self._scorer(samples, rows[parts != part], seed)
             yield from (self._judged(samples, row, scorer) for row in rows[parts == part])
 
+    def _worth_trying(self, kind: str, seconds: Sequence[float]) -> range:
+        """Which of the `_options` suit events of those lengths."""
+        return of_usual_length(kind, seconds)
+
+    def _choose(
+        self, kind: str, judged: Sequence[Mapping[str, list[Judged]]], targets: np.ndarray
+    ) -> tuple[int, float]:
+        """The option and the threshold that score best on the training recordings."""
+        seconds = [
+            (offset - onset + 1) / marks.rate
+            for marks in targets
+            for onset, offset in marks.frames(kind).tolist()
+        ]
+        if not seconds:
+            return 0, NEVER
+        tried = {
+            option: best_threshold([one[kind][option] for one in judged])
+            for option in self._worth_trying(kind, seconds)
+        }
+        best = max(tried, key=lambda option: tried[option][1])
+        return best, tried[best][0]
+
     def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[Tree]:
         """Yield each fold's scorer, and its choice for each kind, from training subjects alone.
 
@@ -187,13 +209,8 @@ class Spotter(Method):
                 judged = [unlearned[row] for row in rows]
             else:
                 judged = list(self._judged_apart(samples, rows, fold.seed))
-            options, thresholds = [], []
-            for kind in KINDS:
-                by_option = zip(*(one[kind] for one in judged), strict=True)
-                best, merits = zip(*map(best_threshold, by_option), strict=True)
-                options.append(np.argmax(merits))
-                thresholds.append(best[options[-1]])
-            choice = _Choice(np.array(options), np.array(thresholds))
+            choices = [self._choose(kind, judged, samples.labels[rows]) for kind in KINDS]
+            choice = _Choice(*map(np.array, zip(*choices, strict=True)))
             yield {"scorer": scorer, "choice": choice, "labeller": labeller}
 
     def predict(self, features: Array, state: Tree) -> Any:
