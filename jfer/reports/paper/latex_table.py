@@ -22,7 +22,7 @@ _WIDEST_TEXT, _LONGEST_TEXT = 24, 120  # letters on a line of a cell, and in all
 _LONGEST_NOTES = 900
 _FLOATS_AT_ONCE = 10  # LaTeX holds only so many back
 
-_INLINE = r"\def\score#1#2{#1~{\scriptsize#2}}"
+_INLINE = r"\def\score#1#2{#1\enspace{\scriptsize#2}}"
 _STACKED = (
     r"\def\score#1#2{\begin{tabular}[t]{@{}c@{}}#1\\[-3pt]{\scriptsize#2}\\[1pt]\end{tabular}}"
 )

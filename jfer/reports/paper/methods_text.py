@@ -136,7 +136,7 @@ def _protocol(task: type[Task], metrics: Mapping[str, Any], config: Any) -> _Phr
     if metrics["leak_free"]:
         yield "Each model was fitted, and any of its settings chosen, on its training samples alone"
         if choices := _choices(task, metrics):
-            yield f". Over the folds, those came to: {_joined(choices)}"
+            yield f". The fitted models had these values: {_joined(choices)}"
         yield ". "
     elif metrics["leak_free"] is None:
         yield "What the model was trained on is not known, so it may have seen the test samples. "
