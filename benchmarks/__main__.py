@@ -24,6 +24,7 @@ BENCHMARKS = (
     "efficientnet",
     "dinov2",
     "videos",
+    "spotting",
 )
 
 

@@ -77,10 +77,11 @@ def _search_each_picture_for_faces_once():
     """Many tests read the same clips, and OpenCV's search would be most of that work."""
     found, search = {}, haar._boxes
 
-    def boxes(cascade, image, neighbours, smallest):
-        key = (cascade, image.shape, xxhash.xxh128_digest(image.tobytes()), neighbours, smallest)
+    def boxes(cascade, image, *options, **named):
+        pixels = image.shape, xxhash.xxh128_digest(image.tobytes())
+        key = (cascade, *pixels, *options, *named.items())
         if key not in found:
-            found[key] = search(cascade, image, neighbours, smallest)
+            found[key] = search(cascade, image, *options, **named)
         return found[key].copy()
 
     with mock.patch.object(haar, "_boxes", boxes):

@@ -80,9 +80,9 @@ def test_a_stored_checkpoint_is_resumed_without_training(version, monkeypatch):
     )
     monkeypatch.setattr(Job, "batches", None)
     result = jfer.evaluate("run/config.toml", STORED_DATA, out="run")
-    np.testing.assert_allclose(
-        result.predictions["score_1"], [float(row["score_1"]) for row in before], atol=1e-3
-    )
+    margins = result.predictions["score_1"]
+    as_votes = (margins > 0) + margins / (3 * (abs(margins) + 1))  # which those runs wrote
+    np.testing.assert_allclose(as_votes, [float(row["score_1"]) for row in before], atol=1e-3)
 
 
 def store():
