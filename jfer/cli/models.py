@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,8 @@ lazy from jfer.cli import display
 lazy from jfer.deployment.answers import EMBEDDING, joined, leading_columns
 lazy from jfer.deployment.card import card_lines
 lazy from jfer.deployment.declining.objections import DECLINED
-lazy from jfer.deployment.pictures import timeline_picture
+lazy from jfer.deployment.pictures import embedding_pictures, timeline_picture
+lazy from jfer.reports.figures import figure_names
 lazy from jfer.reports.tables import csv_text, rounded, with_blanks
 lazy from jfer.tasks.task import Task
 
@@ -46,23 +47,25 @@ def train(config: str, data: str, out: Path, **options: Any) -> None:
     click.echo("\n".join([*card_lines(model.card, model.task), f"Model: {out}"]))
 
 
-def _check_out(file: Path, suffix: str, *, has_picture: bool) -> None:
+def _check_out(file: Path, suffix: str, beside: Sequence[str]) -> None:
     if file.suffix.casefold() != suffix:
         raise JferError(f"{file} must end in {suffix}.")
-    names = [file.name, file.with_suffix(".png").name] if has_picture else [file.name]
-    outputs.check_replaceable(file.parent, _PREDICTIONS, names)
+    outputs.check_replaceable(file.parent, _PREDICTIONS, [file.name, *beside])
 
 
-def _write(file: Path, content: bytes | str, picture: bytes | None) -> None:
-    files = {file.name: content} | ({file.with_suffix(".png").name: picture} if picture else {})
-    written = outputs.write_files(file.parent, _PREDICTIONS, files)
-    click.echo(f"Wrote {' and '.join(map(str, written))}")
+def _write(file: Path, content: bytes | str, beside: Mapping[str, bytes | str]) -> None:
+    written = outputs.write_files(file.parent, _PREDICTIONS, {file.name: content, **beside})
+    click.echo(f"Wrote {', '.join(map(str, written))}")
 
 
-def _npz_bytes(columns: Mapping[str, Any]) -> bytes:
+def _plot_name(embeddings: Path) -> str:
+    return f"{embeddings.stem}-plot"
+
+
+def _write_embeddings(file: Path, columns: Mapping[str, Any]) -> None:
     content = io.BytesIO()
     np.savez(content, allow_pickle=False, **columns)
-    return content.getvalue()
+    _write(file, content.getvalue(), embedding_pictures(_plot_name(file), columns))
 
 
 def _show(columns: Mapping[str, Any], task: Task) -> None:
@@ -114,7 +117,12 @@ def _conclude(columns: Mapping[str, np.ndarray]) -> None:
 )
 @click.option("--fps", type=float, help="The frame rate, for a timeline of a folder of frames.")
 @click.option("--scores", is_flag=True, help="Add the method's own scores, before calibration.")
-@click.option("--embeddings", type=Path, metavar="FILE.npz", help="Write each sample's embedding.")
+@click.option(
+    "--embeddings",
+    type=Path,
+    metavar="FILE.npz",
+    help="Write each sample's embedding, and a plot of them.",
+)
 @click.option(
     "--decline/--no-decline",
     default=True,
@@ -146,9 +154,9 @@ def predict(
     if timeline is not None and pictures:
         raise JferError("--pictures is for whole clips, so it does not go with --timeline.")
     if out:
-        _check_out(out, ".csv", has_picture=timeline is not None)
+        _check_out(out, ".csv", [] if timeline is None else [f"{out.stem}.png"])
     if embeddings:
-        _check_out(embeddings, ".npz", has_picture=False)
+        _check_out(embeddings, ".npz", figure_names(_plot_name(embeddings)))
     loaded = jfer.load_model(model, method=method, overrides=overrides)
     with display.progress_bars(in_logs=False) as progress:
         options: dict[str, Any] = {"scores": scores, "decline": decline, "progress": progress}
@@ -163,10 +171,12 @@ def predict(
     for caution in loaded.cautions:
         click.echo(caution, err=True)
     if embeddings:
-        _write(embeddings, _npz_bytes(columns), None)
+        _write_embeddings(embeddings, columns)
         del columns[EMBEDDING]
     if out:
-        plot = None if timeline is None else timeline_picture(columns, loaded.task)
+        plot = {}
+        if timeline is not None:
+            plot[f"{out.stem}.png"] = timeline_picture(columns, loaded.task)
         _write(out, csv_text(with_blanks(columns)), plot)
     else:
         _show(columns, loaded.task)

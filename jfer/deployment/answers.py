@@ -137,8 +137,9 @@ def as_columns(
     numbers = {*places, *scores, *(name for name in answers if answers[name].dtype.kind == "f")}
     first = dict.fromkeys(["path", *places, *answers, *scores])
     others = {name: None for row in rows for name in row if name not in (*_REMARKS, EMBEDDING)}
+    missing = np.float32("nan")  # which leaves a column's precision as it is
     columns = {
-        name: np.array([row.get(name, np.nan if name in numbers else "") for row in rows])
+        name: np.array([row.get(name, missing if name in numbers else "") for row in rows])
         for name in (*(first | others), *_REMARKS)
     }
     return columns | {EMBEDDING: _embeddings(rows)} if wanted.embeddings else columns

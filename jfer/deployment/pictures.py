@@ -1,4 +1,4 @@
-"""Pictures of predictions: one sample with its evidence, or a video's timeline."""
+"""Pictures of predictions: one sample with its evidence, a video's timeline, or embeddings."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -8,11 +8,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from jfer.datasets.dataset import Dataset
-from jfer.deployment.answers import leading_columns, task_of
+from jfer.deployment.answers import EMBEDDING, leading_columns, task_of
 from jfer.deployment.declining.objections import DECLINED
 from jfer.faces.reading import read_faces
 from jfer.methods.saved import SavedModel
-from jfer.reports.figures import render
+from jfer.reports.embeddings import embedding_panel
+from jfer.reports.figures import figure_files, render
 from jfer.reports.tables import rounded
 from jfer.store import outputs
 from jfer.tasks.task import Task
@@ -24,6 +25,7 @@ _SQUARE = (0, 1, 1, 0)
 _MARGIN = 0.03
 _LONGEST_NAME = 30
 _MOST_SERIES = 40
+_FEWEST_EMBEDDINGS = 3
 
 
 def _overlay(axes: Any, values: np.ndarray) -> None:
@@ -126,3 +128,20 @@ def _timeline(columns: Mapping[str, np.ndarray], task: Task) -> Figure:
 def timeline_picture(columns: Mapping[str, np.ndarray], task: Task) -> bytes:
     """A PNG of each person's answers over time."""
     return render(_timeline, columns, task)
+
+
+def embedding_pictures(name: str, columns: Mapping[str, np.ndarray]) -> dict[str, bytes | str]:
+    """The files of a figure of the embeddings by answer and by person; none for under three."""
+    has_vector = np.isfinite(columns[EMBEDDING]).any(axis=1)
+    if has_vector.sum() < _FEWEST_EMBEDDINGS:
+        return {}
+    rows = {key: column[has_vector] for key, column in columns.items()}
+    groupings = {key: rows[key] for key in ("predicted", "subject") if key in rows}
+    if "face" in rows:
+        groupings["face"] = [
+            f"{Path(a).name}, {b}" for a, b in zip(rows["path"], rows["face"], strict=True)
+        ]
+    if "predicted" in rows:
+        groupings["predicted"] = np.where(rows["predicted"] == "", "(declined)", rows["predicted"])
+    panel = embedding_panel(rows[EMBEDDING], groupings or {"path": rows["path"]}, ids=rows["path"])
+    return figure_files(name, panel, "adapted" if "adapted" in rows else "")

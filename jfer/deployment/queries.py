@@ -123,7 +123,7 @@ def adapted(model: SavedModel, queries: Iterable[Query], *, decline: bool) -> li
     for person, samples in by_person.items():
         features = np.stack([found.features for found in samples.values()])
         features = centre_by_person(model.pipeline.extractor, features, np.zeros(len(samples)))
-        whose = f" of {person}" if person else ", taken as one person's"
+        whose = " of this person" if person else ", taken as one person's"
         note = f"adapted to {len(samples)} samples{whose}"
         for (index, found), own in zip(samples.items(), features, strict=True):
             result = found._replace(features=own, notes=(note, *found.notes))

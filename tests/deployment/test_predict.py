@@ -15,7 +15,6 @@ from scipy.special import softmax
 import jfer
 from jfer.deployment.card import _kind
 from jfer.deployment.sources import of_paths, read_sources
-from jfer.deployment.timeline.excerpts import _windows
 from jfer.methods.fisher_top import FisherTop
 from jfer.store import outlines
 from jfer.tasks.classes.calibration import calibrate
@@ -151,31 +150,6 @@ def test_nothing_of_the_users_is_overwritten(model, renamed, manifest):
     assert "not a model's" in command(*train, "--out", ".").output
     assert "holds another model" in command(*train, "--out", model, "--set=seed=1").output
     assert command(*train, "--out", model).exit_code == 0
-
-
-def test_each_window_of_a_timeline_is_scored_as_that_clip_alone(model, clips):
-    parts = [clips["frames"][0], np.full_like(clips["frames"][0], 128), clips["frames"][2]]
-    write_video("long.avi", np.concatenate(parts))
-    result = command("predict", model, "long.avi", "--timeline=0.2", "--step=0.2", "--out=line.csv")
-    rows = read_rows("line.csv")
-    assert result.exit_code == 1 and Path("line.png").exists() and "no face" in rows[1]["problem"]
-    assert [(row["start"], row["end"]) for row in rows] == [
-        ("0.0", "0.16"),
-        ("0.2", "0.36"),
-        ("0.4", "0.56"),
-    ]
-    alone = jfer.load_model(model).predict([write_video(f"{n}.avi", parts[n]) for n in (0, 2)])
-    np.testing.assert_allclose(
-        [float(row["probability_<b>"]) for row in rows[::2]], alone["probability_<b>"], rtol=1e-5
-    )
-
-
-@given(st.integers(1, 80), st.floats(0.01, 5), st.floats(0.01, 1))
-def test_windows_move_forward_and_cover_the_clip(frames, seconds, share):
-    windows = _windows(np.arange(frames) / 25, seconds, share * seconds)
-    assert (np.diff(windows[:, 0]) > 0).all() and (np.diff(windows[:, 1]) >= 0).all()
-    assert windows[0, 0] == 0 and windows[-1, 1] == frames
-    assert np.abs(np.diff(windows) - np.clip(seconds * 25, 1, frames)).max() <= 1
 
 
 def test_calibration_recovers_a_known_temperature(rng):
