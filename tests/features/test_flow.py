@@ -46,7 +46,8 @@ def test_tvl1_matches_opencv(clips, shape, mapper, request):
     pairs = pairs_of(clips, *shape)
     reference = opencv_flows(*pairs)
     assert distance(0, reference) > 0.3
-    assert distance(mapper(jfer.tvl1_flow, *pairs), reference) < 0.01
+    # OpenCV's own flow of these pairs moves by 0.01 px if their last bits change.
+    assert distance(mapper(jfer.tvl1_flow, *pairs), reference) < 0.02
 
 
 def test_tvl1_finds_a_known_shift_as_x_then_y(rng):

@@ -170,13 +170,16 @@ def test_the_cache_drops_what_was_used_longest_ago(clips, own_cache, monkeypatch
     def folders():
         return {file.path.parent for file in cache.stored_files(own_cache, "features")}
 
-    features(clips)
+    def extract(follow):  # of crops, so that no aligned faces are kept as well
+        features(clips, **{"face.detector": "none", "face.follow": follow})
+
+    extract("auto")
     first = folders()
-    features(clips, **{"face.follow": "never"})
-    features(clips)
+    extract("never")
+    extract("auto")
     size = sum(file.size for file in cache.stored_files(own_cache, "features"))
     monkeypatch.setenv("JFER_CACHE_GB", str(size / 1e9 + 1e-9))
-    features(clips, **{"face.detector": "none"})
+    extract("always")
     assert len(folders()) == 2 and first < folders()
     assert "features: 48 files" in command("cache").output
 
