@@ -152,6 +152,7 @@ class ExperimentInputs:
 
     def extract(self, progress: Progress) -> Extraction:
         """The usable samples, and their features."""
+        self.method.check_size(self.dataset)
         self._cache_own_share(progress)
         return extract_features(
             self.method, self.dataset, self.digests, progress, pipeline=self.pipeline

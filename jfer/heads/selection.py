@@ -20,19 +20,18 @@ from jfer.config import Settings
 from jfer.features.fisher import masked_fisher_scores
 from jfer.features.kernels import (
     AdditiveKernel,
-    additive_kernel,
     additive_kernel_row,
-    growing_grams,
 )
-from jfer.heads.solvers import LeastSquaresSvm, SvmSolver, machine_scores, solver_for
-from jfer.heads.svm import Svm, SvmSettings, keep_support
+from jfer.heads.chi_square_series import series_terms
+from jfer.heads.selection_forms import form_for, kept_features, selection_workers
+from jfer.heads.solvers import LeastSquaresSvm, machine_scores, solver_for
+from jfer.heads.svm import Svm, SvmSettings
 from jfer.heads.tuning import Grid, pool_parts
-from jfer.parallel.mapping import map_folds, stream_samples
-from jfer.parallel.threads import map_heads, workers_for
+from jfer.parallel.mapping import map_folds
+from jfer.parallel.threads import map_heads
 from jfer.tasks.task import Task
 from jfer.types import Array
 
-_GRAM_COPIES = 10  # per worker: being computed, fetched, queued and read
 _RESOLUTION = 1e-6  # of a float32 sum of squares
 
 
@@ -63,7 +62,10 @@ class SelectionFold(NamedTuple):
 
 
 class SelectionSvm(NamedTuple):
-    """A fitted SVM, with the features that it reads and the course of its search."""
+    """A fitted SVM, with the features that it reads and the course of its search.
+
+    One that was fitted in the primal has `pivots`, and the mean training row as its `support`.
+    """
 
     kept: Int[Array, " kept"]
     support: Float[Array, "S kept"]
@@ -73,6 +75,7 @@ class SelectionSvm(NamedTuple):
     inner_score: Float[Array, " counts"]  # for each number of features, at its best C
     inner_plain_score: Float[Array, " counts"]  # the task's plain metric at the same points
     thresholds: Float[Array, " C"] | None = None  # if the task has any
+    pivots: Float[Array, "terms kept"] | None = None
 
 
 @dataclasses.dataclass(frozen=True)
@@ -129,17 +132,6 @@ def _ranker(task: Task, labels: np.ndarray, top: int) -> tuple[Callable[..., Arr
     return _TopFeatures(top), labels == np.arange(len(task.names))[:, None]
 
 
-@dataclasses.dataclass(frozen=True)
-class _RankedGrams:
-    """For each count, the Gram matrix of that many features from the front of a ranking."""
-
-    kernel: AdditiveKernel
-    counts: tuple[int, ...]
-
-    def __call__(self, ranking: Int[Array, " top"], columns: Float[Array, "D N"]) -> jax.Array:
-        return growing_grams(self.kernel, columns[ranking], self.counts)
-
-
 def _ranking_masks(fold: SelectionFold, splits: int, samples: int) -> Bool[np.ndarray, "M N"]:
     """The rows that each ranking sees: one for each inner split, then one for the final fit."""
     masks = np.zeros((splits + 1, samples), bool)
@@ -151,30 +143,6 @@ def _ranking_masks(fold: SelectionFold, splits: int, samples: int) -> Bool[np.nd
     return masks
 
 
-def _kernel_variance(gram: Float[np.ndarray, "N N"], rows: np.ndarray) -> float:
-    """The rows' variance in the kernel's space. Divided by it, C suits any features."""
-    inside = gram[np.ix_(rows, rows)]
-    variance = inside.diagonal().mean(dtype=float) - inside.mean(dtype=float)
-    return variance if variance > 1e-6 * np.abs(inside.diagonal()).mean() else 1.0
-
-
-def _predict_part(
-    solver: SvmSolver,
-    grams: Sequence[Float[np.ndarray, "N N"]],
-    labels: Real[np.ndarray, "N ..."],
-    fold: SelectionFold,
-    part: int,
-    costs: Sequence[float],
-) -> Real[np.ndarray, "counts costs m ..."]:
-    """Every grid point's answers for one inner part, by SVMs of the other parts."""
-    train, test = fold.rows[fold.parts != part], fold.rows[fold.parts == part]
-    predictions = []
-    for gram in grams:
-        scaled_costs = np.divide(costs, _kernel_variance(gram, train))
-        predictions.append(solver.held_out(gram, labels, train, test, scaled_costs))
-    return np.stack(predictions)
-
-
 def fit_selection_svms(
     features: Float[np.ndarray, "N D"],
     labels: Real[np.ndarray, "N ..."],
@@ -184,47 +152,32 @@ def fit_selection_svms(
     settings: SelectionSvmSettings,
     group_size: int = 0,
 ) -> Iterator[SelectionSvm]:
-    """Fit each fold, keeping the one of the rising `counts` with the best inner score.
-
-    Gram matrices cover all rows, so that every fold has one shape. An entry depends only on its two
-    rows and the ranking, and a fit reads only those between its own rows.
-    """
+    """Fit each fold, keeping the one of the rising `counts` with the best inner score."""
     (samples, dimension), solver = features.shape, solver_for(task)
-    ranked_counts = tuple(count for count in counts if count < dimension)
-    workers = workers_for(4 * samples * (_GRAM_COPIES * len(counts) * samples + 3 * dimension))
-    full_grams = []
-    if dimension in counts:  # which needs no ranking, so all folds share it
-        full_grams.append(np.asarray(additive_kernel(settings.kernel, features, features)))
+    workers = selection_workers(samples, dimension, counts, settings.kernel)
+    form_type = form_for(settings.kernel, samples, counts)
+    form = form_type(features, labels, task, counts, settings.kernel, settings.c)
 
     masks = np.stack([_ranking_masks(fold, settings.inner_folds, samples) for fold in folds])
     rankings = np.zeros((*masks.shape[:2], 0), int)
-    if ranked_counts:
-        rank, members = _ranker(task, labels, ranked_counts[-1])
+    if counts[0] < dimension:
+        rank, members = _ranker(task, labels, max(one for one in counts if one < dimension))
         # One fold is wide enough for a GPU, and alone it rounds the same when a run is resumed.
         rankings = map_folds(rank, masks, shared=(features, members), group_size=group_size or 1)
-    columns = jnp.asarray(features.T)
 
-    def grams_of(rankings: Int[np.ndarray, "M top"]) -> Iterator[list[np.ndarray]]:
-        """For each ranking in turn, a Gram matrix for each of `counts`."""
-        if not ranked_counts:
-            return itertools.repeat(full_grams, len(rankings))
-        compute = _RankedGrams(settings.kernel, ranked_counts)
-        chunks = stream_samples(
-            compute, rankings, shared=(columns,), group_size=1, most_devices=workers
-        )
-        return ([*grams, *full_grams] for chunk in chunks for grams in chunk)
-
-    def predict_split(split: tuple[int, int], grams: list[np.ndarray]) -> np.ndarray:
-        index, part = split
-        return _predict_part(solver, grams, labels, folds[index], part, settings.c)
+    def predict_split(split: tuple[int, int], by_count: Sequence[np.ndarray]) -> np.ndarray:
+        """Every grid point's answers for one inner part, by SVMs of the other parts."""
+        fold, part = folds[split[0]], split[1]
+        train, test = fold.rows[fold.parts != part], fold.rows[fold.parts == part]
+        return np.stack([form.held_out(one, train, test) for one in by_count])
 
     splits = [(i, part) for i, fold in enumerate(folds) for part in range(fold.parts.max() + 1)]
-    inner_grams = grams_of(np.stack([rankings[split] for split in splits]))
-    held_out = map_heads(predict_split, splits, inner_grams, workers=workers)
+    inner_inputs = form.inputs(np.stack([rankings[split] for split in splits]), workers)
+    held_out = map_heads(predict_split, splits, inner_inputs, workers=workers)
 
-    final_rankings = rankings[:, -1]
-    for fold, ranking, grams in zip(folds, final_rankings, grams_of(final_rankings), strict=True):
-        rows, targets = fold.rows, labels[fold.rows]
+    final_inputs = form.inputs(rankings[:, -1], workers)
+    for fold, ranking, by_count in zip(folds, rankings[:, -1], final_inputs, strict=True):
+        targets = labels[fold.rows]
         answers = pool_parts(fold.parts, itertools.islice(held_out, fold.parts.max() + 1), axis=2)
         predicted = solver.predictions(answers, targets)
         grid = task.selection_score(targets, predicted)
@@ -233,13 +186,11 @@ def fit_selection_svms(
         plain_score = task.scores(targets, at_best_costs)[task.plain.key]
 
         best = int(inner_score.argmax())
-        gram, c = grams[best], settings.c[best_costs[best]]
-        kept = ranking[: counts[best]] if counts[best] < dimension else np.arange(dimension)
-        svm = solver.fit(gram[np.ix_(rows, rows)], targets, c / _kernel_variance(gram, rows))
-        svm, support = keep_support(svm, features[np.ix_(rows, kept)])
+        kept, c = kept_features(ranking, counts[best], dimension), settings.c[best_costs[best]]
+        svm, support, pivots = form.fit(by_count[best], fold.rows, kept, c)
         thresholds = task.choose_thresholds(answers[best, best_costs[best]], targets)
         yield SelectionSvm(
-            kept, support, svm, np.asarray(c), ranking, inner_score, plain_score, thresholds
+            kept, support, svm, np.asarray(c), ranking, inner_score, plain_score, thresholds, pivots
         )
     next(held_out, None)  # nothing is left, but this lets its threads end
 
@@ -249,6 +200,8 @@ def pad_kept(head: SelectionSvm) -> SelectionSvm:
 
     The support vectors are zero in the added features, which changes no score.
     """
+    if head.pivots is not None:
+        return head
     extra = 0, max(0, len(head.ranking) - len(head.kept))
     return head._replace(
         kept=np.pad(head.kept, extra), support=np.pad(head.support, ((0, 0), extra))
@@ -259,9 +212,10 @@ def selection_svm_scores(
     head: SelectionSvm, kernel: AdditiveKernel, features: Float[Array, " D"]
 ) -> Float[jax.Array, " C"]:
     """One sample's score for each class, or its estimates before any thresholds."""
-    return machine_scores(
-        head.svm, additive_kernel_row(kernel, jnp.asarray(features)[head.kept], head.support)
-    )
+    values = jnp.asarray(features)[head.kept]
+    if head.pivots is not None:
+        return machine_scores(head.svm, series_terms(values[None], head.pivots)[0])
+    return machine_scores(head.svm, additive_kernel_row(kernel, values, head.support))
 
 
 @functools.partial(jax.jit, static_argnums=1)
@@ -275,10 +229,14 @@ def feature_support(
     assert isinstance(head.svm, Svm)
     winner = selection_svm_scores(head, kernel, features).argmax()
     weights = head.svm.coefficients @ head.svm.sides[:, winner]
+    values = jnp.asarray(features)[head.kept]
+    if head.pivots is not None:
+        own, of_mean = series_terms(jnp.vstack([values, head.support]), head.pivots)
+        return ((own - of_mean) * weights).reshape(head.pivots.shape).sum(0)
 
     def share(value: Array, column: Array) -> jax.Array:
         return additive_kernel_row(kernel, value[None], column[:, None]) @ weights
 
     usual = head.support.mean(0, where=head.svm.coefficients.any(1, keepdims=True))
     shares = functools.partial(jax.vmap(share), column=head.support.T)
-    return shares(jnp.asarray(features)[head.kept]) - shares(usual)
+    return shares(values) - shares(usual)

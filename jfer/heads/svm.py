@@ -62,7 +62,7 @@ def _solve(
     # A support vector has one dual for each class but its own, in the order of those classes.
     own_class, position = index[support], np.arange(len(duals))[:, None]
     other_class = np.where(position < own_class, position, position + 1)
-    pair_of, sides = _pairs(tuple(present.tolist()), classes)
+    pair_of, sides = class_pairs(tuple(present.tolist()), classes)
     coefficients = np.zeros((len(labels), len(sides)), np.float32)
     coefficients[support, pair_of[own_class, other_class]] = duals
     at_bound = np.abs(coefficients) >= 0.9999 * c * balanced[index, None]
@@ -92,7 +92,7 @@ def _centre_loose_intercepts(
 
 
 @functools.lru_cache(maxsize=64)
-def _pairs(present: tuple[int, ...], classes: int) -> tuple[np.ndarray, np.ndarray]:
+def class_pairs(present: tuple[int, ...], classes: int) -> tuple[np.ndarray, np.ndarray]:
     """The machine for each two of the classes present, and the machines' `sides`."""
     first, second = np.triu_indices(len(present), 1)
     pair_of = np.zeros((len(present), len(present)), int)
@@ -134,6 +134,12 @@ def svm_scores(svm: Svm, kernel: Float[Array, " N"]) -> Float[jax.Array, " C"]:
     return jnp.where(is_winner, jnp.maximum(scores, best_other + _LEAST_LEAD), scores)
 
 
+def most_voted(svm: Svm, kernels: Float[np.ndarray, "M N"]) -> Int[np.ndarray, " M"]:
+    """For each row of `kernels`, the class that wins the most pairs; of equals, the first."""
+    signs = np.where(kernels @ svm.coefficients + svm.intercepts > 0, 1, -1)
+    return (signs[..., None] == svm.sides).sum(1).argmax(1)
+
+
 def held_out_predictions(
     gram: Float[np.ndarray, "N N"],
     labels: Int[np.ndarray, " N"],
@@ -151,8 +157,7 @@ def held_out_predictions(
     for c in sorted(costs):
         if is_bounded:  # once no coefficient touches its bound, a larger C has the same solution
             svm, is_bounded = _solve(train_gram, known, known.max() + 1, c)
-            signs = np.where(test_gram @ svm.coefficients + svm.intercepts > 0, 1, -1)
-            predicted = (signs[..., None] == svm.sides).sum(1).argmax(1)
+            predicted = most_voted(svm, test_gram)
         predictions[c] = predicted
     return np.stack([predictions[c] for c in costs])
 

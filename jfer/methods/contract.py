@@ -202,6 +202,16 @@ class Method(ExperimentSettings, abc.ABC):
         """
         return dataset
 
+    def check_size(self, dataset: Dataset) -> None:
+        """Refuse data that is too large to fit on, before any of it is decoded.
+
+        Args:
+            dataset: what `prepare` gave.
+
+        Raises:
+            JferError: a fit would need more memory than the machine has.
+        """
+
     @abc.abstractmethod
     def extractor(self) -> Extractor:
         """The method's first step.

@@ -13,6 +13,7 @@ import numpy as np
 from jaxtyping import Float
 from pydantic import model_validator
 
+from jfer.datasets.dataset import Dataset
 from jfer.extraction.top_histograms import Descriptor
 from jfer.features.blocks import PLANES, check_fit
 from jfer.heads.selection import (
@@ -25,6 +26,7 @@ from jfer.heads.selection import (
     pad_kept,
     selection_svm_scores,
 )
+from jfer.heads.selection_forms import selection_workers
 from jfer.heads.svm import Svm
 from jfer.methods.contract import SAMPLE_TASKS, Fold, Method, Samples, Workspace
 from jfer.reports.panels import Curves, FaceMaps, Panel
@@ -54,6 +56,11 @@ class FisherTop(Method):
 
     def extractor(self) -> Descriptor:
         return self.descriptor
+
+    def check_size(self, dataset: Dataset) -> None:
+        shape = self.descriptor.layout if dataset.has_pixels else dataset.inputs.shape[1:]
+        dimension = math.prod(shape)
+        selection_workers(len(dataset), dimension, self.select.counts(dimension), self.svm.kernel)
 
     def fit(
         self, samples: Samples, folds: Sequence[Fold], workspace: Workspace

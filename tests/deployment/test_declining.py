@@ -47,7 +47,7 @@ def test_the_limit_passes_new_people_and_not_another_camera(rng):
 def test_a_declined_row_has_a_reason_and_no_answer_and_is_no_failure(rng):
     data = people(rng, 6)
     jfer.train("fisher-top", data, out="model", overrides=FEW)
-    np.savez("new.npz", features=data["features"][:2] + [[0], [9]])
+    np.savez("new.npz", features=data["features"][:2] + np.array([[0], [9]]))
     result = command("predict", "model", "new.npz", "--scores", "--out=a.csv")
     usual, odd = read_rows("a.csv")
     assert result.exit_code == 0 and "1 of 2 are declined" in result.output

@@ -160,6 +160,9 @@ class AuBayes(Method):
             )
         return dataset
 
+    def check_size(self, dataset: Dataset) -> None:
+        workers_for(rbf_bytes(len(dataset), sum(self.extractor().sizes)))
+
     def extractor(self) -> RegionGabor:
         boxes = tuple(region.box for _, region in self.regions)
         return RegionGabor(**self.gabor.model_dump(), boxes=boxes, side=self.face.size)

@@ -17,6 +17,7 @@ from jaxtyping import Float
 from pydantic import Field, PositiveInt
 
 from jfer.config import Settings, TrainSettings
+from jfer.datasets.dataset import Dataset
 from jfer.extraction.apex_flow import ApexFlow
 from jfer.features.flow import Normalization, normalize_flow
 from jfer.heads.rbf import RbfSettings, RbfSvm, fit_rbf_svm, rbf_bytes, rbf_svm_scores
@@ -67,6 +68,9 @@ class FlowAutoencoder(Method):
     autoencoder: AutoencoderSettings = AutoencoderSettings()
     train: TrainSettings = TrainSettings()
     svm: RbfSettings = RbfSettings()
+
+    def check_size(self, dataset: Dataset) -> None:
+        workers_for(rbf_bytes(len(dataset), features=0))
 
     def extractor(self) -> ApexFlow:
         return ApexFlow(size=self.flow.size)

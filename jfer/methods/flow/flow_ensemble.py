@@ -14,6 +14,7 @@ from jaxtyping import Float
 from pydantic import Field, PositiveInt, model_validator
 
 from jfer.config import Settings
+from jfer.datasets.dataset import Dataset
 from jfer.features.flow_views import VIEW_NAMES, flow_views
 from jfer.heads.kernel_ensemble import (
     Chosen,
@@ -114,9 +115,12 @@ class FlowEnsemble(FlowClassifier):
         widths, dropout = self.networks.widths, self.networks.dropout
         return SSSNet(classes=classes, side=shape[0], widths=widths, dropout=dropout, rngs=rngs)
 
-    def _workers(self, samples: Samples) -> int:
+    def _workers(self, samples: int) -> int:
         # About this many float64 copies of the kernel matrix are alive at once.
-        return workers_for(8 * (12 + 2 * len(self.kernels.ridge)) * len(samples.labels) ** 2)
+        return workers_for(8 * (12 + 2 * len(self.kernels.ridge)) * samples**2)
+
+    def check_size(self, dataset: Dataset) -> None:
+        self._workers(len(dataset))
 
     def _members(self, fold: Fold) -> list[Fold]:
         """The fold once for each network, each time with another seed."""
@@ -167,7 +171,8 @@ class FlowEnsemble(FlowClassifier):
         return candidates(self.networks.share) if fitted.networks else (0.0,)
 
     def fit(self, samples: Samples, folds: Sequence[Fold], workspace: Workspace) -> Iterator[Tree]:
-        workers, views = self._workers(samples), map_samples(flow_views, samples.features)
+        workers = self._workers(len(samples.ids))
+        views = map_samples(flow_views, samples.features)
         splits = self._network_splits(samples.task)
         inner = [inner_folds(samples, fold, splits) for fold in folds]
         members = [some or self._members(fold) for fold, some in zip(folds, inner, strict=True)]
