@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+from jaxtyping import Bool
 
 from jfer.datasets.dataset import Dataset
 from jfer.errors import JferError
@@ -24,6 +25,14 @@ from jfer.storage import digest
 from jfer.store import run_folder
 from jfer.tasks.bootstrap import Predictions
 from jfer.types import Progress
+
+
+def pooled_predictions(
+    samples: Samples, tested: Bool[np.ndarray, " N"], outputs: np.ndarray, seeds: int
+) -> Predictions:
+    """The `tested` samples' outputs, seed after seed, decoded and joined with their targets."""
+    by_seed = np.stack(np.split(samples.task.decode(outputs), seeds))
+    return Predictions(samples.task, samples.labels[tested], by_seed, samples.groups[tested])
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,7 +50,7 @@ class Experiment:
         cls, inputs: ExperimentInputs, out: str | os.PathLike[str] | None, progress: Progress
     ) -> Self:
         """Check the folds and the folder, and then extract the features."""
-        folder = Path(out).expanduser() if out else inputs.folder_in(run_folder.DEFAULT_HOME)
+        folder = inputs.folder_for(out)
         inputs.plan(inputs.dataset, inputs.all_samples)  # to refuse before any long work
         run_folder.check(folder, inputs.method, inputs.data_hashes(folder))
         dataset, features, _ = inputs.extract(progress)
@@ -108,6 +117,4 @@ class Experiment:
 
     def predictions(self, pooled_outputs: np.ndarray) -> Predictions:
         """The decoded outputs of all folds, with the targets and groups of the test samples."""
-        samples, tested = self.samples, self.plan.tested
-        by_seed = np.stack(np.split(samples.task.decode(pooled_outputs), self.method.seeds))
-        return Predictions(samples.task, samples.labels[tested], by_seed, samples.groups[tested])
+        return pooled_predictions(self.samples, self.plan.tested, pooled_outputs, self.method.seeds)

@@ -4,6 +4,7 @@ import copy
 import functools
 import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -12,6 +13,7 @@ import numpy as np
 from jfer.datasets.loading import DataLike
 from jfer.evaluation.by_column import grouping_columns, scores_by_column
 from jfer.evaluation.experiment import Experiment
+from jfer.evaluation.finished_run import Request, read_finished
 from jfer.evaluation.inputs import ExperimentInputs
 from jfer.evaluation.leak_check import check_for_leaks
 from jfer.evaluation.result import Result
@@ -46,9 +48,7 @@ def _with_groups(result: Result, experiment: Experiment, by: Sequence[str] | str
     return copy.replace(result, metrics=metrics, predictions=columns)
 
 
-def run_experiment(
-    experiment: Experiment, progress: Progress, *, by: Sequence[str] | str = (), faces: bool = False
-) -> Result:
+def _fit_and_report(experiment: Experiment, request: Request, progress: Progress) -> Result:
     """Fit the folds that the experiment's folder lacks, score them all, and write the results."""
     embedded = functools.partial(other_rows_to_embed, experiment)
     trial = Trial(experiment.outcome_path, has_details=True, embedded=embedded)
@@ -60,11 +60,21 @@ def run_experiment(
             cluster.wait_for_others()
         (outcomes,), _ = experiment.runner(progress).run(experiment.folds, [trial], _STAGE)
         result = summarise(experiment, outcomes, check_for_leaks(experiment, progress), notes)
-        result = _with_groups(result, experiment, by)
+        result = _with_groups(result, experiment, request.by)
         if cluster.is_leader():
-            write_results(experiment, outcomes, result, faces=faces)
+            write_results(experiment, outcomes, result, request)
             cluster.wait_for_others()
     return result
+
+
+def run_experiment(
+    inputs: ExperimentInputs, folder: Path, progress: Progress, request: Request = Request()
+) -> Result:
+    """The result that the folder holds if it is finished; else that of finishing it."""
+    finished = read_finished(inputs, folder, request)
+    return finished or _fit_and_report(
+        Experiment.set_up(inputs, folder, progress), request, progress
+    )
 
 
 @fixed_jax_settings()
@@ -110,4 +120,4 @@ def evaluate(
     """
     inputs = ExperimentInputs.read(load_config(config, overrides), data)
     grouping_columns(inputs.dataset, by)  # to refuse an unknown one before any long work
-    return run_experiment(Experiment.set_up(inputs, out, progress), progress, by=by, faces=faces)
+    return run_experiment(inputs, inputs.folder_for(out), progress, Request(by, faces))

@@ -7,17 +7,16 @@ from typing import Any
 import numpy as np
 
 from jfer.datasets.origins import origins
-from jfer.evaluation import run_panels
+from jfer.evaluation import finished_run, run_panels
 from jfer.evaluation.experiment import Experiment
+from jfer.evaluation.finished_run import Request
 from jfer.evaluation.result import Result
-from jfer.evaluation.saved_run import read_report_data
 from jfer.methods.contract import Fold
 from jfer.reports.figures.stored import pack
 from jfer.reports.panels import Panel, without_faces
 from jfer.reports.paper.methods_text import Setup
 from jfer.reports.run_page import run_page
 from jfer.reports.tables import csv_text, with_blanks
-from jfer.storage import digest
 from jfer.store import outputs, run_folder
 from jfer.store.run_folder import REPORT_DATA, RUN, Outcome
 
@@ -52,21 +51,15 @@ def _folds(experiment: Experiment, result: Result) -> dict[str, Any]:
 
 
 def write_results(
-    experiment: Experiment, outcomes: Mapping[Fold, Outcome], result: Result, *, faces: bool
+    experiment: Experiment, outcomes: Mapping[Fold, Outcome], result: Result, request: Request
 ) -> None:
-    """Write the run's files, unless they are there and would come out the same."""
+    """Write the run's files."""
     folder, config = result.folder, run_folder.config_text(experiment.method)
-    files: dict[str, str | bytes] = {
+    files = {
         "predictions.csv": csv_text(with_blanks(result.predictions)),
         "metrics.json": json.dumps(result.metrics, indent=2, ensure_ascii=False, allow_nan=False),
     }
-    fits = [outcome.seconds for outcome in outcomes.values()]  # which differ for a new fit
-    stamp = digest([files, fits, faces, config, run_folder.versions().get("jfer")])
-    is_complete = all((folder / name).exists() for name in RUN.files)
-    if is_complete and read_report_data(folder).get("stamp") == stamp:
-        return
-
-    panels = _panels(experiment, outcomes, result, faces=faces)
+    panels = _panels(experiment, outcomes, result, faces=request.faces)
     files["report.html"] = run_page(
         experiment.method.task_type,
         result.metrics,
@@ -75,8 +68,12 @@ def write_results(
         config=config,
         record=json.loads((folder / RUN.record).read_bytes()),
     )
-    facts = {"stamp": stamp, "setup": _setup(experiment)._asdict(), **_folds(experiment, result)}
-    files[REPORT_DATA] = pack(
-        {"format_version": run_folder.FORMAT_VERSION, **facts, "panels": panels}
-    )
-    outputs.write_files(folder, RUN, files)
+    encoded = {name: text.encode() for name, text in files.items()}
+    content = {
+        "format_version": run_folder.FORMAT_VERSION,
+        "setup": _setup(experiment)._asdict(),
+        "panels": panels,
+        "finished": finished_run.record(experiment, result, request, encoded),
+        **_folds(experiment, result),
+    }
+    outputs.write_files(folder, RUN, encoded | {REPORT_DATA: pack(content)})

@@ -11,6 +11,7 @@ from jfer.evaluation.experiment import Experiment
 from jfer.evaluation.result import Result
 from jfer.extraction.extractor import Extractor
 from jfer.extraction.face_cache import FaceCache
+from jfer.faces.cutting import SIDE
 from jfer.media.spans import Span
 from jfer.methods.contract import Fold
 from jfer.parallel.threads import in_chunks
@@ -20,7 +21,6 @@ from jfer.runtime import cache_folder, fixed_jax_settings
 from jfer.store.run_folder import Outcome
 
 _MISTAKES = 8
-_FACE_SIDE = 112
 _POINTS_WANTED = 500
 
 
@@ -79,7 +79,7 @@ class _ApexFace(Extractor):
 def _faces(experiment: Experiment, rows: Int[np.ndarray, " n"]) -> UInt8[np.ndarray, "n H W"]:
     """Each sample's aligned face at its apex, in grey, as the cache has it."""
     dataset, inputs = experiment.dataset, experiment.inputs
-    face = inputs.pipeline.face.model_copy(update={"size": _FACE_SIDE})
+    face = inputs.pipeline.face.model_copy(update={"size": SIDE})  # so nothing is decoded again
     cache = FaceCache.of(cache_folder(), face)
 
     @fixed_jax_settings()
@@ -89,7 +89,7 @@ def _faces(experiment: Experiment, rows: Int[np.ndarray, " n"]) -> UInt8[np.ndar
         try:
             return cache.read(dataset, row, dataset.source(row), name, _ApexFace())[0].pixels[0]
         except UnusableSampleError:  # the method may have needed other frames only
-            return np.full((_FACE_SIDE, _FACE_SIDE), 128, np.uint8)
+            return np.full((SIDE, SIDE), 128, np.uint8)
 
     return np.stack([one for chunk in in_chunks(read, len(rows)) for one in chunk.values()])
 

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Mapping
 
 import numpy as np
+import threadpoolctl
 from jaxtyping import Bool, Float
 lazy from sklearn.manifold import TSNE
 
@@ -18,11 +19,13 @@ _FEWEST_FOR_TSNE = 10
 
 def principal_components(vectors: Float[np.ndarray, "N E"]) -> Float[np.ndarray, "N D"]:
     """The rows' first principal components; zero for those beyond the rows' rank."""
-    centred = np.nan_to_num(vectors.astype(np.float32), posinf=0, neginf=0)
+    centred = vectors.astype(np.float32)
+    centred[~np.isfinite(centred)] = 0
     centred -= centred.mean(axis=0)
     is_wide = centred.shape[1] > len(centred)  # so the smaller of the two products is decomposed
-    product = centred @ centred.T if is_wide else centred.T @ centred
-    variances, directions = np.linalg.eigh(product.astype(float))
+    with threadpoolctl.threadpool_limits(1, user_api="blas"):  # more spin on a busy machine
+        product = centred @ centred.T if is_wide else centred.T @ centred
+        variances, directions = np.linalg.eigh(product.astype(float))
     variances, directions = variances[::-1][:_COMPONENTS], directions[:, ::-1][:, :_COMPONENTS]
     points = directions * np.sqrt(variances.clip(0)) if is_wide else centred @ directions
     return np.pad(points, ((0, 0), (0, max(0, 2 - points.shape[1])))).astype(np.float32)

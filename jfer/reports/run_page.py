@@ -1,49 +1,57 @@
 """`report.html`: one page that needs no other file, no script and no network."""
 
 import base64
+import functools
 import io
+import typing
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from PIL import Image
 lazy import jinja2
+lazy from PIL import Image
 
 from jfer.config import PROTOCOL_NAMES
 from jfer.reports.coverage import caveats, coverage_lines, coverage_notes
-from jfer.reports.figures import draw
+from jfer.reports.figures import charts, draw, palette  # noqa: F401
 from jfer.reports.intervals import with_ends
-from jfer.reports.panels import Mistakes, Panel, Table, shows_faces
-from jfer.reports.tables import rounded
+from jfer.reports.panels import Panel, shows_faces
+from jfer.reports.tables import TableColumns, rounded
 from jfer.tasks.plots import Scores
 from jfer.tasks.task import Task
 from jfer.types import Columns
 
-_TEMPLATES = jinja2.Environment(
-    loader=jinja2.PackageLoader("jfer.reports", "."),
-    autoescape=True,
-    undefined=jinja2.StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
 
-
-def _jpeg(face: np.ndarray) -> str:
+def _data_address(pixels: np.ndarray, kind: str) -> str:
+    """Pixels from 0 to 255 as an image's `src`, in the format `png` or `jpeg`."""
     content = io.BytesIO()
-    Image.fromarray(face).save(content, "JPEG", quality=90)
-    return base64.b64encode(content.getvalue()).decode()
+    Image.fromarray(pixels.astype(np.uint8)).save(content, kind, quality=90)
+    return f"data:image/{kind};base64,{base64.b64encode(content.getvalue()).decode()}"
 
 
-def _content(panel: Panel) -> dict[str, Any]:
-    """A picture in base64, or a table's rows and their faces."""
-    if not isinstance(panel, Table | Mistakes):
-        return {"picture": base64.b64encode(draw(panel)).decode()}
-    rows = [
-        [rounded(cell, "–") for cell in row] for row in zip(*panel.columns.values(), strict=True)
-    ]
-    if isinstance(panel, Mistakes) and panel.faces is not None:
-        return {"rows": rows, "faces": list(map(_jpeg, panel.faces))}
-    return {"rows": rows}
+def _rounded_rows(columns: TableColumns) -> list[list[str]]:
+    return [[rounded(cell, "–") for cell in row] for row in zip(*columns.values(), strict=True)]
+
+
+@functools.cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("jfer.reports", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters.update(data_address=_data_address, rounded_rows=_rounded_rows)
+    templates.globals.update(charts=charts, palette=palette)
+    return templates
+
+
+def _drawn(panel: Panel) -> str:
+    """A panel as HTML, from the macro that is named for its kind."""
+    macros = _templates().get_template("figures/charts.html.jinja").module
+    kind = next(kind for kind in typing.get_args(Panel.__value__) if isinstance(panel, kind))
+    return getattr(macros, kind.__name__)(panel)
 
 
 def column_plots(task: type[Task], metrics: Mapping[str, Any]) -> Iterator[Scores]:
@@ -73,13 +81,13 @@ def _facts(task: type[Task], metrics: Mapping[str, Any]) -> dict[str, Any]:
 
 def summary_html(task: type[Task], metrics: Mapping[str, Any]) -> str:
     """A run's scores and first notes, for a notebook. It has no style of its own, and no faces."""
-    return _TEMPLATES.get_template("summary.html.jinja").render(_facts(task, metrics))
+    return _templates().get_template("summary.html.jinja").render(_facts(task, metrics))
 
 
 def table_html(columns: Mapping[str, Sequence[Any]], notes: Sequence[str]) -> str:
     """A table and its notes, for a notebook."""
     rows = list(zip(*columns.values(), strict=True))
-    return _TEMPLATES.get_template("cells.html.jinja").module.table(columns, rows, notes)  # type: ignore[attr-defined]
+    return _templates().get_template("cells.html.jinja").module.table(columns, rows, notes)  # type: ignore[attr-defined]
 
 
 def run_page(
@@ -93,13 +101,17 @@ def run_page(
 ) -> str:
     """The page of a run, given its figures, the config as TOML and the run's record."""
     sections = task.report_sections.read_text(encoding="utf-8") if task.report_sections else ""
-    return _TEMPLATES.get_template("run_page.html.jinja").render(
-        _facts(task, metrics),
-        task_sections=_TEMPLATES.from_string(sections),
-        predictions=predictions,
-        figures=[(panel, _content(panel)) for panel in panels],
-        has_faces=any(map(shows_faces, panels)),
-        is_partial=bool(coverage_notes(metrics["coverage"], task)),
-        config=config,
-        run=record,
+    return (
+        _templates()
+        .get_template("run_page.html.jinja")
+        .render(
+            _facts(task, metrics),
+            task_sections=_templates().from_string(sections),
+            predictions=predictions,
+            figures=[(panel, _drawn(panel)) for panel in panels],
+            has_faces=any(map(shows_faces, panels)),
+            is_partial=bool(coverage_notes(metrics["coverage"], task)),
+            config=config,
+            run=record,
+        )
     )

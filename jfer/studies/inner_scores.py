@@ -11,8 +11,11 @@ into four parts. Folds in one part choose alike. Inner fits withhold copies, lie
 says why there is no nested choice.
 """
 
+import contextlib
 import functools
+import json
 from collections.abc import Sequence
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -21,9 +24,11 @@ from jaxtyping import Bool
 from jfer.datasets.identity import FrameIndex
 from jfer.errors import JferError
 from jfer.evaluation.experiment import Experiment
+from jfer.evaluation.inputs import ExperimentInputs
 from jfer.evaluation.resuming import INNER
 from jfer.evaluation.runner import Trial
 from jfer.methods.contract import Fold, Samples
+from jfer.storage import write_atomically
 from jfer.types import Progress
 
 _PARTS = 5
@@ -91,11 +96,7 @@ def inner_splits(samples: Samples, folds: Sequence[Fold]) -> dict[Fold, list[Inn
     return splits
 
 
-def fit_inner_scores(experiment: Experiment, progress: Progress) -> dict[str, float]:
-    """For each fold's name, the task's headline score of its pooled inner predictions.
-
-    The inner fits are stored in the run's folder, so the same call resumes.
-    """
+def _fit_inner_scores(experiment: Experiment, progress: Progress) -> dict[str, float]:
     samples, task = experiment.samples, experiment.samples.task
     splits: dict[Fold, list[InnerSplit]] = {}
     for folds in experiment.folds_by_seed:
@@ -125,4 +126,17 @@ def fit_inner_scores(experiment: Experiment, progress: Progress) -> dict[str, fl
             parts.append(outcomes[inner].scores[is_validation])
         outputs = np.concatenate(parts)
         scores[fold.name] = float(task.scores(targets, task.decode(outputs))[task.headline.key])
+    return scores
+
+
+def inner_scores(inputs: ExperimentInputs, folder: Path, progress: Progress) -> dict[str, float]:
+    """For each fold's name, the task's headline score of its pooled inner predictions.
+
+    The inner fits and the scores are stored in the run's folder, so the same call resumes.
+    """
+    file = folder / INNER / "scores.json"
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        return json.loads(file.read_bytes())
+    scores = _fit_inner_scores(Experiment.set_up(inputs, folder, progress), progress)
+    write_atomically(file, json.dumps(scores))
     return scores

@@ -11,7 +11,6 @@ from typing import Any
 from jfer.config import flatten
 from jfer.datasets.loading import DataLike
 from jfer.errors import JferError
-from jfer.evaluation.experiment import Experiment
 from jfer.evaluation.inputs import ExperimentInputs
 from jfer.evaluation.run import run_experiment
 from jfer.methods.contract import Method
@@ -22,7 +21,7 @@ from jfer.reports.paper.score_tables import BY_DATASET, table_names
 from jfer.runtime import configure, fixed_jax_settings
 from jfer.storage import digest
 from jfer.store import outputs, run_folder
-from jfer.studies.inner_scores import fit_inner_scores
+from jfer.studies.inner_scores import inner_scores
 from jfer.studies.nested_choice import choose_nested
 from jfer.studies.sweep_report import Cell, Sweep, sweep_files
 from jfer.types import Progress, no_progress
@@ -120,14 +119,11 @@ def sweep(
     else:
         folder = run_folder.find_folder(run_folder.DEFAULT_HOME, _default_names(methods, inputs))
 
-    def set_up(cell: int) -> Experiment:
-        """Experiments are not kept, so that only one cell's features are in memory at a time."""
+    def read(cell: int) -> tuple[ExperimentInputs, Path]:
+        """A cell's inputs and folder. Only one cell's features are in memory at a time."""
         nonlocal inputs
         inputs = ExperimentInputs.read(methods[cell], data, previous=inputs)
-        return Experiment.set_up(inputs, inputs.folder_in(folder / "cells"), progress)
-
-    def inner_scores(cell: int) -> dict[str, float]:
-        return fit_inner_scores(set_up(cell), progress)
+        return inputs, inputs.folder_in(folder / "cells")
 
     with outputs.hold_folder(folder, _contents(folder)):
         if not (folder / _RECORD).exists():
@@ -135,10 +131,14 @@ def sweep(
         cells = []
         for index, point in enumerate(points):
             progress("Cells", index, len(points))
-            cells.append(Cell(point, run_experiment(set_up(index), progress)))
+            cells.append(Cell(point, run_experiment(*read(index), progress)))
         progress("Cells", len(points), len(points))
 
-        nested = choose_nested([cell.result for cell in cells], inner_scores, methods[0].seed)
+        nested = choose_nested(
+            [cell.result for cell in cells],
+            lambda cell: inner_scores(*read(cell), progress),
+            methods[0].seed,
+        )
         result = Sweep(cells, nested.scores, nested.note, folder)
         outputs.replace_files(
             folder, _CONTENTS, sweep_files(result) | _record(cells, nested.scores)

@@ -71,7 +71,8 @@ def test_a_run_folder_holds_consistent_results(flows, rng):
     )
     assert "jax" in json.loads((result.folder / "run.json").read_text())["versions"]
     page = (result.folder / "report.html").read_text()
-    assert page.count('src="data:image/png') == page.count("src=") == 3
+    assert page.count('src="data:image/png') == page.count("src=") > 0
+    assert page.count('<svg class="chart"') == 3  # the losses, and embeddings in two colourings
 
 
 def test_row_order_changes_no_prediction(flows):
@@ -107,7 +108,7 @@ def test_fitting_on_all_samples_is_marked_in_every_output(table):
     assert {row["leak_free"] for row in rows_of("run")} == {"false"}
 
 
-def test_users_text_stays_text(flows, painted):
+def test_users_text_stays_text(flows):
     labels = np.array(["=1+1", "<b>$\\x$[/red]", "-1"])[flows["label"]]
     folder = evaluate(flows | {"label": labels}).folder
     assert {row["label"] for row in rows_of(folder)} == {"'=1+1", "<b>$\\x$[/red]", "-1"}

@@ -16,7 +16,7 @@ def test_it_learns_synthetic_clips_from_their_files(manifest, descriptor):
     overrides = {"descriptor": {"blocks": [4, 4, 2], **descriptor}, "select.keep": [50, "all"]}
     result = jfer.evaluate("fisher-top", manifest, overrides={"face.size": 64, **overrides})
     assert result.metrics["accuracy"] > 0.6
-    assert (result.folder / "report.html").read_text().count("<img") == 2
+    assert (result.folder / "report.html").read_text().count('class="face-map"') == 3
 
 
 def test_noise_scores_at_chance_unless_selection_sees_the_test_samples(rng):

@@ -102,7 +102,9 @@ def test_each_fold_takes_the_cell_that_scikit_learn_finds_best_on_those_splits(d
     chosen = np.choose(np.repeat(expected, 6), answers)
     assert sweep.nested["uf1"] == pytest.approx(f1_score(label, chosen, average="macro"))
 
-    next(Path("sweep/cells").glob("*/inner/folds/*.npz")).unlink()
+    unfinished = next(Path("sweep/cells").glob("*/inner/folds/*.npz"))
+    unfinished.unlink()
+    (unfinished.parents[1] / "scores.json").unlink()
     again = jfer.sweep(OneColumn(), data, grid={"column": [0, 1]}, out="sweep")
     assert again.nested == sweep.nested and len(fitted) == 2 * 10 + 1
 

@@ -1,7 +1,6 @@
 import re
 import shutil
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +9,7 @@ from probes import Nearest
 from sklearn.metrics import confusion_matrix, recall_score
 
 import jfer
-from jfer.evaluation import run_files, saved_run
+from jfer.evaluation import saved_run
 from jfer.methods.contract import Outputs
 
 
@@ -132,8 +131,6 @@ def test_faces_are_announced_and_can_be_taken_out_again(no_t_sne, rng):
     page = Path("run/report.html").read_text()
     assert "people's faces" not in page and "image/jpeg" not in page
     assert jfer.load_run("run").panels()["surest-mistakes"].faces is None
-    with mock.patch.object(run_files, "run_page", side_effect=AssertionError("drawn again")):
-        jfer.evaluate(Nearest(), data, out="run", faces=False)
 
 
 def test_a_leak_is_in_every_file_and_an_earlier_releases_run_serves(no_t_sne):

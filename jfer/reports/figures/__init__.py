@@ -12,7 +12,7 @@ from jfer.tasks.plots import Plot
 lazy from jfer.reports.figures.drawing import DRAWERS
 lazy from jfer.reports.figures.style import PRINT, SCREEN, add_warning, saved, styled
 
-_SCREEN_DPI, _PAGE_DPI, _PRINT_DPI = 144, 220, 400
+_SCREEN_DPI, _PANEL_DPI, _PRINT_DPI = 144, 220, 400
 
 
 def render(make: Callable[..., Figure], *arguments: Any) -> bytes:
@@ -36,8 +36,8 @@ def figure(panel: Panel | Plot, warning: str = "") -> Figure:
 
 
 def draw(panel: Panel | Plot) -> bytes:
-    """The PNG of a panel, for a web page."""
-    return saved(figure(panel), "png", _PAGE_DPI)
+    """The PNG of a panel, for a screen."""
+    return saved(figure(panel), "png", _PANEL_DPI)
 
 
 def figure_names(name: str) -> tuple[str, str, str]:

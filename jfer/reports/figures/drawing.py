@@ -5,7 +5,6 @@ import textwrap
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -14,21 +13,14 @@ from matplotlib.patches import Ellipse
 from matplotlib.ticker import LogLocator, MaxNLocator
 from natsort import natsorted
 
-from jfer.faces.alignment import EYES
-from jfer.reports.figures.style import COLOURS, COLUMN_INCHES, GREY, column_figure, look
+from jfer.reports.figures.palette import COLOURS, FACE_SKETCH, GREY, MOST_IN_LEGEND, coloured
+from jfer.reports.figures.style import COLUMN_INCHES, column_figure, look
 from jfer.reports.panels import Curves, Embedding, FaceMaps, Gallery, Mistakes, Timelines
 from jfer.tasks.plots import Agreement, Confusion, Scores
 
-# Eyes, nose and mouth of a usual aligned face: centre, width and height.
-_SKETCH = [
-    *(((x, y), 0.15, 0.06) for x, y in EYES.tolist()),
-    ((0.5, 0.55), 0.16, 0.05),
-    ((0.5, 0.73), 0.28, 0.09),
-]
 _LETTERS_ACROSS = 52  # of a column
 _LINE_INCHES = 0.14
 _SMALL = 6  # points
-_MOST_IN_LEGEND = 14
 _MOST_NUMBERED_CLASSES, _MOST_NAMED_CLASSES = 12, 30
 _TALLEST_INCHES = 60
 _LOG_RATIO = 50  # of the last position to the first, from which an axis is logarithmic
@@ -47,7 +39,7 @@ def _wrapped(text: str, letters: int) -> str:
 def _legend_above(figure: Figure, handles: list[Any], names: Iterable[str]) -> None:
     """Add a legend in as many columns as fit, and make the figure taller by its height."""
     labels = [_wrapped(name, _LETTERS_ACROSS - 8) for name in names]
-    if not labels or len(labels) > 4 * _MOST_IN_LEGEND:
+    if not labels or len(labels) > 4 * MOST_IN_LEGEND:
         return
     columns = max(1, _LETTERS_ACROSS // (max(map(len, labels)) + 7))
     figure.legend(handles, labels, loc="outside upper center", ncols=columns, borderpad=0)
@@ -87,14 +79,10 @@ def _curves(panel: Curves) -> Figure:
 
 def _gallery(panel: Gallery) -> Figure:
     """One mosaic on one axes, which draws far faster than a grid of axes."""
-    images = np.stack(list(panel.rows.values())).astype(float)
-    if images.ndim == 4:
-        images = mpl.colormaps[panel.colours](images)[..., :3]
+    images = coloured(panel)
     gap = max(1, images.shape[3] // 14)
     below = images.shape[2] // 2 if panel.notes else gap
-    images = np.pad(
-        images.clip(0, 1), ((0, 0), (0, 0), (0, below), (0, gap), (0, 0)), constant_values=1
-    )
+    images = np.pad(images, ((0, 0), (0, 0), (0, below), (0, gap), (0, 0)), constant_values=1)
     rows, columns, height, width, _ = images.shape
     titles = [_short(name, 14) for name in panel.columns]
     above = 0.1 + 0.045 * max(map(len, titles))
@@ -133,7 +121,7 @@ def _face_maps(panel: FaceMaps) -> Figure:
     for axes, (name, values) in zip(all_axes, panel.maps.items(), strict=True):
         edges = (np.linspace(0, 1, count + 1) for count in reversed(values.shape))
         mesh = axes.pcolormesh(*edges, values, cmap="Oranges", vmin=0, vmax=top)
-        for centre, width, height in _SKETCH:
+        for centre, width, height in FACE_SKETCH:
             axes.add_patch(Ellipse(centre, width, height, fill=False, color="black", lw=0.6))
         axes.set(title=_wrapped(name, 16), xticks=[], yticks=[], ylim=(1, 0), aspect=1)
         axes.set_frame_on(False)
@@ -237,7 +225,7 @@ def _points(axes: Axes, panel: Embedding, groups: np.ndarray) -> None:
         if not panel.is_test.all():
             style |= {"markeredgewidth": 0.4, "markeredgecolor": "black", "markersize": 3.6}
         axes.plot(test[:, 0], test[:, 1], zorder=3, **style)
-    if len(names) <= _MOST_IN_LEGEND:
+    if len(names) <= MOST_IN_LEGEND:
         labels = [_short(name, 12) for name in names]
         options: Any = {
             "ncols": 2 if len(names) > 2 else 1,
@@ -249,7 +237,7 @@ def _points(axes: Axes, panel: Embedding, groups: np.ndarray) -> None:
 
 def _embedding(panel: Embedding) -> Figure:
     counts = [len(np.unique(groups)) for groups in panel.groupings.values()]
-    in_legend = max([count for count in counts if count <= _MOST_IN_LEGEND], default=0)
+    in_legend = max([count for count in counts if count <= MOST_IN_LEGEND], default=0)
     row_inches = 1.75 if len(counts) > 1 else 2.6
     figure, all_axes = _grid(len(counts), 2, row_inches, extra=0.12 * math.ceil(in_legend / 2))
     for axes, (name, groups) in zip(all_axes, panel.groupings.items(), strict=True):

@@ -1,4 +1,4 @@
-"""How figures look: the width of a column, and colours that colour-blind readers tell apart."""
+"""How matplotlib's figures look: the width of a column, small type, and embedded fonts."""
 
 import contextlib
 import io
@@ -9,12 +9,11 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
+from jfer.reports.figures.palette import COLOURS
+
 COLUMN_INCHES = 3.15
 """8 cm, which fits a column of LaTeX's two-column article, and so those of IEEE, CVPR and ACM."""
 
-# Okabe and Ito's palette.
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#000000")
-GREY = "#525d6d"
 _MARKERS = "os^Dv<>PX*"
 _DASHES = ("-", "--", "-.", ":")
 
