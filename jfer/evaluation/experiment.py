@@ -27,6 +27,11 @@ from jfer.tasks.bootstrap import Predictions
 from jfer.types import Progress
 
 
+def folder_for(inputs: ExperimentInputs, out: str | os.PathLike[str] | None) -> Path:
+    """A run's folder: `out`, or else the default one."""
+    return Path(out).expanduser() if out else inputs.folder_in(run_folder.DEFAULT_HOME)
+
+
 def pooled_predictions(
     samples: Samples, tested: Bool[np.ndarray, " N"], outputs: np.ndarray, seeds: int
 ) -> Predictions:
@@ -50,7 +55,7 @@ class Experiment:
         cls, inputs: ExperimentInputs, out: str | os.PathLike[str] | None, progress: Progress
     ) -> Self:
         """Check the folds and the folder, and then extract the features."""
-        folder = inputs.folder_for(out)
+        folder = folder_for(inputs, out)
         inputs.plan(inputs.dataset, inputs.all_samples)  # to refuse before any long work
         run_folder.check(folder, inputs.method, inputs.data_hashes(folder))
         dataset, features, _ = inputs.extract(progress)

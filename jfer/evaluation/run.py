@@ -12,7 +12,7 @@ import numpy as np
 
 from jfer.datasets.loading import DataLike
 from jfer.evaluation.by_column import grouping_columns, scores_by_column
-from jfer.evaluation.experiment import Experiment
+from jfer.evaluation.experiment import Experiment, folder_for
 from jfer.evaluation.finished_run import Request, read_finished
 from jfer.evaluation.inputs import ExperimentInputs
 from jfer.evaluation.leak_check import check_for_leaks
@@ -120,4 +120,4 @@ def evaluate(
     """
     inputs = ExperimentInputs.read(load_config(config, overrides), data)
     grouping_columns(inputs.dataset, by)  # to refuse an unknown one before any long work
-    return run_experiment(inputs, inputs.folder_for(out), progress, Request(by, faces))
+    return run_experiment(inputs, folder_for(inputs, out), progress, Request(by, faces))
