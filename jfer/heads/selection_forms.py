@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float, Int, Real
 
+from jfer.errors import JferError
 from jfer.features.kernels import AdditiveKernel, additive_kernel, growing_grams
 from jfer.heads.chi_square_series import fit_pivots, series_terms
 from jfer.heads.primal import fit_primal, primal_answers
@@ -147,8 +148,10 @@ def selection_workers(
     per_sample = 4 * _GRAM_COPIES * len(counts) * samples
     if form_for(kernel, samples, counts) is InPrimal:
         per_sample = _TERM_BYTES * counts[-1]
-    remedy = (
-        "With svm.kernel=chi-square and no select.keep over a tenth of the number of samples, "
-        "memory grows only in proportion to them; select.keep=100 needs little."
-    )
-    return workers_for(samples * (per_sample + 12 * dimension), remedy)
+    try:
+        return workers_for(samples * (per_sample + 12 * dimension))
+    except JferError as error:
+        raise JferError(
+            f"{error} With svm.kernel=chi-square and no select.keep over a tenth of the number of "
+            "samples, such as select.keep=100, memory grows only in proportion to them."
+        ) from None
