@@ -8,6 +8,12 @@ from safetensors.numpy import save_file
 WIDTH, HEADS, PATCH, SIDE = 8, 2, 4, 16
 LABELS = ("Happy", "sad", "calm", "surprised")
 MEAN, STD = (0.4, 0.5, 0.6), (0.2, 0.3, 0.25)
+PROBE = {"face.size": SIDE, "backbone": {"size": SIDE, "blocks": [1, 2], "grid": 2, "frames": 3}}
+FINETUNE = {
+    "face.size": SIDE,
+    "backbone": {"size": SIDE, "frozen": 1, "last": 2},
+    "train": {"epochs": 20, "batch_size": 6, "learning_rate": 0.003},
+}
 LAYER_NAMES = {
     "vit": ("layernorm_before", "layernorm_after", "intermediate.dense", "output.dense"),
     "dinov2": ("norm1", "norm2", "mlp.fc1", "mlp.fc2"),

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.numpy import load_file, save_file
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
 
 import jfer
@@ -172,6 +172,7 @@ def test_the_order_of_frames_is_learned_where_a_mean_is_at_chance(method, rng):
     subject, label, frames = map(np.array, zip(*rows))
     frames = (frames + rng.normal(0, 4, frames.shape)).clip(0, 255).astype(np.uint8)
     data = {"frames": frames, "label": label, "subject": subject}
+    data["split"] = np.where(subject == "s0", "test", "train")
 
     result = jfer.evaluate(
         method, data, overrides={"train.epochs": 15, "train.learning_rate": 0.01}
@@ -182,7 +183,7 @@ def test_the_order_of_frames_is_learned_where_a_mean_is_at_chance(method, rng):
 
     arrays = jfer.extract(method, data)
     means = arrays["frame_features"].reshape(len(label), 3, -1).mean(1, dtype=float)
-    model, folds = LogisticRegression(max_iter=1000), LeaveOneGroupOut()
+    model, folds = RidgeClassifier(), LeaveOneGroupOut()
     assert cross_val_score(model, means, label, groups=subject, cv=folds).mean() < 0.5
 
 

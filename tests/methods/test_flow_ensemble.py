@@ -31,13 +31,14 @@ from jfer.training.loop import Trained
 pytestmark = pytest.mark.usefixtures("one_program")
 
 TRAIN = QUICK_CLASSIFIER | {"train.epochs": 12, "train.learning_rate": 0.01}
+GRID = {"kernels.gamma": [0.5], "kernels.ridge": [0.3, 1]}
+KERNELS = GRID | {"face.size": 16, "networks.count": 0}
 QUICK = {
-    "flow-ensemble": QUICK_ENSEMBLE | TRAIN,
+    "flow-ensemble": QUICK_ENSEMBLE | TRAIN | GRID,
     "ststnet": TRAIN,
     "sssnet": TRAIN | {"flow.size": 28, "train.learning_rate": 0.001, "train.epochs": 8},
 }
 FLOW_NETWORK = FlowNetwork(Trained({}, np.zeros(0)), np.zeros(28))
-KERNELS = {"face.size": 16, "networks.count": 0}
 
 
 @pytest.fixture
@@ -97,11 +98,12 @@ def test_view_weights_minimise_the_penalised_log_loss_and_are_never_negative(rng
 
 @pytest.mark.parametrize("name", ["ststnet", "sssnet"])
 def test_a_baseline_learns_from_flow_arrays(name, bands):
-    _, scores = first_fold(jfer.load_config(name, QUICK[name]), bands)
+    _, scores = first_fold(jfer.load_config(name, QUICK[name]), bands, alone=True)
     np.testing.assert_array_equal(scores.argmax(1), bands["label"][:6])
 
 
 def test_each_part_of_the_ensemble_learns_and_is_reported(bands):
+    bands["split"] = np.where(bands["subject"] == TESTED, "test", "train")
     result = jfer.evaluate("flow-ensemble", bands, overrides=QUICK["flow-ensemble"])
     report = re.sub(r"\s*(<[^>]*>\s*)+", " ", (result.folder / "report.html").read_text())
     parts = re.search(r"Both (\S+) .*? Kernel machines (\S+) .*? Networks (\S+)", report).groups()
@@ -111,7 +113,7 @@ def test_each_part_of_the_ensemble_learns_and_is_reported(bands):
 
 def test_the_ensemble_gives_a_mirror_image_the_same_probabilities(bands):
     method = jfer.load_config("flow-ensemble", QUICK["flow-ensemble"])
-    state, scores = first_fold(method, bands)
+    state, scores = first_fold(method, bands, alone=True)
     mirrored = bands["flow"][:6, :, ::-1] * np.float32([-1, 1])
     features = method.extractor().from_arrays("flow", mirrored)
     np.testing.assert_allclose(method.score(state, features, {}), scores, atol=1e-4)
@@ -120,10 +122,10 @@ def test_the_ensemble_gives_a_mirror_image_the_same_probabilities(bands):
 
 
 def test_without_networks_a_class_unseen_in_training_is_never_predicted(bands):
-    bands["label"] = np.where(bands["subject"] == TESTED, 3, bands["label"])
-    state, scores = first_fold(jfer.load_config("flow-ensemble", KERNELS), bands)
+    bands["label"] = np.where(bands["subject"] == TESTED, 2, bands["label"] % 2)
+    state, scores = first_fold(jfer.load_config("flow-ensemble", KERNELS), bands, alone=True)
     assert state.networks == ()
-    assert not scores[:, 3].any()
+    assert not scores[:, 2].any()
 
 
 @pytest.mark.parametrize("task_name", ["classes", "units", "values"])
@@ -159,9 +161,8 @@ def test_flow_arrays_are_not_enlarged_and_keep_their_own_strain(rng):
 
 @pytest.mark.parametrize("name", QUICK)
 def test_nothing_of_a_test_subject_is_fitted(name, clips):
-    method = jfer.load_config(name, QUICK[name])
-    assert not labels_leak(method, clips)
-    assert not pixels_leak(method, clips)
+    method = jfer.load_config(name, QUICK[name] | {"train.epochs": 1})
+    assert not pixels_leak(method, clips, or_labels=True)
 
 
 def test_leaks_in_the_kernel_machines_would_be_caught(clips, monkeypatch):

@@ -7,21 +7,14 @@ import jax
 import numpy as np
 import pytest
 from helpers import command, read_rows
-from leaks import first_fold, labels_leak, pixels_leak
+from leaks import first_fold, pixels_leak
 from PIL import Image
 from safetensors.numpy import load_file
 from scipy import special
-from tiny_transformers import LABELS, SIDE, write_transformer
+from tiny_transformers import FINETUNE, LABELS, PROBE, SIDE, write_transformer
 
 import jfer
 from jfer.methods.transformers.hub_classifier import model_labels, open_classifier
-
-PROBE = {"face.size": SIDE, "backbone": {"size": SIDE, "blocks": [1, 2], "grid": 2, "frames": 3}}
-FINETUNE = {
-    "face.size": SIDE,
-    "backbone": {"size": SIDE, "frozen": 1, "last": 2},
-    "train": {"epochs": 20, "batch_size": 6, "learning_rate": 0.003},
-}
 
 
 @pytest.fixture(scope="module")
@@ -38,10 +31,14 @@ def stills(rng):
     return {"image": image, "label": label, "subject": np.repeat(["s01", "s02", "s03", "s04"], 6)}
 
 
-def test_nothing_of_a_test_subject_is_fitted_by_the_probe(backbone, clips):
-    method = jfer.load_config("dino-probe", PROBE | backbone)
-    assert not labels_leak(method, clips)
-    assert not pixels_leak(method, clips)
+@pytest.mark.parametrize(
+    ("name", "keys"), [("dino-probe", PROBE), ("dino-finetune", FINETUNE | {"train.epochs": 1})]
+)
+def test_nothing_of_a_test_subject_is_fitted(name, keys, backbone, clips, one_program):
+    method = jfer.load_config(name, keys | backbone)
+    # With as many classes as the stills have, so that both share compiled code.
+    clips = clips | {"label": np.where(clips["label"] == "positive", "joy", "sadness")}
+    assert not pixels_leak(method, clips, or_labels=True)
 
 
 def test_a_shared_decomposition_leaves_no_trace_of_the_test_rows(rng):
@@ -79,7 +76,7 @@ def test_a_saved_model_needs_no_files_of_its_backbone(name, keys, stills, tmp_pa
 
 def test_fine_tuning_moves_the_pretrained_later_blocks(backbone, stills, one_program):
     method = jfer.load_config("dino-finetune", FINETUNE | backbone)
-    state, _ = first_fold(method, stills)
+    state, _ = first_fold(method, stills, alone=True)
     before = method.backbone.params()["blocks"][1]["widen"]["kernel"]
     after = state.params["network"]["blocks"][0]["widen"]["kernel"]
     assert 1e-3 < np.abs(after - before).mean() < 0.1 * np.abs(before).mean()
@@ -115,7 +112,7 @@ def test_a_run_scores_a_ready_classifier_and_does_not_call_it_leak_free(stills, 
     folder = write_transformer(tmp_path / "tiny", "vit", LABELS)
     stills["label"][:2] = "anger"
     np.savez("faces.npz", image=stills["image"], label=stills["label"])
-    keys = [f"--set=weights={folder}", "--set=face.size=32"]
+    keys = [f"--set=weights={folder}", f"--set=face.size={SIDE}"]  # as `load_model` cuts them
     said = command("run", "hub-classifier", "--data=faces.npz", "--out=run", *keys).output
     assert "cannot know what this model was trained on" in " ".join(said.split())
     assert "leak-free" not in said
@@ -130,7 +127,7 @@ def test_a_run_scores_a_ready_classifier_and_does_not_call_it_leak_free(stills, 
     own = model.predict({"image": stills["image"]})
     assert model.classes == LABELS
     joy = own["probability_Happy"] / (own["probability_Happy"] + own["probability_sad"])
-    np.testing.assert_allclose([float(row["score_joy"]) for row in rows], joy, atol=0.05)
+    np.testing.assert_allclose([float(row["score_joy"]) for row in rows], joy, atol=1e-4)
     assert {float(row["score_anger"]) for row in rows} == {0}
 
 

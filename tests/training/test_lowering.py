@@ -12,9 +12,12 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from helpers import QUICK_FISHER, QUICK_FOREST, QUICK_LSTM, QUICK_METHODS, coded_rows, write_rows
+from tiny_transformers import FINETUNE, LABELS, PROBE, SIDE, write_transformer
 
 import jfer
 from jfer.evaluation.inputs import ExperimentInputs, as_samples
+from jfer.features.face_motion.patches import PLACES
+from jfer.features.face_motion.pulses import pulse_scores
 from jfer.methods.contract import Workspace, known_columns
 from jfer.methods.presets import presets, split_sweep
 from jfer.parallel import programs
@@ -42,6 +45,9 @@ CASES = {
     ),
     "sift": ("attribute-forest", {"face.size": 32, "features.kind": "sift", "forest.trees": 2}),
     "gabor": ("attribute-forest", {"face.size": 32, "features.kind": "gabor", "forest.trees": 2}),
+    "dino-probe": ("dino-probe", PROBE | {"backbone.weights": "./tiny"}),
+    "dino-finetune": ("dino-finetune", FINETUNE | {"backbone.weights": "./tiny"}),
+    "hub-classifier": ("hub-classifier", {"face.size": SIDE, "weights": "./tiny"}),
 }
 
 
@@ -110,8 +116,9 @@ def exports(monkeypatch, tmp_path):
 
 
 @pytest.mark.parametrize("case", CASES)
-def test_each_method_lowers(case, exports, manifest, vgg_file):
+def test_each_method_lowers(case, exports, manifest, vgg_file, tmp_path):
     name, keys = CASES[case]
+    write_transformer(tmp_path / "tiny", labels=LABELS)
     method = jfer.load_config(
         name, keys | ({"cnn.weights": str(vgg_file)} if "lstm" in name else {})
     )
@@ -129,11 +136,22 @@ def test_each_method_lowers(case, exports, manifest, vgg_file):
     method.details(state, features)
 
 
+def test_flow_spotter_lowers():
+    """Only its extractor and its search are compiled. Its thresholds are chosen on the host."""
+    method, steps = jfer.load_config("flow-spotter"), 256
+    faces = np.zeros((9, method.face.size, method.face.size), np.uint8)
+    assert export(jax.jit(method.extractor().__call__), faces).platforms == PLATFORMS
+    paths, causes = np.zeros((steps, *PLACES.shape), np.float32), np.zeros((steps, 4), np.float32)
+    bounds, known = np.zeros((steps, 2), np.int32), np.ones(steps, bool)
+    assert export(jax.jit(pulse_scores), paths, causes, bounds, known).platforms == PLATFORMS
+
+
 def test_every_method_has_a_case():
     def method(name):
         return jfer.load_config(split_sweep(name)[0]).method
 
-    assert set(map(method, presets())) == {method(name) for name, _ in CASES.values()}
+    covered = [method(name) for name, _ in CASES.values()]
+    assert set(map(method, presets())) == {*covered, "flow-spotter"}
 
 
 def test_the_mapper_lowers_with_an_entry_on_several_devices(monkeypatch):
