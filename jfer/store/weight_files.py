@@ -40,7 +40,11 @@ def is_hub_name(text: str) -> bool:
 def _hub_file(name: str, file: str) -> Path:
     # What is there already is used as it is, so that no new upload changes a run's scores.
     cached = huggingface_hub.try_to_load_from_cache(name, file)
-    return Path(cached if isinstance(cached, str) else huggingface_hub.hf_hub_download(name, file))
+    if isinstance(cached, str):
+        return Path(cached)
+    # This fails at once without a network, where a download would retry for half a minute.
+    huggingface_hub.get_hf_file_metadata(huggingface_hub.hf_hub_url(name, file))
+    return Path(huggingface_hub.hf_hub_download(name, file))
 
 
 def from_hub(name: str, files: Sequence[str]) -> list[Path]:
@@ -52,11 +56,16 @@ def from_hub(name: str, files: Sequence[str]) -> list[Path]:
         except huggingface_hub.errors.RemoteEntryNotFoundError as error:
             hint = " jfer reads no pickled weights." if file == WEIGHTS_FILE else ""
             raise JferError(f"The model '{name}' on the hub has no {file}.{hint}") from error
+        except huggingface_hub.errors.RepositoryNotFoundError as error:
+            raise JferError(
+                f"'{name}' is no file or folder, and no public model on the hub. Check the "
+                "spelling. For a private or gated model, set HF_TOKEN."
+            ) from error
         except Exception as error:  # the client lets its HTTP library's own errors through
             lacking = [one for one in files[len(found) :] if not (folder / one).exists()]
             place = f"it as {folder / file}" if len(lacking) == 1 else f"them in {folder}"
             raise JferError(
-                f"The weights '{name}' cannot be downloaded. Get {' and '.join(lacking)} from "
+                f"The weights '{name}' cannot be downloaded. Get {', '.join(lacking)} from "
                 f"https://huggingface.co/{name} and save {place}."
             ) from error
     return found

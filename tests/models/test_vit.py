@@ -1,6 +1,7 @@
 """ViT and DINOv2 against a plain NumPy form, and their files. tests/peers has the real weights."""
 
 import json
+from unittest.mock import Mock
 
 import cv2
 import huggingface_hub
@@ -153,17 +154,21 @@ def test_a_size_that_is_not_in_whole_patches_is_refused(tmp_path):
 
 
 def test_without_a_network_the_error_says_which_files_to_put_where(tmp_path, monkeypatch):
-    def download(*arguments):
-        raise ConnectionError
-
     monkeypatch.setenv("JFER_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", Mock(side_effect=ConnectionError))
     folder = tmp_path / "weights" / "someone" / "model"
     with pytest.raises(jfer.JferError) as error:
         jfer.load_transformer("someone/model", size=SIDE)
-    files = "config.json and preprocessor_config.json and model.safetensors"
+    files = "config.json, preprocessor_config.json, model.safetensors"
     assert f"{files} from https://huggingface.co/someone/model" in str(error.value)
     assert f"save them in {folder}" in str(error.value)
 
     write_transformer(folder)
     assert jfer.load_transformer("someone/model", size=SIDE).sizes.width == WIDTH
+
+
+def test_a_name_that_the_hub_does_not_know_is_not_blamed_on_the_network(monkeypatch):
+    unknown = huggingface_hub.errors.RepositoryNotFoundError("401", response=Mock(headers={}))
+    monkeypatch.setattr(huggingface_hub, "get_hf_file_metadata", Mock(side_effect=unknown))
+    with pytest.raises(jfer.JferError, match="no public model on the hub"):
+        jfer.load_transformer("someone/misspelt")
