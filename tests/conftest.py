@@ -40,12 +40,10 @@ import pytest
 import xxhash
 from helpers import one_training_program, write_vgg
 from jax._src import compiler
-from matplotlib.figure import Figure
 
 import jfer
 from jfer.datasets import synthetic
 from jfer.faces import haar
-from jfer.reports import figures, run_page
 
 jfer.configure()
 hypothesis.settings.register_profile(
@@ -86,29 +84,6 @@ def _search_each_picture_for_faces_once():
 
     with mock.patch.object(haar, "_boxes", boxes):
         yield
-
-
-@pytest.fixture(autouse=True, scope="session")
-def _paint_each_report_figure_once():
-    """Every run builds its figures. Only the first of each title is painted, unless `painted`."""
-    pictures = {}
-
-    def draw(panel):
-        if panel.title not in pictures:
-            pictures[panel.title] = figures.draw(panel)
-        else:
-            with mock.patch.object(Figure, "savefig"):
-                figures.draw(panel)
-        return pictures[panel.title]
-
-    with mock.patch.object(run_page, "draw", draw):
-        yield
-
-
-@pytest.fixture
-def painted(monkeypatch):
-    """Paint all figures of the reports."""
-    monkeypatch.setattr(run_page, "draw", figures.draw)
 
 
 @pytest.fixture

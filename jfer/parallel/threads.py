@@ -84,6 +84,7 @@ def workers_for(bytes_each: int) -> int:
     if bytes_each > memory:
         raise JferError(
             f"Fitting one fold needs about {bytes_each / 1e9:.0f} GB, and this machine has "
-            f"{memory / 1e9:.0f} GB. Use fewer samples, or a larger machine."
+            f"{memory / 1e9:.0f} GB. Use fewer samples, a larger machine, or a method for many "
+            "samples: dino-probe, which also takes ready features, or a network such as sssnet."
         )
     return max(1, min(joblib.cpu_count(), int(_HEAD_SHARE * memory / bytes_each)))
