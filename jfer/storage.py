@@ -43,11 +43,16 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         draft.replace(path)
 
 
-def save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
-    """Write an `.npz` atomically."""
+def npz_bytes(arrays: Mapping[str, Any]) -> bytes:
+    """The content of an `.npz` file, in which nothing is pickled."""
     buffer = io.BytesIO()
     np.savez(buffer, allow_pickle=False, **arrays)
-    write_atomically(path, buffer.getvalue())
+    return buffer.getvalue()
+
+
+def save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    """Write an `.npz` atomically."""
+    write_atomically(path, npz_bytes(arrays))
 
 
 def load_arrays(path: Path) -> dict[str, np.ndarray] | None:

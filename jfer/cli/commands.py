@@ -7,6 +7,7 @@ import os
 import re
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +16,14 @@ import click
 import jfer
 from jfer.cli.check import check
 from jfer.cli.models import predict, train
-from jfer.cli.options import data_option, faces_option, key_values, out_option, set_option
-from jfer.cli.robustness_command import robustness
+from jfer.cli.options import (
+    data_option,
+    experiment_options,
+    faces_option,
+    key_values,
+    out_option,
+    set_option,
+)
 from jfer.cli.spot import spot
 from jfer.errors import JferError
 lazy from jfer.cli import display
@@ -57,7 +64,6 @@ main.add_command(check)
 main.add_command(predict)
 main.add_command(spot)
 main.add_command(train)
-main.add_command(robustness)
 
 
 def _evaluate(config: str, data: Any, out: Path | None, **options: Any) -> None:
@@ -68,10 +74,7 @@ def _evaluate(config: str, data: Any, out: Path | None, **options: Any) -> None:
 
 
 @main.command()
-@click.argument("config")
-@data_option
-@out_option
-@set_option
+@experiment_options
 @click.option(
     "--by",
     multiple=True,
@@ -110,17 +113,14 @@ def run(
     _evaluate(config, data, out, **options)
 
 
-def _sweep(config: str, data: Any, out: Path | None, **options: Any) -> None:
+def _study(function: Callable[..., Any], config: str, data: Any, **options: Any) -> None:
     with display.progress_bars() as progress:
-        result = jfer.sweep(config, data, out=out, progress=progress, **options)
+        result = function(config, data, progress=progress, **options)
     display.table_summary(result)
 
 
 @main.command()
-@click.argument("config")
-@data_option
-@out_option
-@set_option
+@experiment_options
 @click.option(
     "--grid",
     multiple=True,
@@ -128,13 +128,32 @@ def _sweep(config: str, data: Any, out: Path | None, **options: Any) -> None:
     callback=key_values,
     help="Try each of these values of a key, as in 'train.epochs=[50, 100]'. May be repeated.",
 )
-def sweep(config: str, data: str, out: Path | None, **options: Any) -> None:
+def sweep(config: str, data: str, **options: Any) -> None:
     """Score every combination of some config values.
 
     CONFIG is as for run, or has a [sweep] table, as the presets fisher-top-tables and
     flow-autoencoder-filters do. The same command resumes.
     """
-    _sweep(config, data, out, **options)
+    _study(jfer.sweep, config, data, **options)
+
+
+@main.command()
+@experiment_options
+@click.option(
+    "--levels",
+    multiple=True,
+    metavar="KIND=[LEVEL, ...]",
+    callback=key_values,
+    help="Test only these, as in 'occlusion=[0.1, 0.3]'. May be repeated. The kinds are "
+    "occlusion, gaussian, salt-and-pepper and resolution.",
+)
+def robustness(config: str, data: str, **options: Any) -> None:
+    """Fit on clean faces, and score on damaged ones.
+
+    CONFIG is as for run. The test faces are covered, made noisy and shrunk, at several levels.
+    The same command resumes.
+    """
+    _study(jfer.robustness, config, data, **options)
 
 
 @main.command()
@@ -193,7 +212,9 @@ def paper(run: str, **options: Any) -> None:
 
 
 @main.command()
-@click.option("--clear", is_flag=True, help="Remove features, compiled code and contact sheets.")
+@click.option(
+    "--clear", is_flag=True, help="Remove faces, features, compiled code and contact sheets."
+)
 def cache(clear: bool) -> None:
     """Show or clear the cache."""
     if clear:
@@ -214,7 +235,7 @@ def demo(out: Path | None, noise: bool) -> None:
     if noise:
         dataset = jfer.load_dataset(synthetic.draw_noise()).noting(synthetic.NOISE_NOTE)
         grid = {"protocol.fit_on": ["train", "all"]}
-        _sweep("fisher-top", copy.replace(dataset, name="noise"), out, grid=grid)
+        _study(jfer.sweep, "fisher-top", copy.replace(dataset, name="noise"), out=out, grid=grid)
         return
     click.echo("Drawing synthetic micro-expression clips.", err=True)
     with tempfile.TemporaryDirectory() as scratch:

@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import tomllib
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -49,3 +50,8 @@ faces_option = click.option(
     default=True,
     help="Put no picture of a face in the results.",
 )
+
+
+def experiment_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command CONFIG, `--data`, `--out` and `--set`."""
+    return click.argument("config")(data_option(out_option(set_option(command))))

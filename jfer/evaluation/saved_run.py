@@ -30,9 +30,11 @@ from jfer.tasks.registry import DEFAULT_TASK, task_named
 from jfer.tasks.task import Task
 from jfer.types import Columns
 
+_ALWAYS_IN_METRICS = frozenset({"method", "protocol", "leak_free"})
+
 
 def read_report_data(folder: Path) -> dict[str, Any]:
-    """The content of `report-data.npz`. It is empty for a run from before jfer 0.5."""
+    """The content of `report-data.npz`. It is empty for a run from before that file."""
     arrays = load_arrays(folder / REPORT_DATA)
     return unpack(arrays) if arrays else {}
 
@@ -136,7 +138,7 @@ class SavedRun:
                 found[name] = {**columns, "embedding": np.asarray(outcome.embeddings["test"])}
         if len(found) < len(self.metrics["per_fold"]):
             raise JferError(
-                f"{self.folder} lacks the embeddings of its folds, which jfer keeps since 0.5. "
+                f"{self.folder} lacks the embeddings of its folds, as do runs of earlier releases. "
                 "Run its command again with another --out."
             )
         return found
@@ -179,6 +181,8 @@ def load_run(folder: str | os.PathLike[str]) -> SavedRun:
         if metrics["format_version"] > run_folder.FORMAT_VERSION:
             raise JferError(f"{path} was written by a newer jfer. Upgrade jfer.")
         task = task_named(record["config"].get("task", DEFAULT_TASK.name))
+        if "seed" not in record["config"] or not metrics.keys() >= _ALWAYS_IN_METRICS:
+            raise KeyError
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise JferError(f"The records in {path} are damaged. Run its command again.") from error
     return SavedRun(path, task, metrics, record)

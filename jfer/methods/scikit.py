@@ -20,6 +20,7 @@ lazy from sklearn.utils import get_tags
 from jfer.datasets.dataset import Dataset
 from jfer.errors import JferError
 from jfer.methods.contract import SAMPLE_TASKS, Fold, Method, Samples, Workspace
+from jfer.methods.hooks import Hook, check_hooks
 from jfer.methods.inner_fits import fit_with_thresholds, split_thresholds
 from jfer.parallel.threads import map_heads, workers_for
 from jfer.runtime.user_code import LOADED_NAME
@@ -126,6 +127,7 @@ class ScikitMethod(Method):
 
     def prepare(self, dataset: Dataset) -> Dataset:
         """Refuse an estimator of the wrong kind for the task. See `Method.prepare`."""
+        check_hooks(self, {"estimator": Hook(("seed",))})
         estimator, task, kind = self.estimator(self.seed), self.task_type, None
         with contextlib.suppress(AttributeError):  # an estimator of the user's need have no tags
             kind = get_tags(estimator).estimator_type

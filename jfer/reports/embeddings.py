@@ -61,7 +61,9 @@ def by_tsne(panel: Embedding) -> Embedding | None:
     if len(np.unique(panel.points.round(6), axis=0)) < _FEWEST_FOR_TSNE:
         return None
     perplexity = min(_PERPLEXITY, (len(panel.points) - 1) // 3)
-    points = TSNE(perplexity=perplexity, random_state=0).fit_transform(panel.points)
+    layout = TSNE(perplexity=perplexity, random_state=0)
+    with threadpoolctl.threadpool_limits(1):  # so that the picture does not depend on the cores
+        points = layout.fit_transform(panel.points)
     caption = (
         f"{panel.caption} Laid out by t-SNE with a perplexity of {perplexity}, so distances "
         "between clusters mean little."

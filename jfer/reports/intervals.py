@@ -11,6 +11,16 @@ type ScoreRecord = Mapping[str, Any]
 """Scores by their keys, and their `intervals`, as in `metrics.json`."""
 
 
+def resampled_unit(has_subjects: object) -> str:
+    """What a bootstrap draws, and a paired test swaps."""
+    return "subjects" if has_subjects else "samples"
+
+
+def interval_note(has_subjects: object) -> str:
+    """The sentence below a table that explains its intervals."""
+    return f"Brackets are 95% intervals from a bootstrap over {resampled_unit(has_subjects)}."
+
+
 def score_text(score: float | None) -> str:
     """Three decimals, or a dash for an undefined score."""
     return "–" if score is None else f"{score:.3f}"

@@ -13,7 +13,7 @@ lazy from PIL import Image
 
 from jfer.config import PROTOCOL_NAMES
 from jfer.reports.coverage import caveats, coverage_lines, coverage_notes
-from jfer.reports.figures import charts, draw, palette  # noqa: F401
+from jfer.reports.figures import charts, palette
 from jfer.reports.intervals import with_ends
 from jfer.reports.panels import Panel, shows_faces
 from jfer.reports.tables import TableColumns, rounded

@@ -11,18 +11,27 @@ from typing import Any
 import numpy as np
 lazy from matplotlib.figure import Figure
 
+from jfer.config import PROTOCOL_NAMES
 from jfer.errors import JferError
 from jfer.evaluation.result import Result
 from jfer.reports.coverage import caveats
 from jfer.reports.figures import figure, figure_files, figure_names
-from jfer.reports.intervals import difference_columns, exact_columns, readable_columns, with_ends
+from jfer.reports.intervals import (
+    difference_columns,
+    exact_columns,
+    interval_note,
+    readable_columns,
+    resampled_unit,
+    with_ends,
+)
 from jfer.reports.paper import score_tables
 from jfer.reports.paper.score_tables import BY_DATASET, ScoreRow, table_names
 from jfer.reports.run_page import table_html
 from jfer.storage import digest
 from jfer.store import outputs, run_folder
+from jfer.studies.by_source import scores_with_sources
 from jfer.studies.contenders import Contender, read_contenders
-from jfer.tasks.bootstrap import Predictions, score_predictions
+from jfer.tasks.bootstrap import Predictions
 from jfer.tasks.paired import metric_to_test, tests_against_first
 from jfer.tasks.plots import Scores
 from jfer.tasks.prediction_tables import agreed_column
@@ -97,14 +106,6 @@ class Comparison:
         return table_html(self.table(), self.notes)
 
 
-def _scores(predictions: Predictions, sources: np.ndarray | None, seed: int) -> dict[str, Any]:
-    names = [] if sources is None else np.unique(sources).tolist()
-    per_dataset = {
-        one: score_predictions(predictions.of_rows(sources == one), seed) for one in names
-    }
-    return {**score_predictions(predictions, seed), "per_dataset": per_dataset}
-
-
 def _rows(
     contenders: Sequence[Contender], predictions: Sequence[Predictions], tested: Metric
 ) -> list[dict[str, Any]]:
@@ -117,7 +118,7 @@ def _rows(
             "run": table.name,
             "leak_free": facts.leak_free,
             "adapted": "true" in table.columns.get("adapted", ()),
-            **_scores(one, sources, facts.seed),
+            **scores_with_sources(one, sources, facts.seed),
             **test,
         }
         for (table, facts), one, test in zip(contenders, predictions, tests, strict=True)
@@ -148,18 +149,18 @@ def _method_in(name: str) -> str:
 def _notes(
     contenders: Sequence[Contender], predictions: Sequence[Predictions], *, has_subjects: bool
 ) -> Iterator[str]:
-    unit, groups = "subjects" if has_subjects else "samples", predictions[0].groups
+    unit, groups = resampled_unit(has_subjects), predictions[0].groups
     of_subjects = f" of {len(np.unique(groups))} subjects" if has_subjects else ""
-    yield f"{len(groups)} samples{of_subjects}."
+    yield f"All rows are of the same {len(groups):,} samples{of_subjects}."
     for table, facts in contenders:
         yield from (f"{table.name}: {note}" for note in facts.coverage_notes)
-    yield f"Brackets are 95% intervals from a bootstrap over {unit}."
+    yield interval_note(has_subjects)
     if len(contenders) > 1:
         adjusted = ", with Holm's adjustment" if len(contenders) > 2 else ""
         yield f"p is two-sided, from swapping {unit} between a run and the first{adjusted}."
     if any(len(one.by_seed) > 1 for one in predictions):
         yield "A run with several seeds counts as its mean over them."
-    protocols = {contender.facts.protocol for contender in contenders} - {""}
+    protocols = {PROTOCOL_NAMES.get(one.facts.protocol, "") for one in contenders} - {""}
     if len(protocols) > 1:
         yield f"The runs differ in their protocols: {', '.join(sorted(protocols))}."
 

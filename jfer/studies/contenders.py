@@ -1,6 +1,5 @@
 """Predictions to compare: a run's, or another tool's in a table."""
 
-import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -13,12 +12,12 @@ from jfer.datasets.tables.cells import is_missing
 from jfer.datasets.tables.headers import column_of
 from jfer.datasets.tables.sheets import read_table
 from jfer.errors import JferError
+from jfer.evaluation.saved_run import load_run
 from jfer.media.files import printable
 from jfer.reports.coverage import coverage_notes
 from jfer.reports.tables import as_written
-from jfer.store import run_folder
 from jfer.tasks.prediction_tables import PredictionTable
-from jfer.tasks.registry import DEFAULT_TASK, TASKS, task_named
+from jfer.tasks.registry import DEFAULT_TASK, TASKS
 from jfer.tasks.task import Task
 lazy from jfer.methods.presets import is_built_in
 
@@ -43,19 +42,12 @@ class Contender(NamedTuple):
 def _read_facts(folder: Path) -> RunFacts:
     if not (folder / "metrics.json").is_file():
         raise JferError(f"{folder} is neither a finished run's folder nor a table of predictions.")
-    try:
-        metrics = json.loads((folder / "metrics.json").read_bytes())
-        if metrics["format_version"] > run_folder.FORMAT_VERSION:
-            raise JferError(f"{folder} was written by a newer jfer. Upgrade jfer.")
-        config = dict(json.loads((folder / run_folder.RUN.record).read_bytes())["config"])
-        task = task_named(config.get("task", DEFAULT_TASK.name))
-        leak_free = metrics["leak_free"]
-        if leak_free and "audited" not in metrics and not is_built_in(metrics["method"]):
-            leak_free = None  # jfer 0.2.1 called a user's own fit leak-free without auditing it
-        notes = coverage_notes(metrics["coverage"], task) if "coverage" in metrics else ()
-        return RunFacts(task, leak_free, str(metrics["protocol"]), config["seed"], notes)
-    except (ValueError, KeyError, TypeError) as error:
-        raise JferError(f"The records in {folder} are damaged. Run its command again.") from error
+    run = load_run(folder)
+    metrics, leak_free = run.metrics, run.metrics["leak_free"]
+    if leak_free and "audited" not in metrics and not is_built_in(metrics["method"]):
+        leak_free = None  # jfer 0.2.1 called a user's own fit leak-free without auditing it
+    notes = coverage_notes(metrics["coverage"], run.task) if "coverage" in metrics else ()
+    return RunFacts(run.task, leak_free, metrics["protocol"], run.record["config"]["seed"], notes)
 
 
 def _rows_by_seed(file: Path, ids: np.ndarray, seeds: np.ndarray) -> Int[np.ndarray, "seeds N"]:

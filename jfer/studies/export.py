@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 lazy import scipy.io
 
-from jfer.datasets.digests import sample_digests
 from jfer.datasets.identity import as_table
 from jfer.datasets.loading import DataLike, load_dataset
 from jfer.datasets.targets import usual_targets
 from jfer.errors import JferError
+from jfer.extraction.digest_cache import remembered_digests
 from jfer.extraction.pipeline import extract_features
 from jfer.extraction.stacks import Sequences
 from jfer.methods.presets import ConfigLike, load_config
@@ -55,7 +55,7 @@ def extract(
     configure()
     method = load_config(config, overrides)
     dataset = method.prepare(load_dataset(data, method.data))
-    dataset, features, _ = extract_features(method, dataset, sample_digests(dataset), progress)
+    dataset, features, _ = extract_features(method, dataset, remembered_digests(dataset), progress)
     stage = "features" if dataset.stage == "features" else method.extractor().yields
     arrays: dict[str, np.ndarray] = {stage: features}
     if isinstance(features, Sequences):

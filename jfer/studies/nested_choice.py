@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jfer.evaluation.result import Result
+from jfer.studies.by_source import scores_with_sources
 from jfer.studies.inner_scores import NoInnerScoreError
-from jfer.tasks.bootstrap import score_predictions
 
 type _InnerScores = Mapping[str, float | None]
 """By the name of each fold."""
@@ -84,18 +84,10 @@ def choose_nested(
         rows = fold_of_row == fold
         by_seed[rows] = candidates[chosen[fold]].pooled.by_seed[rows]
     predictions = first.pooled._replace(by_seed=by_seed)
-    sources = first.predictions.get("dataset", np.zeros(0, str))[: len(first.pooled.targets)]
-    per_dataset = {
-        name: score_predictions(predictions.of_rows(sources == name), seed)
-        for name in first.metrics["per_dataset"]
-        if name in sources
-    }
+    sources = first.predictions.get("dataset")  # which are there once for each seed
+    sources = None if sources is None else sources[: len(predictions.targets)]
     return NestedChoice(
-        {
-            **score_predictions(predictions, seed),
-            "per_dataset": per_dataset,
-            "chosen_cells": chosen,
-        },
+        {**scores_with_sources(predictions, sources, seed), "chosen_cells": chosen},
         f"In the nested choice, each fold takes the leak-free cell with the best {headline.word} "
-        "on inner splits of its training subjects. That is the figure to report.",
+        "on inner splits of its training subjects, so that score is a fair one to report.",
     )

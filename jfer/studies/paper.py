@@ -1,7 +1,6 @@
 """`jfer paper`: a run's tables, figures, embeddings and methods paragraph as files."""
 
 import contextlib
-import io
 import json
 import os
 import re
@@ -15,10 +14,12 @@ from jfer.evaluation.result import Result
 from jfer.evaluation.saved_run import SavedRun, file_stem, load_run
 from jfer.reports.coverage import caveats, coverage_notes
 from jfer.reports.figures import figure_files, is_drawn
+from jfer.reports.intervals import interval_note
 from jfer.reports.panels import Mistakes, Panel, Table, shows_faces
 from jfer.reports.paper.methods_text import Setup, methods_files
 from jfer.reports.paper.score_tables import ScoreRow, by_dataset_files, panel_files, pooled_files
 from jfer.reports.tables import markdown_text
+from jfer.storage import npz_bytes
 from jfer.store import outputs, run_folder
 from jfer.tasks.plots import Plot
 
@@ -32,8 +33,7 @@ _CONTENTS = outputs.Contents(
 def _score_tables(run: SavedRun) -> dict[str, str]:
     task, metrics = run.task, run.metrics
     shown, remarks = task.pooled_metrics(), list(filter(None, [caveats(metrics)]))
-    unit = "subjects" if metrics["subjects"] else "samples"
-    notes = [f"Brackets are 95% intervals from a bootstrap over {unit}."]
+    notes = [interval_note(metrics["subjects"])]
     if "coverage" in metrics:
         notes += coverage_notes(metrics["coverage"], task)[:2]
 
@@ -82,9 +82,7 @@ def _embeddings_file(run: SavedRun) -> bytes:
     for number, columns in enumerate(folds.values()):
         kept = (name for name in ("embedding", "id", "subject", "label") if name in columns)
         arrays |= {f"{name}_{number}": columns[name] for name in kept}
-    buffer = io.BytesIO()
-    np.savez(buffer, allow_pickle=False, **arrays)
-    return buffer.getvalue()
+    return npz_bytes(arrays)
 
 
 def _sweep_remarks(folder: Path) -> list[str]:

@@ -26,7 +26,7 @@ from jfer.methods.presets import ConfigLike, load_config
 from jfer.parallel.cluster import require_one_process
 from jfer.reports.coverage import caveats, coverage_notes
 from jfer.reports.figures import draw, figure, figure_files, figure_names
-from jfer.reports.intervals import exact_columns, readable_columns, with_ends
+from jfer.reports.intervals import exact_columns, interval_note, readable_columns, with_ends
 from jfer.reports.panels import Gallery
 from jfer.reports.paper.score_tables import ScoreRow, pooled_table, table_files, table_names
 from jfer.reports.run_page import table_html
@@ -213,7 +213,7 @@ def _examples(clean: Experiment, corruptions: Sequence[Corruption]) -> Gallery:
     )
 
 
-def _write(result: Robustness, examples: Gallery) -> None:
+def _write(result: Robustness, examples: Gallery, *, has_subjects: bool) -> None:
     keys = ("damage", "level", "leak_free", "adapted")
     exact = {key: [row[key] for row in result.rows] for key in keys}
     exact |= exact_columns(result.rows, result.task.study_metrics())
@@ -229,7 +229,7 @@ def _write(result: Robustness, examples: Gallery) -> None:
         for damage, level, row in zip(shown["Damage"], shown["Level"], result.rows, strict=True)
     ]
     caption = f"Scores on damaged test faces{f' ({warning})' if warning else ''}."
-    notes = ["Brackets are 95% intervals from a bootstrap.", *result.notes]
+    notes = [interval_note(has_subjects), *result.notes]
     table = pooled_table(caption, rows, result.task.study_metrics(), notes)
     files: dict[str, str | bytes] = {
         **table_files(exact, table, "robustness"),
@@ -305,5 +305,7 @@ def robustness(
         coverage = coverage_notes(rows[0]["coverage"], method.task_type)
         notes = [*check.notes, *coverage, *resumed, *_notes(clean)]
         result = Robustness(rows, notes, folder, method.task_type)
-        _write(result, _examples(clean, corruptions))
+        _write(
+            result, _examples(clean, corruptions), has_subjects="subject" in clean.dataset.columns
+        )
     return result

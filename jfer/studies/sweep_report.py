@@ -18,7 +18,9 @@ from jfer.reports.intervals import (
     ScoreRecord,
     difference_columns,
     exact_columns,
+    interval_note,
     readable_columns,
+    resampled_unit,
     with_ends,
 )
 from jfer.reports.paper import score_tables
@@ -188,8 +190,8 @@ def _joined_remarks(lines: Sequence[_Line]) -> list[str]:
 def _tested(sweep: Sweep) -> tuple[list[_Line], list[str]]:
     """The lines, with each cell tested against the first if they share their samples; and notes."""
     lines, results = _lines(sweep), [cell.result for cell in sweep.cells]
-    unit = "subjects" if results[0].metrics["subjects"] else "samples"
-    notes = [f"Brackets are 95% intervals from a bootstrap over {unit}."]
+    subjects = results[0].metrics["subjects"]
+    unit, notes = resampled_unit(subjects), [interval_note(subjects)]
     if not results[1:] or not all(are_tested_alike(results[0], other) for other in results[1:]):
         return lines, notes
     tests = tests_against_first([result.pooled for result in results], sweep.task.headline)

@@ -50,6 +50,7 @@ def test_edited_code_gets_neither_cached_features_nor_a_finished_run(config, cli
     ("old", "new", "message"),
     [
         ("def estimator", "def classifier", "Mine in project/mine.py must define estimator"),
+        ("estimator(self, seed)", "estimator(self)", "must be `def estimator(self, seed)`"),
         ("(jfer.ScikitMethod)", "", "must define one subclass of jfer.Method, and it has none"),
         (
             "ScikitMethod):",

@@ -63,6 +63,8 @@ def _curves(panel: Curves) -> Figure:
         axes.plot(panel.x, lines.T, "-", color=style["color"], alpha=0.2, linewidth=0.4)
         medians += axes.plot(panel.x, np.nanmedian(lines, 0), zorder=3, **style)
     axes.set(xlabel=panel.x_label, ylabel=_wrapped(panel.y_label, 30))
+    if np.asarray(panel.x).dtype.kind in "iu":
+        axes.xaxis.set_major_locator(MaxNLocator(6, integer=True, steps=[1, 2, 5, 10]))
     if panel.log_x:
         axes.set_xscale("log")
         ticks = panel.x[:: math.ceil(len(panel.x) / 7)]

@@ -1,7 +1,6 @@
 """Panels as one `.npz` file, so that a run's figures can be drawn without its data."""
 
 import dataclasses
-import io
 import json
 import typing
 from collections.abc import Mapping
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jfer.reports.panels import Panel
+from jfer.storage import npz_bytes
 from jfer.tasks.plots import Scores
 
 _KINDS = {kind.__name__: kind for kind in (*typing.get_args(Panel.__value__), Scores)}
@@ -49,11 +49,7 @@ def pack(content: Mapping[str, Any]) -> bytes:
     """The file for a table of panels, arrays and plain values."""
     arrays: dict[str, np.ndarray] = {}
     outline = json.dumps(_packed(content, arrays))
-    buffer = io.BytesIO()
-    np.savez(
-        buffer, allow_pickle=False, outline=np.frombuffer(outline.encode(), np.uint8), **arrays
-    )
-    return buffer.getvalue()
+    return npz_bytes({"outline": np.frombuffer(outline.encode(), np.uint8), **arrays})
 
 
 def unpack(arrays: Mapping[str, np.ndarray]) -> dict[str, Any]:

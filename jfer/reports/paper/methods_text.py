@@ -3,11 +3,12 @@
 import collections
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from jfer.config import PROTOCOL_NAMES
 from jfer.reports.coverage import coverage_notes
+from jfer.reports.intervals import resampled_unit
 from jfer.reports.paper import citations
 from jfer.reports.paper.citations import Cited
 from jfer.reports.paper.latex_text import escape
@@ -65,7 +66,7 @@ def _data(task: type[Task], metrics: Mapping[str, Any], config: Any, setup: Setu
     own = [name for name in metrics["per_dataset"] if name not in known]
     sources = [citations.DATASETS[name] for name in citations.dataset_order(known)]
     yield "The data were "
-    yield from _listed([*sources, *own[:_MOST_LISTED]] or [metrics["data"]])
+    yield from _listed([*sources, *own[:_MOST_LISTED]] or [f"the dataset “{metrics['data']}”"])
     benchmark = config.get("data.class_set")
     if (known, metrics[task.names_key], metrics["samples"]) == _MEGC2019:
         benchmark = "megc2019"
@@ -108,7 +109,8 @@ def _method(metrics: Mapping[str, Any], config: Mapping[str, Any], setup: Setup)
     yield ". "
     changed = [f"{key} = {json.dumps(config[key], ensure_ascii=False)}" for key in setup.changed]
     if setup.stage:
-        yield f"Settings were the defaults{' except ' * bool(changed)}{_joined(changed)}. "
+        yield f"Settings were the defaults{' except ' * bool(changed)}"
+        yield from (*_listed(changed), ". ")
 
 
 def _choices(task: type[Task], metrics: Mapping[str, Any]) -> list[str]:
@@ -128,11 +130,12 @@ def _ends(values: Sequence[float]) -> tuple[float, float]:
 
 
 def _protocol(task: type[Task], metrics: Mapping[str, Any], config: Any) -> _Phrases:
-    folds = f" with {metrics['folds']} folds" if metrics["folds"] > 1 else ""
+    folds = f" cross-validation with {metrics['folds']} folds" if metrics["folds"] > 1 else ""
     if metrics["protocol"] == "none":
         yield "The model was tested as it is, with no training. "
     else:
-        yield f"We evaluated by {PROTOCOL_NAMES[metrics['protocol']]}{folds}. "
+        name = PROTOCOL_NAMES[metrics["protocol"]]
+        yield f"We used {name}{folds}. " if folds else f"We used a {name}. "
     if metrics["leak_free"]:
         yield "Each model was fitted, and any of its settings chosen, on its training samples alone"
         if choices := _choices(task, metrics):
@@ -150,10 +153,10 @@ def _protocol(task: type[Task], metrics: Mapping[str, Any], config: Any) -> _Phr
     if seeds > 1:
         yield f"Scores are means over {seeds} seeds, {seed} to {seed + seeds - 1}. "
     else:
-        yield f"We used one seed, {seed}. "
+        yield f"There was one seed, {seed}. "
     pooled = "Predictions were pooled over the folds and scored once" if folds else "We scored"
     yield f"{pooled} by {_joined([metric.word for metric in task.pooled_metrics()])}, "
-    unit = "subjects" if metrics["subjects"] else "samples"
+    unit = resampled_unit(metrics["subjects"])
     yield f"with 95% percentile intervals from a bootstrap over {unit}. "
 
 
@@ -166,17 +169,21 @@ def _software(record: Mapping[str, Any]) -> _Phrases:
     yield f", {_joined(others)}."
 
 
+def _with_outer_spaces(escaped: Callable[[str], str], text: str) -> str:
+    return " " * text.startswith(" ") + escaped(text) + " " * text.endswith(" ")
+
+
 def _latex(phrase: str | Cited) -> str:
     if isinstance(phrase, Cited):
         return rf"{escape(phrase.text)}~\cite{{{','.join(phrase.keys)}}}"
-    return " " * phrase.startswith(" ") + escape(phrase) + " " * phrase.endswith(" ")
+    return _with_outer_spaces(escape, phrase)
 
 
 def _markdown(phrase: str | Cited) -> str:
     """Citations are in Pandoc's form."""
     if isinstance(phrase, Cited):
         return f"{markdown_escape(phrase.text)} [{'; '.join(f'@{key}' for key in phrase.keys)}]"
-    return " " * phrase.startswith(" ") + markdown_escape(phrase) + " " * phrase.endswith(" ")
+    return _with_outer_spaces(markdown_escape, phrase)
 
 
 def methods_files(

@@ -21,7 +21,7 @@ from jfer.reports.tables import (
 )
 from jfer.tasks.task import Metric
 
-SIGNIFICANT = 0.05
+_SIGNIFICANT = 0.05
 BY_DATASET = "table-by-dataset"
 
 _METRICS_PER_DATASET = 2
@@ -58,7 +58,7 @@ def _score_column(
             score_text(score),
             record["intervals"].get(metric.key),
             is_best=row.competes and best is not None and score_text(score) == score_text(best),
-            is_significant=metric == tested and record.get("p", 1) < SIGNIFICANT,
+            is_significant=metric == tested and record.get("p", 1) < _SIGNIFICANT,
         )
         for score, record, row in zip(scores, records, rows, strict=True)
     ]
@@ -69,7 +69,7 @@ def _p_text(p: float) -> str:
     """Three decimals, or more if rounding would carry it across the level of significance."""
     if p < 0.001:
         return "<0.001"
-    return f"{p:.3f}" if (round(p, 3) < SIGNIFICANT) == (p < SIGNIFICANT) else f"{p:.5f}"
+    return f"{p:.3f}" if (round(p, 3) < _SIGNIFICANT) == (p < _SIGNIFICANT) else f"{p:.5f}"
 
 
 def _test_columns(rows: Sequence[ScoreRow], tested: Metric) -> list[Column]:
@@ -94,10 +94,11 @@ def _table(
     if any(entry.is_best for column in scores for entry in column.entries):
         legend.append("The best of each column is bold.")
     if tested and any("p" in row.scores for row in rows):
-        legend.append(
-            f"* marks a difference from the first row in {tested.word} on all samples with "
-            f"p < {SIGNIFICANT}."
-        )
+        difference = f"difference from the first row in {tested.word} on all samples"
+        if any(entry.is_significant for column in scores for entry in column.entries):
+            legend.append(f"* marks a {difference} with p < {_SIGNIFICANT}.")
+        else:
+            legend.append(f"No {difference} has p < {_SIGNIFICANT}.")
     return PaperTable(caption, keys, scores, [row.remarks for row in rows], [*legend, *notes])
 
 
