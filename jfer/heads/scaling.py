@@ -29,8 +29,9 @@ def next_power_of_two(count: int) -> int:
 
 def pad_rows(rows: np.ndarray, count: int) -> np.ndarray:
     """Add zero rows until there are `count`."""
-    other_axes = [(0, 0)] * (rows.ndim - 1)
-    return np.pad(rows, [(0, count - len(rows)), *other_axes])
+    padded = np.zeros((count, *rows.shape[1:]), rows.dtype)  # np.pad would write every zero
+    padded[: len(rows)] = rows
+    return padded
 
 
 def pad_to_power_of_two(rows: Shaped[np.ndarray, "N D"]) -> Shaped[np.ndarray, "S D"]:
