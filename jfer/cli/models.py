@@ -20,6 +20,7 @@ lazy from jfer.deployment.declining.objections import DECLINED
 lazy from jfer.deployment.pictures import embedding_pictures, timeline_picture
 lazy from jfer.reports.figures import figure_names
 lazy from jfer.reports.tables import csv_text, rounded, with_blanks
+lazy from jfer.store.traces import keeping_traces
 lazy from jfer.tasks.task import Task
 
 _SOME_UNSCORED = 1
@@ -42,7 +43,7 @@ def train(config: str, data: str, out: Path, **options: Any) -> None:
 
     CONFIG is as for run. The same command resumes.
     """
-    with display.progress_bars() as progress:
+    with display.progress_bars() as progress, keeping_traces():  # as `predict` will find them
         model = jfer.train(config, data, out=out, progress=progress, **options)
     click.echo("\n".join([*card_lines(model.card, model.task), f"Model: {out}"]))
 
@@ -158,7 +159,7 @@ def predict(
     if embeddings:
         _check_out(embeddings, ".npz", figure_names(_plot_name(embeddings)))
     loaded = jfer.load_model(model, method=method, overrides=overrides)
-    with display.progress_bars(in_logs=False) as progress:
+    with display.progress_bars(in_logs=False) as progress, keeping_traces():
         options: dict[str, Any] = {"scores": scores, "decline": decline, "progress": progress}
         options["embeddings"] = embeddings is not None
         if timeline is None:

@@ -33,6 +33,7 @@ from jfer.parallel.threads import in_chunks
 from jfer.runtime import cache_folder, fixed_jax_settings
 from jfer.runtime.user_code import code_digest
 from jfer.store import weight_files
+from jfer.store.traces import stored
 from jfer.types import Progress, Tree, no_progress
 lazy from jfer.extraction.recordings.batches import Measurer
 lazy from jfer.extraction.recordings.samples import each_recording
@@ -154,14 +155,14 @@ class Pipeline:
         mapped = functools.partial(map_samples, shared=self._on_devices, group_size=group)
 
         def by_frame(describe: Callable[..., jax.Array], at_once: int) -> Sequences:
-            rows = mapped(describe, in_groups(np.concatenate(gathered), at_once))
+            rows = mapped(stored(describe), in_groups(np.concatenate(gathered), at_once))
             return Sequences.of(np.concatenate(rows), np.array([len(one) for one in gathered]))
 
         if isinstance(extractor, PooledExtractor):
             return [extractor.pool(one) for one in by_frame(extractor.describe, _POOLED_AT_ONCE)]
         if extractor.per_frame:
             return list(by_frame(extractor, _FRAMES_AT_ONCE))
-        return mapped(extractor, np.stack(gathered))
+        return mapped(stored(extractor), np.stack(gathered))
 
     def stack(self, features: Sequence[np.ndarray]) -> Any:
         """Some samples' features, as a method's `score` takes them."""

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-lazy from scipy import linalg, optimize
+lazy from scipy import optimize
 
 from jfer.heads.solvers import LeastSquaresSvm, shared_masks
 from jfer.heads.svm import Svm, class_pairs, most_voted
@@ -37,7 +37,9 @@ def _newton_step(free: Float[np.ndarray, "F D"], stiffness: float, gradient: _Pl
 
     def solved(square: np.ndarray, right: np.ndarray) -> np.ndarray:
         square.flat[:: len(square) + 1] += 1 / stiffness
-        return linalg.cho_solve(linalg.cho_factor(square, check_finite=False), right)
+        return np.linalg.solve(
+            square, right
+        )  # SciPy's BLAS, if loaded late, escapes the thread limit
 
     if count < width:  # by Woodbury's identity
         weights = pull - solved(rows @ rows.T, rows @ pull) @ rows

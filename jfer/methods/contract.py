@@ -18,6 +18,7 @@ from jfer.extraction.extractor import Extractor
 from jfer.methods.embeddings import as_vectors
 from jfer.parallel.mapping import map_samples
 from jfer.reports.panels import Panel, spread
+from jfer.store.traces import stored
 from jfer.tasks.registry import DEFAULT_TASK, task_named
 from jfer.tasks.task import Task
 from jfer.training.batches import Job
@@ -260,7 +261,7 @@ class Method(ExperimentSettings, abc.ABC):
         Returns:
             A row of outputs for each sample.
         """
-        return map_samples(self.predict, features, shared=(state,))
+        return map_samples(stored(self.predict), features, shared=(state,))
 
     def outputs(self, state: Tree, features: Any, known: Columns) -> Outputs:
         """Give the scores of many samples together with their embeddings.

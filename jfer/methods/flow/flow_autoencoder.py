@@ -12,9 +12,9 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from flax import nnx
 from jaxtyping import Float
 from pydantic import Field, PositiveInt
+lazy from flax import nnx
 
 from jfer.config import Settings, TrainSettings
 from jfer.datasets.dataset import Dataset
@@ -22,14 +22,15 @@ from jfer.extraction.apex_flow import ApexFlow
 from jfer.features.flow import Normalization, normalize_flow
 from jfer.heads.rbf import RbfSettings, RbfSvm, fit_rbf_svm, rbf_bytes, rbf_svm_scores
 from jfer.methods.contract import SAMPLE_TASKS, Fold, Method, Outputs, Samples, Workspace
-from jfer.models import Autoencoder
 from jfer.parallel.mapping import in_groups, map_samples
 from jfer.parallel.threads import map_heads, workers_for
 from jfer.reports.panels import Curves, Gallery, Panel, spread
 from jfer.training.batches import Job
-from jfer.training.loop import Trained, train_jobs
-from jfer.training.variables import bind
+from jfer.training.trained import Trained
 from jfer.types import Array, Columns, Details, Tree
+lazy from jfer.models import Autoencoder
+lazy from jfer.training.loop import train_jobs
+lazy from jfer.training.variables import bind
 
 _COMPONENTS = ("u", "v")
 _ENCODING_GROUP = 32
