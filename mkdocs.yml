@@ -21,6 +21,7 @@ nav:
       - docs/guides/recordings.md
       - docs/guides/cluster.md
       - docs/tutorial.md
+      - docs/terms.md
   - Data:
       - docs/input.md
       - docs/datasets/manifests.md

@@ -1,4 +1,20 @@
-"""The order that the names of a clip's frames mean, or the reason why they mean none."""
+"""The order that the names of a clip's frames mean, or the reason why they mean none.
+
+The images in a folder must be one series. Padding, letter case and suffix do not count, and hidden
+files, `Thumbs.db` and `__MACOSX` are ignored. The names may differ in:
+
+- a number, anywhere in the name: `img9`, `img010`; `f46_cam1`, `f47_cam1`;
+- a time: `0.25`, `0.5`, `1`; `12-00-59_500`, `12-01-00_000`;
+- a word for a moment: `onset`, `apex`, `offset`; `neutral`, `peak`; `start`, `middle`, `end`;
+- a letter, from a onwards: `frame_a`, `frame_b`.
+
+Any other folder is left out, with the cause: two series (`colour_1` and `depth_1`, or `cam0_1` and
+`cam1_1`), a number that occurs twice, a copy (`img2 - Copy`), a stray image, or names with no
+order.
+
+A frame's number is the last number in its file's name (46 in `reg_img46.jpg`). If that does not
+rise, it is the whole number that does (46 in `f46_cam1.png`), or else the frame's position.
+"""
 
 import itertools
 import re
