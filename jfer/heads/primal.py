@@ -37,9 +37,8 @@ def _newton_step(free: Float[np.ndarray, "F D"], stiffness: float, gradient: _Pl
 
     def solved(square: np.ndarray, right: np.ndarray) -> np.ndarray:
         square.flat[:: len(square) + 1] += 1 / stiffness
-        return np.linalg.solve(
-            square, right
-        )  # SciPy's BLAS, if loaded late, escapes the thread limit
+        # Not SciPy's Cholesky: its BLAS may load after the heads' threads have been limited.
+        return np.linalg.solve(square, right)
 
     if count < width:  # by Woodbury's identity
         weights = pull - solved(rows @ rows.T, rows @ pull) @ rows

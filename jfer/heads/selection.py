@@ -200,9 +200,9 @@ def pad_kept(head: SelectionSvm) -> SelectionSvm:
 
     The support vectors are zero in the added features, which changes no score.
     """
-    if head.pivots is not None:
+    if head.pivots is not None or len(head.kept) >= len(head.ranking):
         return head
-    extra = 0, max(0, len(head.ranking) - len(head.kept))
+    extra = 0, len(head.ranking) - len(head.kept)
     return head._replace(
         kept=np.pad(head.kept, extra), support=np.pad(head.support, ((0, 0), extra))
     )

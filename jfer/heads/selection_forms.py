@@ -100,7 +100,7 @@ class OnGrams(_Problem):
         """The machine of those rows, with its support vectors."""
         scaled = c / _kernel_variance(gram, rows)
         svm = solver_for(self.task).fit(gram[np.ix_(rows, rows)], self.labels[rows], scaled)
-        return *keep_support(svm, self.features[np.ix_(rows, kept)]), None
+        return *keep_support(svm, self.features[rows].take(kept, axis=1)), None
 
 
 class InPrimal(_Problem):

@@ -166,4 +166,4 @@ def keep_support(svm: Any, rows: Float[np.ndarray, "N D"]) -> tuple[Any, Float[n
     """The machine on its support vectors alone, and those vectors, padded with zero rows."""
     used = np.flatnonzero(svm.coefficients.any(axis=1))
     svm = svm._replace(coefficients=pad_to_power_of_two(np.asarray(svm.coefficients)[used]))
-    return svm, pad_to_power_of_two(rows[used].astype(np.float32))
+    return svm, pad_to_power_of_two(rows[used].astype(np.float32, copy=False))
