@@ -20,7 +20,8 @@ def write_video(file: Path, frames: Iterable[tuple[float, Frame]], rate: float) 
         for seconds, pixels in frames:
             even = pixels[: len(pixels) // 2 * 2, : pixels.shape[1] // 2 * 2]  # as 4:2:0 needs
             if last < 0:
-                stream.height, stream.width, stream.pix_fmt = *even.shape[:2], "yuv420p"
+                encoder = stream.cctx
+                encoder.height, encoder.width, encoder.pix_fmt = *even.shape[:2], "yuv420p"
             frame = av.VideoFrame.from_ndarray(even, "rgb24")
             last = max(round(seconds * _TICKS_A_SECOND), last + 1)
             frame.pts, frame.time_base = last, tick

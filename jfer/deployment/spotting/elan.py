@@ -5,6 +5,7 @@ import mimetypes
 import os
 import re
 import urllib.parse
+from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -26,16 +27,18 @@ _DEFINITIONS = (
 )
 
 
-def _without_overlaps(spotted: Spotted, events: list[Event]) -> list[tuple[int, int]]:
-    """Each event's milliseconds. A tier holds no two annotations at once."""
-    times = [
-        [round(1000 * spotted.seconds[at]) for at in (event.span.onset, event.span.offset)]
-        for event in events
-    ]
-    next_starts = [start for start, _ in times[1:]] + [end for _, end in times[-1:]]
-    return [
-        (start, min(end, limit)) for (start, end), limit in zip(times, next_starts, strict=True)
-    ]
+def _tiers(spotted: Spotted) -> Iterator[tuple[str, list[Event]]]:
+    """Each face's events. A tier holds no two at once, so those go on to `0 (2)` and so on."""
+    for face in range(len(spotted.movements)):
+        tiers: list[list[Event]] = []
+        for event in (event for event in spotted.events if event.face == face):
+            free = [tier for tier in tiers if tier[-1].span.offset <= event.span.onset]
+            if free:
+                free[0].append(event)
+            else:
+                tiers.append([event])
+        for number, events in enumerate(tiers or [[]], start=1):
+            yield f"{face} ({number})" if number > 1 else str(face), events
 
 
 def elan_file(spotted: Spotted, folder: Path) -> bytes:
@@ -57,16 +60,16 @@ def elan_file(spotted: Spotted, folder: Path) -> bytes:
     add(header, "PROPERTY", NAME="lastUsedAnnotationId").text = str(2 * len(spotted.events))
     order, slots = add(root, "TIME_ORDER"), []
 
-    for face in range(len(spotted.movements)):
+    for face, events in _tiers(spotted):
         tier = add(root, "TIER", LINGUISTIC_TYPE_REF=_TYPE, TIER_ID=f"face {face}")
         # Of several people, a reader of the file must know which one a tier means.
         boxes = ElementTree.Element(
             "TIER", LINGUISTIC_TYPE_REF="box", PARENT_REF=f"face {face}", TIER_ID=f"box {face}"
         )
         root.extend([boxes] if len(spotted.movements) > 1 else [])
-        events = [event for event in spotted.events if event.face == face]
-        for event, times in zip(events, _without_overlaps(spotted, events), strict=True):
-            slots += times
+        for event in events:
+            ends = event.span.onset, event.span.offset
+            slots += [round(1000 * spotted.seconds[position]) for position in ends]
             annotation = add(
                 add(tier, "ANNOTATION"),
                 "ALIGNABLE_ANNOTATION",

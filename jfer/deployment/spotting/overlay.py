@@ -46,7 +46,7 @@ def _draw_face(picture: Frame, face: int, box: np.ndarray, event: Event | None) 
 def _frames(spotted: Spotted, progress: Progress) -> Iterator[tuple[float, Frame]]:
     seconds, people = spotted.seconds, spotted.recording.tracks.people
     positions = np.unique(np.floor(seconds * _MOST_FRAMES_A_SECOND), return_index=True)[1]
-    coming, current, size = list(reversed(spotted.events)), dict[int, Event](), None
+    coming, current, size = list(reversed(spotted.events)), list[Event](), None
     with open_clip(spotted.path) as clip:
         for position in map(int, positions):
             frame = clip.colour_frame(position)
@@ -55,13 +55,13 @@ def _frames(spotted: Spotted, progress: Progress) -> Iterator[tuple[float, Frame
             size = size or [max(2, round(side * scale)) for side in frame.shape[1::-1]]
             picture = cv2.resize(frame, size)
             while coming and coming[-1].span.onset <= position:
-                event = coming.pop()
-                current[event.face] = event
-            current = {face: one for face, one in current.items() if position <= one.span.offset}
+                current.append(coming.pop())
+            current = [one for one in current if position <= one.span.offset]
+            latest = {one.face: one for one in current}  # a long event goes on after one within it
             for face, track in enumerate(people):
                 if len(track.seen(position, position + 1)):
                     box = np.multiply(track.box_at(position), size[0] / frame.shape[1])
-                    _draw_face(picture, face, box, current.get(face))
+                    _draw_face(picture, face, box, latest.get(face))
             yield float(seconds[position]), picture
             progress("Drawing the video", position + 1, int(positions[-1]) + 1)
 

@@ -27,7 +27,7 @@ _TO_CHANGE_SIDE = alignment.transform_from_box(0, 0, SIDE, SIDE, _CHANGE_SIDE)
 
 # Likeness of views.
 _CONTINUES = 0.82  # from one moment to the next, where the picture changes smoothly
-_SURELY_CONTINUES = 0.9  # across a cut; two different people stay below it
+_SURELY_CONTINUES = 0.92  # across a cut; two different people stay below it
 _FAMILIAR, _SOMEONE_ELSE, _NO_HEAD = 0.78, 0.66, 0.55  # to the views so far
 
 

@@ -33,10 +33,10 @@ _MISALIGNMENTS = (
 )
 _MOST_VIEWS = 12
 
-# Likeness. Among acted clips of six people, two different ones reach 0.80 at most. Among studio
-# portraits, which share their pose and light, they reach 0.89.
-_LEAST_TO_JOIN, _ALWAYS_JOINED = 0.82, 0.9
-_BELOW_OWN_LIKENESS = 0.1
+# Likeness. Among acted clips of ten people, two different ones reach 0.82 at most. Among studio
+# portraits, which share their pose and light, they reach 0.91.
+_LEAST_TO_JOIN, _ALWAYS_JOINED = 0.83, 0.92
+_BELOW_OWN_LIKENESS = 0.08
 
 
 def view_of(frame: Pyramid, transform: Transform) -> View:
@@ -51,6 +51,7 @@ def view_of(frame: Pyramid, transform: Transform) -> View:
     cell = _PIXELS // _CELLS
     rows = votes.reshape(_CELLS, cell, -1).sum(1)
     cells = np.sqrt(rows.reshape(_CELLS, _CELLS, cell, _DIRECTIONS).sum(2))
+    cells = cells[:, 1:-1]  # the outermost show the room, or a neighbour
     centred = (cells - cells.mean(-1, keepdims=True)).ravel()
     return centred / max(float(np.linalg.norm(centred)), 1e-3)
 

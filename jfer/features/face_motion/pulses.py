@@ -8,7 +8,8 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Bool, Float, Int
 
-from jfer.features.face_motion.velocities import solve_positive
+from jfer.features.face_motion.patches import PLACES
+from jfer.features.face_motion.velocities import HEAD_VALUES, solve_positive
 from jfer.types import Array
 
 RATE = 30
@@ -27,6 +28,9 @@ _LOPSIDED = 2.0  # how much a difference between the way out and the way back co
 # Speech is pulses one after another. So a short pulse must also stand out from its neighbours.
 _LONGEST_SYLLABLE, _AROUND = 16, 20  # steps
 _RESTLESS = 1.25
+# A regression leaves a share of each cause in the skin, which counts as noise while that moves.
+_LEFT_OF_HEAD, _LEFT_OF_BLINK = 0.01, 0.25
+_LONGEST_BLINK, _BESIDE_EYES = 11, PLACES[:, 1] < 0.4  # steps; patches
 _REWEIGHTINGS, _HEAD_SMOOTHING = 4, 2.0
 
 _matmul = functools.partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
@@ -102,48 +106,58 @@ def _restlessness(lengths: Float[jax.Array, "R T P"]) -> Float[jax.Array, "R T P
     return jnp.pad(means, ((0, len(REACHES) - len(reaches)), (0, 0), (0, 0)))
 
 
+def _left_over(causes: Float[jax.Array, "R T 5"]) -> Float[jax.Array, "R T P"]:
+    """The variance that pulses of the head and the lids leave in each patch."""
+    head = jnp.square(causes[..., :HEAD_VALUES]).sum(-1, keepdims=True)
+    lids = jnp.square(jnp.maximum(causes[..., HEAD_VALUES:], 0))  # they rise with the brows
+    is_reached = (REACHES <= _LONGEST_BLINK)[:, None, None] & _BESIDE_EYES
+    return _LEFT_OF_HEAD**2 * head + _LEFT_OF_BLINK**2 * lids * is_reached
+
+
 def pulse_scores(
     paths: Float[Array, "T P 2"],
-    causes: Float[Array, "T K"],
+    causes: Float[Array, "T 5"],
     bounds: Int[Array, "T 2"],
     known: Bool[Array, " T"],
 ) -> Pulses:
     """Score every step, at every time scale, as the peak of a pulse.
 
     Args:
-        paths: where each patch is at each step, in eye distances.
-        causes: the paths of what moves the skin and is no expression, such as the head.
+        paths: where each patch of `PLACES` is at each step, in eye distances.
+        causes: the paths of the head's `HEAD_VALUES`, and then of the lids.
         bounds: for each step, the first and the last of its unbroken stretch.
         known: false for the steps at the end that are padding. They repeat the last known one.
 
     Example:
-        >>> paths, steps = np.zeros((256, 3, 2), np.float32), np.arange(256)
+        >>> paths, steps = np.zeros((256, 20, 2), np.float32), np.arange(256)
         >>> paths[:, 0, 1] = 0.02 * np.exp(-(((steps - 99) / 5) ** 2))
         >>> bounds = np.tile([0, 255], (256, 1))
-        >>> found = pulse_scores(paths, np.zeros((256, 1)), bounds, steps >= 0)
+        >>> found = pulse_scores(paths, np.zeros((256, 5)), bounds, steps >= 0)
         >>> int(found.scores.max(0).argmax())
         99
     """
     steps = len(paths)
     flat = _without_causes(paths.reshape(steps, -1), causes, known)
-    smooth = _smoothed(flat, SMOOTHING * REACHES)
+    smooth = _smoothed(jnp.concatenate([causes, flat], axis=1), SMOOTHING * REACHES)
     scales, now = np.arange(len(REACHES))[:, None], np.arange(steps)[None]
     before = smooth[scales, jnp.maximum(now - REACHES[:, None], bounds[None, :, 0])]
     after = smooth[scales, jnp.minimum(now + REACHES[:, None], bounds[None, :, 1])]
 
-    def squared_lengths(vectors: jax.Array) -> jax.Array:
-        return jnp.square(vectors[..., 0::2]) + jnp.square(vectors[..., 1::2])
+    def squared_lengths(moves: jax.Array) -> jax.Array:
+        squares = jnp.square(moves[..., causes.shape[1] :])
+        return squares[..., 0::2] + squares[..., 1::2]
 
-    heights = squared_lengths(smooth - (before + after) / 2)
-    lopsidedness = squared_lengths((after - before) / 2)
+    pulses = smooth - (before + after) / 2
+    heights, lopsidedness = squared_lengths(pulses), squared_lengths((after - before) / 2)
 
     measured = jnp.sqrt(_quantile(heights.transpose(0, 2, 1), known, _QUIET_SHARE))
     growth = (_NOISE_GROWTH ** np.arange(len(REACHES), dtype=np.float32))[:, None]
     noise = jnp.hypot(jax.lax.cummin(measured / growth) * growth, _LEAST_NOISE[:, None])
 
     local_noise = jnp.maximum(noise[:, None], _RESTLESS * _restlessness(jnp.sqrt(heights)))
+    variance = jnp.square(local_noise) + _left_over(pulses[..., : causes.shape[1]])
 
     # This mean is ruled by the few patches that move most.
-    evidence = jnp.maximum(heights - _LOPSIDED * lopsidedness, 0) / jnp.square(local_noise)
+    evidence = jnp.maximum(heights - _LOPSIDED * lopsidedness, 0) / variance
     scores = jnp.sqrt(jnp.sqrt(jnp.square(evidence).mean(-1))) * known[None]
     return Pulses(flat.reshape(paths.shape), scores, noise)

@@ -17,7 +17,7 @@ SUFFIX = ".eaf"
 
 _LARGEST_BYTES = 2**26
 _OF_EXPRESSIONS = re.compile(r"(?<![a-z])(face|facial)|expression|emotion", re.I)
-_OF_FACE = re.compile(r"face (\d+)")  # as `jfer spot` names tiers
+_OF_FACE = re.compile(r"face (\d+)(?: \(\d+\))?")  # as `jfer spot` names tiers
 
 
 def _document(file: Path) -> Element:
