@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from jfer.datasets.spilling import kept_rows
 from jfer.datasets.tables.units import WRITTEN_UNITS
 from jfer.media.annotations import Hints, KeyFrames
 
@@ -265,7 +266,7 @@ class Dataset:
             unusable.append(Unusable(sample, label, group, split, cells))
         return copy.replace(
             self,
-            inputs=self.inputs[keep],
+            inputs=kept_rows(self.inputs, keep),
             columns={name: column[keep] for name, column in self.columns.items()},
             other_columns={name: column[keep] for name, column in self.other_columns.items()},
             excluded=(*self.excluded, *excluded),

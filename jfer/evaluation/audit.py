@@ -19,8 +19,8 @@ import jax
 import numpy as np
 from jaxtyping import Bool
 
+from jfer.datasets import spilling
 from jfer.evaluation.runner import Runner
-from jfer.extraction import stacks
 from jfer.extraction.stacks import Sequences
 from jfer.methods.contract import Fold, Method, Samples
 
@@ -30,7 +30,6 @@ _BLIND_HOOKS = frozenset(
     | {"annotate", "evidence", "details", "panels", "prepare", "loss", "optimizer"}
 )
 _NAMING_COLUMNS = ("id", "subject", "split", "dataset")
-_BYTES_AT_ONCE = 2**26
 
 
 def needs_audit(method: Method) -> bool:
@@ -63,13 +62,12 @@ def _changed_features(features: Any, hidden: Bool[np.ndarray, " N"]) -> Any:
         return copy.replace(features, frames=frames)
 
     def parts() -> Iterator[np.ndarray]:  # the features may be larger than memory
-        step = max(1, _BYTES_AT_ONCE // features[0].nbytes)
-        for start in range(0, len(features), step):
-            part, rows = np.array(features[start : start + step]), hidden[start : start + step]
+        for block in spilling.blocks(features):
+            part, rows = np.array(features[block]), hidden[block]
             part[rows] = _other_values(part[rows])
             yield part
 
-    return stacks.concatenate(parts())
+    return spilling.concatenate(parts())
 
 
 def _changed_labels(samples: Samples, fold: Fold) -> Samples:

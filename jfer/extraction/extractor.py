@@ -10,6 +10,7 @@ from jaxtyping import Float, Real, UInt8
 
 from jfer.config import Settings
 from jfer.datasets.dataset import Stage
+from jfer.datasets.spilling import as_float32
 from jfer.errors import JferError
 from jfer.media.spans import Span
 from jfer.types import Array, Tree
@@ -101,7 +102,7 @@ class Extractor(Settings, abc.ABC):
         """
         if stage != "features":
             raise JferError(f"This method cannot start from '{stage}'. Give it frames or files.")
-        return arrays.astype(np.float32, copy=False)
+        return as_float32(arrays)
 
     def centre(self, features: Float[np.ndarray, "N ..."]) -> Float[np.ndarray, "N ..."]:
         """Take off what one person's samples have in common, for `protocol.adapt=person`.

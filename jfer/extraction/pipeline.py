@@ -13,12 +13,13 @@ import numpy as np
 from jaxtyping import UInt8
 
 from jfer.config import FaceSettings
+from jfer.datasets import spilling
 from jfer.datasets.dataset import Dataset
 from jfer.datasets.digests import fingerprint
 from jfer.datasets.identity import Identity, as_column, of_ready_made
 from jfer.datasets.shared_videos import SharedVideos
 from jfer.errors import JferError, UnusableSampleError
-from jfer.extraction import cache, stacks
+from jfer.extraction import cache
 from jfer.extraction.cache import Extracted, FeatureCache
 from jfer.extraction.extractor import Extractor, PooledExtractor
 from jfer.extraction.face_cache import FaceCache
@@ -285,7 +286,7 @@ def extract_features(
                 f"{dataset.ids[0]}: {reasons[0]}."
             )
 
-    joined = stacks.concatenate(usable())
+    joined = spilling.concatenate(usable())
     features = Sequences.of(joined, np.array(lengths)) if extractor.per_frame else joined
     dataset = copy.replace(dataset.without(reasons), identities=as_column(identities))
     return Extraction(dataset.noting(*notes), features, sum(cropped))

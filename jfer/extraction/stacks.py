@@ -1,16 +1,10 @@
-"""All samples' features as one array, which lies on disk if it outgrows memory."""
+"""All samples' features: one array, or stretches of one for clips of any lengths."""
 
 import dataclasses
-import itertools
-import tempfile
 from collections.abc import Iterator
 
 import numpy as np
 from jaxtyping import Int, Shaped
-
-from jfer.runtime import cache_folder, host_memory
-
-_SHARE_OF_MEMORY = 1 / 8
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -38,21 +32,3 @@ class Sequences:
 
 
 type Features = np.ndarray | Sequences
-
-
-def concatenate(parts: Iterator[np.ndarray]) -> np.ndarray:
-    """Join arrays in memory, or in a nameless file that lives as long as the result."""
-    held, room = [], _SHARE_OF_MEMORY * host_memory()
-    for part in parts:
-        held.append(part)
-        room -= part.nbytes
-        if room < 0:
-            break
-    else:
-        return np.concatenate(held)
-    cache_folder().mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=cache_folder()) as file:  # the system's own may be in memory
-        parts, held = itertools.chain(iter(held), parts), []
-        file.writelines(np.ascontiguousarray(one).data for one in parts)
-        file.flush()
-        return np.memmap(file, part.dtype, "r").reshape(-1, *part.shape[1:])

@@ -5,12 +5,11 @@ features themselves, which therefore stand where a sample's kernel row would.
 """
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
 from jaxtyping import Float, Int
-lazy from scipy import optimize
 
 from jfer.heads.solvers import LeastSquaresSvm, shared_masks
 from jfer.heads.svm import Svm, class_pairs, most_voted
@@ -37,7 +36,6 @@ def _newton_step(free: Float[np.ndarray, "F D"], stiffness: float, gradient: _Pl
 
     def solved(square: np.ndarray, right: np.ndarray) -> np.ndarray:
         square.flat[:: len(square) + 1] += 1 / stiffness
-        # Not SciPy's Cholesky: its BLAS may load after the heads' threads have been limited.
         return np.linalg.solve(square, right)
 
     if count < width:  # by Woodbury's identity
@@ -45,6 +43,16 @@ def _newton_step(free: Float[np.ndarray, "F D"], stiffness: float, gradient: _Pl
     else:
         weights = solved(rows.T @ rows, pull / stiffness)
     return _Plane(weights, -gradient.intercept / (stiffness * count) - centre @ weights)
+
+
+def _step_length(slope: Callable[[float], float]) -> float:
+    """Where a rising slope is zero, up to 1. `brentq` would leave each step's arrays in a cycle."""
+    low, high = 0.0, 1.0
+    if slope(low) < 0 < slope(high):
+        while high - low > 0.01 * high:
+            middle = (low + high) / 2
+            low, high = (middle, high) if slope(middle) < 0 else (low, middle)
+    return high
 
 
 class _HingeProblem:
@@ -59,7 +67,7 @@ class _HingeProblem:
     def _gradient(self, duals: np.ndarray) -> _Plane:
         signed = self._signs * duals
         changed = np.flatnonzero(signed != self._summed)  # few, after the first steps
-        self._sum += (signed - self._summed)[changed] @ self._rows[changed].astype(float)
+        self._sum += np.einsum("n,nd->d", (signed - self._summed)[changed], self._rows[changed])
         self._summed = signed
         return _Plane(self._plane.weights - self._sum, -signed.sum())
 
@@ -76,7 +84,7 @@ class _HingeProblem:
         def slope(length: float) -> float:
             return (weights + length * step.weights) @ step.weights - duals_at(length) @ moves
 
-        length = optimize.brentq(slope, 0, 1, rtol=0.01) if slope(0) < 0 < slope(1) else 1
+        length = _step_length(slope)
         self._plane = _Plane(weights + length * step.weights, intercept + length * step.intercept)
         self._margins = self._margins + length * moves
         return duals_at(length), np.abs(moves).max()

@@ -9,9 +9,9 @@ from trees import picture, text
 
 import jfer
 from jfer import JferError
+from jfer.datasets import spilling
 from jfer.datasets.digests import sample_digests
 from jfer.evaluation.inputs import as_samples
-from jfer.extraction import stacks
 from jfer.extraction.efficientnet_maps import AugmentSettings
 from jfer.extraction.pipeline import extract_features
 from jfer.features.crops import CROPS
@@ -161,7 +161,7 @@ def rafdb(root, count=24):
 
 
 def test_end_to_end_training_streams_from_disk_and_resumes_exactly(tmp_path, monkeypatch):
-    monkeypatch.setattr(stacks, "_SHARE_OF_MEMORY", 0)
+    monkeypatch.setattr(spilling, "_SHARE_OF_MEMORY", 0)
     overrides = TINY | {
         "backbone.last": 1,
         "compute.checkpoint_seconds": 0,

@@ -6,10 +6,11 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import numpy as np
 
+from jfer.datasets import spilling
 from jfer.datasets.columns import COLUMNS, build_dataset
 from jfer.datasets.dataset import Dataset, Stage
 from jfer.datasets.readers.boxes import with_checked_boxes
@@ -19,6 +20,7 @@ from jfer.media.files import printable
 
 LARGEST_ARCHIVE_BYTES = 64 * 2**30
 
+_PIECE_BYTES = 2**24
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OverflowError, ValueError, tokenize.TokenError)
 _SHAPES: dict[Stage, str] = {
     "features": "(N, D)",
@@ -103,10 +105,26 @@ def _is_column(given: Any, count: int) -> bool:
     return shape in ((count,), (count, 1)) and kind in "fiubUOT"
 
 
+def _array_on_disk(stream: IO[bytes]) -> np.ndarray:
+    """The numbers of an `.npy` file, unpacked a piece at a time."""
+    is_short = np.lib.format.read_magic(stream) == (1, 0)
+    read = np.lib.format.read_array_header_1_0 if is_short else np.lib.format.read_array_header_2_0
+    shape, is_fortran, dtype = read(stream)
+    if dtype.kind not in "fiub":
+        stream.seek(0)
+        return np.lib.format.read_array(stream, allow_pickle=False)
+    pieces = iter(lambda: stream.read(_PIECE_BYTES), b"")
+    values = spilling.concatenate(np.frombuffer(piece, dtype) for piece in pieces)
+    return values.reshape(shape, order="F" if is_fortran else "C")
+
+
 def _stored_array(archive: zipfile.ZipFile, member: str) -> np.ndarray | None:
     """An array of an `.npz` file. One with an unknown name is read only if it may be a column."""
+    name = member.removesuffix(".npy").casefold()
     with archive.open(member) as stream:
-        if member.removesuffix(".npy").casefold() not in _KEYS:
+        if name in _SHAPES and spilling.is_large(archive.getinfo(member).file_size):
+            return _array_on_disk(stream)
+        if name not in _KEYS:
             try:
                 np.lib.format.read_magic(stream)
                 shape, _, dtype = np.lib.format.read_array_header_1_0(stream)
