@@ -23,7 +23,7 @@ def scores_of(head, features):
 
 @pytest.mark.parametrize("present", [[0, 1], [0, 1, 2, 3, 4], [0, 2, 3]])
 def test_array_form_equals_scikit_learn(rng, present):
-    (features, labels), (unseen, _) = problem(rng, present), problem(rng, present)
+    (features, labels), (unseen, _) = problem(rng, present), problem(rng, present, 900)
     settings = RbfSettings(c=(2,), gamma=(1.5,))
     head = fit_rbf_svm(features, labels, np.arange(90) % 3, Classes.numbered(5), settings)
     reference = SVC(C=2, gamma=1.5 / 6, class_weight="balanced", break_ties=True)
@@ -32,7 +32,7 @@ def test_array_form_equals_scikit_learn(rng, present):
     scores, standard = scores_of(head, unseen), (unseen - head.mean) / head.scale
     np.testing.assert_array_equal(scores.argmax(1), reference.predict(standard))
     margins = reference.set_params(decision_function_shape="ovo").decision_function(standard)
-    duels = np.full((90, len(present), len(present)), np.inf)
+    duels = np.full((900, len(present), len(present)), np.inf)
     first, second = np.triu_indices(len(present), 1)
     duels[:, first, second] = margins if len(present) > 2 else -margins[:, None]
     duels[:, second, first] = -duels[:, first, second]
