@@ -5,11 +5,9 @@ import functools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple
 
 import jax
 import numpy as np
-from jaxtyping import Float
 
 from jfer.config import ComputeSettings, TrainSettings
 from jfer.parallel.memory import OUT_OF_MEMORY, fewer_after, models_at_once, shapes_of, tree_bytes
@@ -25,6 +23,7 @@ from jfer.training.logs import TrainLog
 from jfer.training.rates import Rates
 from jfer.training.signals import deferred_signals
 from jfer.training.steps import Initializer, Learner, Trainable, TrainState
+from jfer.training.trained import Trained
 from jfer.training.variables import Variables, blueprint_of
 from jfer.types import Progress, Tree, no_progress
 
@@ -35,20 +34,6 @@ _LARGE_BYTES = 2**23  # of parameters, from which one model is worth several acc
 
 type Start = Tree | Callable[[Sequence[Job]], Iterable[Tree]]
 """Some or all of a module's arrays to begin with, or a function that gives them for some jobs."""
-
-
-class Trained(NamedTuple):
-    """One model after training.
-
-    Attributes:
-        params: all its arrays, for `bind`. If rows were held out, those of the best epoch.
-        losses: its mean training loss in each epoch.
-        validation: the mean loss and score of the held-out rows after each epoch.
-    """
-
-    params: Tree
-    losses: Float[np.ndarray, " epochs"]
-    validation: Float[np.ndarray, "epochs 2"] | None = None
 
 
 def _learner(network: Trainable, settings: TrainSettings) -> Learner:
