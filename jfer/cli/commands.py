@@ -103,8 +103,8 @@ def run(
     """Score a method on a dataset. The same command resumes.
 
     CONFIG is a TOML file, the Python file of your own method, or a preset: flow-autoencoder,
-    flow-ensemble, fisher-top, au-bayes, dino-probe, dino-finetune, cnn-lstm, attribute-forest, and
-    for CPUs cnn-lstm-small and attribute-forest-small.
+    flow-ensemble, fisher-top, au-bayes, dino-probe, dino-finetune, flow-spotter, cnn-lstm,
+    attribute-forest, and for CPUs cnn-lstm-small and attribute-forest-small.
     """
     if process and not re.fullmatch(r"\d{1,6}/\d{1,6}", process):
         raise JferError(f"--process takes INDEX/COUNT, such as 0/2, not '{process}'.")
@@ -241,4 +241,4 @@ def demo(out: Path | None, noise: bool) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         manifest = synthetic.write_dataset(Path(scratch, "synthetic"), synthetic.draw_dataset())
         dataset = jfer.load_dataset(manifest).noting(synthetic.NOTE)
-        _evaluate("flow-autoencoder", dataset, out, overrides={"train.epochs": 25})
+        _evaluate("flow-autoencoder", dataset, out, overrides={"train.epochs": 25}, faces=False)

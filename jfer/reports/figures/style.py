@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import matplotlib as mpl
+from matplotlib import font_manager
 from matplotlib.figure import Figure
 
 from jfer.reports.figures.palette import COLOURS
@@ -17,7 +18,15 @@ COLUMN_INCHES = 3.15
 _MARKERS = "os^Dv<>PX*"
 _DASHES = ("-", "--", "-.", ":")
 
+# Matplotlib's own font lacks Chinese, Japanese and Korean. These come with the usual systems.
+_FALLBACK_FONTS = (
+    *("Microsoft YaHei", "Malgun Gothic", "Arial Unicode MS", "WenQuanYi Zen Hei"),
+    *("WenQuanYi Micro Hei", "Droid Sans Fallback", "Noto Sans CJK JP"),
+)
+_INSTALLED_FONTS = frozenset(font_manager.get_font_names())
+
 SCREEN: dict[str, Any] = {
+    "font.family": ["sans-serif", *(name for name in _FALLBACK_FONTS if name in _INSTALLED_FONTS)],
     "text.parse_math": False,  # a class named $x$ stays text
     "text.usetex": False,
     "font.size": 9,
