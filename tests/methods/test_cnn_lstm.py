@@ -15,8 +15,8 @@ from sklearn.linear_model import RidgeClassifier
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_score
 
 import jfer
+from jfer.datasets import spilling
 from jfer.datasets.digests import sample_digests
-from jfer.extraction import stacks
 from jfer.extraction.pipeline import Pipeline, extract_features
 from jfer.extraction.stacks import Sequences
 from jfer.methods.cnn_lstm.windows import WindowSettings
@@ -199,7 +199,7 @@ def test_short_clips_share_a_call_on_the_devices(method, clips, monkeypatch):
 def test_features_that_outgrow_memory_lie_on_disk_unchanged(method, clips, monkeypatch):
     dataset = jfer.load_dataset(clips)
     held = extract_features(method, dataset, sample_digests(dataset)).features
-    monkeypatch.setattr(stacks, "host_memory", lambda: 2 * held.frames.nbytes)
+    monkeypatch.setattr(spilling, "host_memory", lambda: 2 * held.frames.nbytes)
     spilled = extract_features(method, dataset, sample_digests(dataset)).features
     assert isinstance(spilled.frames, np.memmap) and not isinstance(held.frames, np.memmap)
     np.testing.assert_array_equal(spilled.frames, held.frames)
