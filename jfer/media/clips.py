@@ -4,6 +4,7 @@ import abc
 import bisect
 from collections.abc import Sequence
 
+import joblib
 import numpy as np
 from jaxtyping import Float
 
@@ -12,6 +13,7 @@ from jfer.media import pixels
 from jfer.media.pixels import Frame, Picture
 
 MOST_FRAMES = 1_000_000
+_MOST_THREADS = 6  # each holds a few frames
 
 
 class EndedEarlyError(UnusableSampleError):
@@ -31,14 +33,23 @@ class Clip(abc.ABC):
         numbers: for each position, the number that annotations use.
         seconds: for each position, its time, where the source has times.
         notes: what is wrong with the source, though it can be used. Decoding may add to them.
+        threads: how many decode a video. It is one, since clips are mostly decoded side by side.
     """
 
     numbers: Sequence[int]
     seconds: Float[np.ndarray, " T"] | None = None
     notes: tuple[str, ...] = ()
+    threads = 1
 
     def __len__(self) -> int:
         return len(self.numbers)
+
+    def use_cores(self, clips: int = 1) -> None:
+        """Before the first frame, take a share of all cores, with so many clips being decoded.
+
+        Only the concealment of damaged frames depends on the number of threads.
+        """
+        self.threads = min(max(joblib.cpu_count() // clips, 1), _MOST_THREADS)
 
     @abc.abstractmethod
     def frame(self, position: int) -> Frame:

@@ -39,12 +39,12 @@ _SKIPPING_CODECS = ("mpeg4", "vp8")  # sound files of these have packets that gi
 _DAMAGED = "some frames of the video are damaged, and are used as a player would show them"
 
 
-def _decoder(stream: av.VideoStream) -> Any:
+def _decoder(stream: av.VideoStream, threads: int) -> Any:
     decoder: Any = stream.cctx
     has_alpha = any(key.lower() == "alpha_mode" for key in stream.metadata)
     if has_alpha and _ALPHA_DECODERS.get(decoder.name) in av.codecs_available:
         decoder = av.CodecContext.create(_ALPHA_DECODERS[decoder.name], "r")
-    decoder.thread_count = 1  # clips are decoded side by side
+    decoder.thread_count, decoder.thread_type = threads, "AUTO"
     decoder.options["max_pixels"] = str(2 * pixels.MOST_PIXELS)  # it counts padding too
     return decoder
 
@@ -105,7 +105,7 @@ class VideoClip(DecodedClip):
             self.notes += (_DAMAGED,)
 
     def _decode(self, packets: Iterable[av.Packet]) -> Iterator[av.VideoFrame]:
-        decoder, started = _decoder(self._stream), False
+        decoder, started = _decoder(self._stream, self.threads), False
         for packet in itertools.chain(packets, [None]):  # None draws out the last frames
             try:
                 frames = decoder.decode(packet)

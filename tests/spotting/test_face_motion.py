@@ -86,6 +86,8 @@ def test_a_held_expression_and_one_that_a_cut_divides_are_no_events(rng):
     brow = 0.02 * bump(seconds, 9, 11) + 0.02 * bump(np.minimum(seconds, 21), 20, 22)
     assert len(find_expressions(movement(rng, seconds, brow))) == 1
     assert not find_expressions(movement(rng, seconds, brow, stretches=seconds > 10))
+    paused = movement(rng, seconds + 3600 * (seconds > 10), brow)
+    assert len(paused.seconds) == len(seconds) and not find_expressions(paused)
 
 
 def test_a_blink_that_drags_a_brow_more_than_usual_is_no_event(rng):

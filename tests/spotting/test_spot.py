@@ -94,6 +94,14 @@ def test_times_hold_at_any_frame_rate(seconds):
     np.testing.assert_allclose(seconds[columns["onset"]], columns["start"], atol=2e-3)
 
 
+def test_slow_motion_has_real_times_in_the_table_and_the_players_in_elan():
+    write_timed("slow.mp4", drawn(0), 4 * SECONDS)
+    columns = jfer.spot("slow.mp4", fps=25, elan="elan").columns
+    assert_known_events(columns)
+    (start, *_), _ = pympi.Eaf("elan/slow.eaf").get_annotation_data_for_tier("face 0")
+    assert start == round(4000 * columns["start"][0])
+
+
 def test_a_video_that_is_stored_on_its_side():
     write_timed("a.mp4", np.rot90(drawn(0), -1, (1, 2)), rotation=90)
     assert_known_events(jfer.spot("a.mp4").columns)
@@ -126,19 +134,23 @@ def test_bad_files_get_their_reasons_and_the_others_are_done(videos):
 
 
 def test_an_interrupted_batch_goes_on_with_what_is_left(videos):
-    def interrupted(source, *arguments):
-        if source.name == "new.mp4":
+    def interrupted(clip, *arguments):
+        if len(clip) == 149:
             raise KeyboardInterrupt
-        return measure(source, *arguments)
+        return measure(clip, *arguments)
 
     measure = batches.measure_recording
-    files = [videos / "a.mp4", write_timed("new.mp4", drawn(4)[1:])]
+    line = "spot", videos / "a.mp4", write_timed("new.mp4", drawn(4)[1:]), "--pages", "pages"
     with mock.patch.object(batches, "measure_recording", interrupted):
-        assert command("spot", *files).exit_code != 0
+        assert command(*line).exit_code != 0
+    first_page = Path("pages/a.html").stat().st_mtime_ns
     with mock.patch.object(batches, "measure_recording", wraps=measure) as calls:
-        assert command("spot", *files).exit_code == 0
-    assert [call.args[0].name for call in calls.mock_calls] == ["new.mp4"]
+        assert command(*line).exit_code == 0
+    assert [len(call.args[0]) for call in calls.mock_calls] == [149]
     assert len(read_rows("events.csv")) == 4
+    assert Path("pages/a.html").stat().st_mtime_ns == first_page
+    command(*line, "--threshold", "900")
+    assert "0 events" in Path("pages/a.html").read_text()
 
 
 def test_a_labelled_table_is_kept_and_scores_the_spotter(videos):

@@ -3,7 +3,7 @@
 import collections
 import dataclasses
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 from jfer.deployment.spotting.events import Spotted
@@ -51,20 +51,17 @@ def relative_path(path: Path, table: Path | None) -> str:
         return printable(path.absolute())
 
 
-def _write_video(file: Path, spotted: Spotted, progress: Progress) -> None:
-    """It takes longer than the search, so one that is there already is not drawn again."""
+def _draw_once(file: Path, spotted: Spotted, draw: Callable[[Path], object]) -> None:
+    """Drawing decodes the recording again, so a file that shows the same already is kept."""
     places = [track.eyes.sum(dtype=float) for track in spotted.recording.tracks.people]
-    events = [(one.face, one.span, one.caption, one.regions) for one in spotted.events]
-    drawn = digest([content_digest(spotted.path), spotted.seconds[-1], places, events])
-    records = CacheFolder.of(cache_folder(), ["drawn videos"])
-    if (
-        file.exists()
-        and (stored := records.load(drawn))
-        and stored["digest"] == content_digest(file)
-    ):
+    shown = [spotted.path.name, spotted.seconds[-1], places, repr(spotted.events)]
+    drawn = digest([file.suffix, content_digest(spotted.path), *shown])
+    records = CacheFolder.of(cache_folder(), ["drawn recordings"])
+    stored = records.load(drawn)
+    if stored and file.exists() and stored["digest"] == content_digest(file):
         return
     with outputs.writing(file, RESULTS) as draft:
-        write_overlay(draft, spotted, progress)
+        draw(draft)
     records.save(drawn, {"digest": content_digest(file)})
 
 
@@ -110,6 +107,14 @@ class Destinations:
         if self.elan:
             outputs.write_files(self.elan, RESULTS, {f"{name}.eaf": elan_file(spotted, self.elan)})
         if self.pages:
-            outputs.write_files(self.pages, RESULTS, {f"{name}.html": recording_page(spotted)})
+            _draw_once(
+                self.pages / f"{name}.html",
+                spotted,
+                lambda draft: draft.write_text(recording_page(spotted), "utf-8"),
+            )
         if self.video:
-            _write_video(self.video / f"{name}.mp4", spotted, progress)
+            _draw_once(
+                self.video / f"{name}.mp4",
+                spotted,
+                lambda draft: write_overlay(draft, spotted, progress),
+            )

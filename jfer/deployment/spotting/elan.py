@@ -9,7 +9,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
+
 from jfer.deployment.spotting.events import Event, Spotted, event_cells
+from jfer.media.opening import open_clip
+from jfer.media.spans import frame_times
 
 _SCHEMA = {
     "xmlns:xsi": "http://www.w3.org/2001/XMLSchema-instance",
@@ -41,6 +45,13 @@ def _tiers(spotted: Spotted) -> Iterator[tuple[str, list[Event]]]:
             yield f"{face} ({number})" if number > 1 else str(face), events
 
 
+def _played_seconds(spotted: Spotted) -> np.ndarray:
+    """Each frame's time in a player, which knows nothing of a rate that was given."""
+    with open_clip(spotted.path) as clip:
+        own = frame_times(clip, None)
+    return spotted.seconds if own is None else own
+
+
 def elan_file(spotted: Spotted, folder: Path) -> bytes:
     """The file that is to lie in `folder`. It links to the video, and is dated as that is."""
     video, add = spotted.path.absolute(), ElementTree.SubElement
@@ -58,7 +69,7 @@ def elan_file(spotted: Spotted, folder: Path) -> bytes:
         MIME_TYPE=mimetypes.guess_file_type(video)[0] or "video/*",
     )
     add(header, "PROPERTY", NAME="lastUsedAnnotationId").text = str(2 * len(spotted.events))
-    order, slots = add(root, "TIME_ORDER"), []
+    order, slots, played = add(root, "TIME_ORDER"), [], _played_seconds(spotted)
 
     for face, events in _tiers(spotted):
         tier = add(root, "TIER", LINGUISTIC_TYPE_REF=_TYPE, TIER_ID=f"face {face}")
@@ -69,7 +80,7 @@ def elan_file(spotted: Spotted, folder: Path) -> bytes:
         root.extend([boxes] if len(spotted.movements) > 1 else [])
         for event in events:
             ends = event.span.onset, event.span.offset
-            slots += [round(1000 * spotted.seconds[position]) for position in ends]
+            slots += [round(1000 * played[position]) for position in ends]
             annotation = add(
                 add(tier, "ANNOTATION"),
                 "ALIGNABLE_ANNOTATION",

@@ -48,6 +48,7 @@ def _frames(spotted: Spotted, progress: Progress) -> Iterator[tuple[float, Frame
     positions = np.unique(np.floor(seconds * _MOST_FRAMES_A_SECOND), return_index=True)[1]
     coming, current, size = list(reversed(spotted.events)), list[Event](), None
     with open_clip(spotted.path) as clip:
+        clip.use_cores()
         for position in map(int, positions):
             frame = clip.colour_frame(position)
             longer = max(frame.shape[:2])

@@ -26,6 +26,7 @@ def _pictures(spotted: Spotted, wanted: set[tuple[int, int]]) -> dict[tuple[int,
     """By position and face, the aligned face as a JPEG in base64."""
     pictures = {}
     with open_clip(spotted.path) as clip:
+        clip.use_cores()
         for position, face in sorted(wanted):
             eyes = spotted.recording.tracks.people[face].eyes_at(position)
             transform = alignment.compose(alignment.transform_from_eyes(eyes, 1), _WITH_MARGIN)

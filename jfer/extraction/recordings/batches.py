@@ -18,6 +18,7 @@ from jfer.extraction.recordings.measuring import Recording, measure_recording
 from jfer.faces import detectors
 from jfer.faces.tracks import Track, Tracks
 from jfer.media.content import content_digest
+from jfer.media.opening import open_clip
 from jfer.parallel.threads import one_library_thread_each
 from jfer.runtime import cache_folder, fixed_jax_settings
 from jfer.runtime.user_code import code_digest
@@ -105,7 +106,9 @@ class Measurer:
         settings = ["recordings", _REVISION, *named, weights, detectors.identity(self.face)]
         return cache.FeatureCache.for_settings(cache_folder(), settings).entries
 
-    def _measure(self, source: Source, entries: cache.CacheFolder, progress: Progress) -> Recording:
+    def _measure(
+        self, source: Source, entries: cache.CacheFolder, progress: Progress, among: int
+    ) -> Recording:
         try:
             name = digest([content_digest(source.path), *source[1:]])
         except OSError as error:
@@ -115,7 +118,9 @@ class Measurer:
         (path, fps, cropped), face = source, self.face
         if cropped and not face.realign:
             face = face.model_copy(update={"detector": "none"})
-        recording = measure_recording(path, self.extractor, face, fps, self.constants, progress)
+        with open_clip(path) as clip:
+            clip.use_cores(among)
+            recording = measure_recording(clip, self.extractor, face, fps, self.constants, progress)
         entries.save(name, _as_arrays(recording))
         return recording
 
@@ -134,7 +139,7 @@ class Measurer:
                 count.update(index, done, total)
 
             try:
-                recording = self._measure(sources[index], entries, report)
+                recording = self._measure(sources[index], entries, report, len(sources))
                 _require_faces(recording, self.face)
             except UnusableSampleError as error:
                 count.update(index, 0, 0)

@@ -16,6 +16,8 @@ from jfer.types import Array
 FACE_SIZE = 96
 """The side of the aligned faces for which `FaceMotion` is made."""
 
+_LONGEST_STEP = 1.5  # seconds from one frame to the next
+
 
 class Frames(NamedTuple):
     """One face through a recording, with a row for each frame in which it was measured.
@@ -47,8 +49,9 @@ class Frames(NamedTuple):
         return np.column_stack(self).astype(np.float32)
 
     def runs(self) -> list[slice]:
-        """The rows of each stretch."""
-        starts = np.flatnonzero(np.diff(self.stretches, prepend=np.nan)).tolist()
+        """The rows of each stretch. A pause in the recording ends one too."""
+        has_paused = np.diff(self.seconds, prepend=-np.inf) > _LONGEST_STEP
+        starts = np.flatnonzero(has_paused | (np.diff(self.stretches, prepend=0) != 0)).tolist()
         return [
             slice(*ends) for ends in zip(starts, [*starts[1:], len(self.seconds)], strict=False)
         ]

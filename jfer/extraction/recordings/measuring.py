@@ -17,7 +17,7 @@ from jfer.faces import alignment
 from jfer.faces.following import SIDE
 from jfer.faces.tracks import Sighting, Tracker, Tracks
 from jfer.faces.tracks.pyramid import best_level
-from jfer.media.opening import Frame, open_clip
+from jfer.media.opening import Clip, Frame, open_clip
 from jfer.types import Progress, Tree, no_progress
 
 _FRAMES_AT_ONCE = 64
@@ -134,7 +134,7 @@ def _collect(
 
 
 def measure_recording(
-    source: Path | np.ndarray,
+    source: Path | np.ndarray | Clip,
     extractor: FrameExtractor,
     face: FaceSettings,
     fps: float | None = None,

@@ -66,7 +66,8 @@ class Tracker:
     def __init__(self, clip: Clip, face: FaceSettings, fps: float | None = None) -> None:
         seconds = frame_times(clip, fps)
         if seconds is None:
-            raise UnusableSampleError("it has no frame rate; give one with --fps")
+            cause = "no frame rate; give one with --fps" if len(clip) > 1 else "a single frame"
+            raise UnusableSampleError(f"it has {cause}")
         self._clip, self.seconds, self._notes = clip, seconds, list[str]()
         self._face, self._is_cropped = face, False
         self._scan = detectors.scanner(face)
