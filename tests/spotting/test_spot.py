@@ -171,8 +171,13 @@ def test_a_labelled_table_is_kept_and_scores_the_spotter(videos):
     # With so few events, a threshold from the others may lie above a person's faintest.
     assert result.metrics["f1"] == result.metrics["strs"] > 0.9 and result.metrics["leak_free"]
 
+    assert (
+        "--traces"
+        in command("extract", "flow-spotter", "--data", "events.csv", "--out=f.npz").output
+    )
+
     wrong = {"label": "surprise", "onset": 5, "apex": 9, "offset": 20}
-    write_rows("events.csv", [row | wrong for row in rows[:2]][1:] + rows[2:])
+    write_rows("events.csv", [rows[0] | wrong, *rows[2:]])
     changed = jfer.evaluate("flow-spotter", "events.csv", out="changed")
     assert changed.predictions["predicted"][0] == result.predictions["predicted"][0]
 

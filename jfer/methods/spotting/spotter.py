@@ -9,7 +9,7 @@ from pydantic import Field
 
 from jfer.config import FaceSettings
 from jfer.datasets.dataset import Dataset
-from jfer.datasets.recordings import Interval
+from jfer.datasets.recordings import EVENTS, Interval
 from jfer.errors import JferError
 from jfer.extraction.recordings.frames import FACE_SIZE, FaceMotion, FrameExtractor, Frames
 from jfer.media.annotations import KINDS
@@ -73,7 +73,7 @@ class Spotter(Method):
     """How a frame becomes an aligned face."""
 
     def prepare(self, dataset: Dataset) -> Dataset:
-        """Refuse the keys that mean nothing for whole recordings.
+        """Refuse clips, and the keys that mean nothing for whole recordings.
 
         Args:
             dataset: a sample for each recording.
@@ -81,6 +81,11 @@ class Spotter(Method):
         Returns:
             That dataset.
         """
+        if EVENTS not in dataset.columns:
+            raise JferError(
+                "A spotter takes whole recordings, and this command reads clips. For each frame's "
+                "movements, use `jfer spot --traces`."
+            )
         if not self.protocol.is_leak_free:
             raise JferError("A spotter chooses on training subjects only. Drop protocol.fit_on.")
         return dataset
