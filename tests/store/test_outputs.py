@@ -133,6 +133,7 @@ def fitted(monkeypatch):
 def test_a_resumed_run_never_mixes_two_sets_of_features(gain, refitted, data, fitted, monkeypatch):
     jfer.evaluate(Nearest(), data, out="run")
     monkeypatch.setattr(Nearest, "extractor", lambda self: Pixels(gain=gain))  # as a release may
+    monkeypatch.setattr("jfer.store.run_folder.versions", lambda: {"jfer": "that release"})
     notes = jfer.evaluate(Nearest(), data, out="run").metrics["notes"]
     assert len(fitted) == 3 and any("fitted earlier" in note for note in notes) == (refitted > 1)
 
