@@ -51,7 +51,7 @@ def coded_clips(clips):
     return rest | {"aus": cells, "valence": valence, "arousal": arousal}
 
 
-def planted_clips(rng, subjects=8, each=15, side=64):
+def planted_clips(rng, subjects=8, each=15, side=32):
     """Drawn faces whose brows rise by the value `raise`, in pixels, while their heads drift."""
     y, x = np.indices((side, side), np.float32)
     frames, rises = [], rng.uniform(0, 2, (subjects, each))

@@ -24,8 +24,9 @@ import jfer
 from jfer.config import FaceSettings
 from jfer.faces.reading import read_faces
 from jfer.media.annotations import KeyFrames
+from jfer.store.traces import keeping_traces
 
-pytestmark = pytest.mark.usefixtures("one_program")
+pytestmark = pytest.mark.usefixtures("one_program", "as_the_command_line")
 
 METHODS = QUICK_METHODS | {
     str(ROOT / "examples" / "flow_network.py"): QUICK_CLASSIFIER,
@@ -40,6 +41,13 @@ def own(name):
 
 def scores_in(columns):
     return np.array([np.array(columns[f"score_{name}"], float) for name, _ in CODED.values()]).T
+
+
+@pytest.fixture(scope="module")
+def as_the_command_line():
+    """Keep traces, so that this process and the new one trace and compile each function once."""
+    with keeping_traces():
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -64,7 +72,7 @@ def configs(vgg_file):
 
 
 @pytest.fixture(scope="module")
-def models(folder, configs):
+def models(folder, configs, as_the_command_line):
     """Each trained, and then moved."""
     for name, config in configs.items():
         with one_training_program():

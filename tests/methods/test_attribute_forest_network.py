@@ -4,7 +4,7 @@ import jax
 import numpy as np
 import pytest
 from helpers import QUICK_FOREST
-from leaks import TESTED, first_fold, labels_leak, pixels_leak, same
+from leaks import TESTED, first_fold, pixels_leak, same
 from trees import picture, text
 
 import jfer
@@ -31,10 +31,9 @@ def gendered(clips):
 
 def test_test_faces_reach_nothing_that_is_fitted(gendered):
     method = jfer.load_config("attribute-forest", CACHED | {"balance.faces": 16})
-    state, _ = first_fold(method, gendered)
+    state, _ = first_fold(method, gendered, alone=True)
     assert state.head.seen.any(1).all() and state.faces == 16
-    assert not labels_leak(method, gendered)
-    assert not pixels_leak(method, gendered)
+    assert not pixels_leak(method, gendered, or_labels=True)
 
 
 def test_fitting_the_network_on_all_faces_is_caught(gendered):
@@ -67,7 +66,7 @@ def test_training_starts_from_a_saved_state_also_with_other_classes(clips):
 
 def test_a_saved_model_predicts_as_its_fit_did_and_draws_its_attention(gendered, tmp_path):
     method = jfer.load_config("attribute-forest", CACHED | {"balance.faces": 16})
-    _, scores = first_fold(method, gendered)
+    _, scores = first_fold(method, gendered, alone=True)
     tested, trained = (
         {key: value[side] for key, value in gendered.items()}
         for side in (gendered["subject"] == TESTED, gendered["subject"] != TESTED)

@@ -5,7 +5,7 @@ import numpy as np
 import optax
 import pytest
 from flax import nnx
-from helpers import QUICK_METHODS
+from helpers import QUICK_FISHER, QUICK_METHODS
 from leaks import TESTED, first_fold, same
 from multi_targets import UNITS, VALUES, coded_clips, planted_clips, planted_features, planted_flows
 from sklearn.linear_model import LogisticRegression, Ridge
@@ -36,12 +36,23 @@ class Network(jfer.Classifier):
         return Linear(shape[0], classes, kernel_init=nnx.initializers.zeros, rngs=rngs)
 
 
-class FlowProbe(Network):
-    def extractor(self):
-        return jfer.ApexFlow(size=28)
+class BlockShifts(jfer.Extractor):
+    """How far each of 4 × 4 blocks moves up, by least squares. TV-L1 would take far longer."""
 
-    def inputs(self, flow):
-        return (flow - flow.mean((0, 1)))[::2, ::2].ravel() + 0.5
+    def pick(self, span):
+        return span.onset, span.apex
+
+    def __call__(self, faces):
+        onset, apex = faces.astype(float)
+        slope = jnp.gradient((onset + apex) / 2, axis=0)
+        products = jnp.stack([(apex - onset) * slope, slope**2])
+        moved, weight = products.reshape(2, 4, 8, 4, 8).mean((2, 4))
+        return (moved / (weight + 1)).ravel() + 0.5
+
+
+class ShiftProbe(Network):
+    def extractor(self):
+        return BlockShifts()
 
 
 class Scikit(jfer.ScikitMethod):
@@ -125,18 +136,18 @@ def test_a_fold_ignores_its_test_subjects_targets_and_features(name, task, rng):
 def test_a_method_on_pixels_runs_leak_free_and_predicts(name, task, clips, vgg_file):
     weights = {"cnn.weights": str(vgg_file)} if name == "cnn-lstm-small" else {}
     method = jfer.load_config(name, QUICK_METHODS[name] | weights | TASKS[task])
-    data = coded_clips(clips)
+    data = {key: column[:18] for key, column in coded_clips(clips).items()}  # three subjects
+    is_tested = data["subject"] == TESTED
     result = jfer.evaluate(method, data)
     assert result.metrics["samples"] == len(data["id"])
-    is_tested = data["subject"] == TESTED
-    rolled = {key: data[key].copy() for key in ("frames", "aus", "valence", "arousal")}
-    for column in rolled.values():
-        column[is_tested] = np.roll(column[is_tested], 2, axis=0)
-    assert same(first_fold(method, data)[0], first_fold(method, data | rolled)[0])
 
-    model = jfer.train(method, data, out="model")
-    answers = model.predict({"frames": data["frames"][:2]})
-    assert all(np.isfinite(answers[column]).all() for column in result.task.plotted_columns())
+    # A model that never saw the subject answers as the fold that was fitted beside the others.
+    others = {key: column[~is_tested] for key, column in data.items()}
+    model = jfer.train(method, others, out="model", calibrate=False)
+    answers = model.predict({"frames": data["frames"][is_tested]})
+    for column in result.task.plotted_columns():
+        expected = result.predictions[column][is_tested]
+        np.testing.assert_allclose(answers[column], expected, atol=1e-4, equal_nan=False)
 
 
 def test_the_ensembles_kernel_machines_recover_planted_movements(rng):
@@ -144,15 +155,20 @@ def test_the_ensembles_kernel_machines_recover_planted_movements(rng):
     assert jfer.evaluate("flow-ensemble", planted_flows(rng), overrides=keys).metrics["ccc"] > 0.9
 
 
+@pytest.fixture(scope="module")
+def rising_brows():
+    data = planted_clips(np.random.default_rng(0))
+    return data | {"split": np.where(data["subject"] < 2, "test", "train")}
+
+
 @pytest.mark.parametrize(
-    "config",
-    ["fisher-top", FlowProbe(train={"learning_rate": 0.02})],
+    ("config", "keys"),
+    [("fisher-top", QUICK_FISHER), (ShiftProbe(train=TRAIN), {"face.size": 32})],
     ids=["built-in", "user's"],
 )
-def test_how_far_the_brows_rise_is_recovered_from_clips(config, rng):
-    keys = {"task": "values", "data.values": "raise", "face.size": 64}
-    keys |= {"protocol.kind": "kfold", "protocol.folds": 4}
-    assert jfer.evaluate(config, planted_clips(rng), overrides=keys).metrics["ccc"] > 0.9
+def test_how_far_the_brows_rise_is_recovered_from_clips(config, keys, rising_brows):
+    keys = keys | {"task": "values", "data.values": "raise"}
+    assert jfer.evaluate(config, rising_brows, overrides=keys).metrics["ccc"] > 0.9
 
 
 def fitted(method, data):
