@@ -16,7 +16,7 @@ from jfer.heads.svm import Svm, class_pairs, most_voted
 from jfer.tasks.task import Task
 
 _TOLERANCE = 1e-3  # of a margin, as libsvm's
-_FIRST_STIFFNESS, _STIFFENING, _MOST_STIFFNESS = 4, 4, 1000  # in units of C
+_FIRST_STIFFNESS, _STIFFENING, _MOST_STIFFNESS = 16, 4, 1000  # in units of C
 _MOST_STEPS = 1000  # for one C; about 30 are usual
 
 

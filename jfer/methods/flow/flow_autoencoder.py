@@ -26,7 +26,7 @@ from jfer.parallel.mapping import in_groups, map_samples
 from jfer.parallel.threads import map_heads, workers_for
 from jfer.reports.panels import Curves, Gallery, Panel, spread
 from jfer.training.batches import Job
-from jfer.training.loop import Trained
+from jfer.training.trained import Trained
 from jfer.types import Array, Columns, Details, Tree
 lazy from jfer.models import Autoencoder
 lazy from jfer.training.loop import train_jobs
