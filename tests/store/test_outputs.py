@@ -141,6 +141,7 @@ def test_a_resumed_run_never_mixes_two_sets_of_features(gain, refitted, data, fi
     jfer.evaluate(Nearest(), data, out="run")
     assert len(fitted) == 3 + refitted
     assert len(list(Path("run").glob("earlier/1/folds/*"))) == (2 if refitted > 1 else 0)
+    Path("run/report.html").unlink()  # so that the features are compared once more
     assert not jfer.evaluate(Nearest(), data, out="run").metrics["notes"]
 
 
