@@ -29,7 +29,7 @@ def _in_quarters(cells: Sequence[str]) -> dict[str, str]:
     if len(numbers) <= _MOST_NUMBERS:
         return {}
     cuts = np.quantile([numbers[cell] for cell in cells], [0.25, 0.5, 0.75], method="lower")
-    rising, bands = sorted(numbers, key=numbers.__getitem__), {}
+    rising, bands = sorted(numbers, key=numbers.__getitem__), dict[str, str]()
     for _, alike in itertools.groupby(rising, lambda cell: np.searchsorted(cuts, numbers[cell])):
         band = list(alike)
         bands |= dict.fromkeys(band, f"{band[0]} to {band[-1]}" if band[1:] else band[0])

@@ -57,9 +57,12 @@ class Axis(NamedTuple):
 
     def place(self, values: ArrayLike) -> np.ndarray:
         """The distance of each value from the axis's start; not finite if it has no place."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            scaled = np.asarray(np.log10(values) if self.is_log else values, float)
-        return np.round(self.length * (scaled - self.low) / (self.high - self.low), 1)
+        scaled: np.ndarray = np.asarray(values, float)
+        if self.is_log:
+            with np.errstate(divide="ignore", invalid="ignore"):
+                scaled = np.log10(scaled)
+        shares: np.ndarray = (scaled - self.low) / (self.high - self.low)
+        return np.round(self.length * shares, 1)
 
 
 def _even_ticks(low: float, high: float, *, whole: bool) -> list[float]:
@@ -86,8 +89,8 @@ def _log_ticks(low: float, high: float) -> list[float]:
 
 def axis_for(values: Real[np.ndarray, "..."], length: int, *, is_log: bool = False) -> Axis:
     """An axis that holds all of those values that can be drawn."""
-    known = values[np.isfinite(values) & ((values > 0) | (not is_log))].astype(float)
-    scaled = np.log10(known) if is_log else known
+    known: np.ndarray = values[np.isfinite(values)].astype(float)
+    scaled: np.ndarray = np.log10(known[known > 0]) if is_log else known
     low, high = (float(scaled.min()), float(scaled.max())) if scaled.size else (0.0, 1.0)
     margin = _MARGIN * (high - low) or 0.5 * max(1, abs(high) / 1e6)
     low, high, whole = low - margin, high + margin, values.dtype.kind in "iu"

@@ -59,7 +59,7 @@ def _curves(panel: Curves) -> Figure:
     figure = column_figure(1.9)
     axes, medians = figure.subplots(), []
     for index, lines in enumerate(panel.series.values()):
-        style = look(index) | ({} if len(panel.x) < 15 else {"marker": None})
+        style = look(index) if len(panel.x) < 15 else look(index, marker=None)
         axes.plot(panel.x, lines.T, "-", color=style["color"], alpha=0.2, linewidth=0.4)
         medians += axes.plot(panel.x, np.nanmedian(lines, 0), zorder=3, **style)
     axes.set(xlabel=panel.x_label, ylabel=_wrapped(panel.y_label, 30))
@@ -109,7 +109,7 @@ def _timelines(panel: Timelines) -> Figure:
         if panel.y_range:
             axes.set_ylim(panel.y_range[0] - 0.03, panel.y_range[1] + 0.03)
         few = {} if len(x) < 12 else {"marker": None}
-        lines = [axes.plot(x, one, **look(index) | few)[0] for index, one in enumerate(outputs.T)]
+        lines = [axes.plot(x, one, **look(index, **few))[0] for index, one in enumerate(outputs.T)]
         axes.set_title(_wrapped(name, 24), fontsize=_SMALL)
     figure.supxlabel(panel.x_label)
     figure.supylabel(panel.y_label)
@@ -141,7 +141,7 @@ def _score_rows(panel: Scores) -> Figure:
         score, low, high = values.T
         rows = np.arange(len(names)) + 0.7 * ((index + 0.5) / len(panel.series) - 0.5)
         axes.hlines(rows, low, high, color=look(index)["color"], alpha=0.6)
-        axes.plot(score, rows, label=name, **look(index) | {"linestyle": ""})
+        axes.plot(score, rows, label=name, **look(index, linestyle=""))
     axes.set_yticks(range(len(names)), names)
     axes.set(ylabel=_wrapped(panel.position_label, 24), ylim=(len(names) - 0.5, -0.5))
     axes.set_xlabel(_wrapped(panel.score_label, 28))
@@ -203,7 +203,10 @@ def _agreement(panel: Agreement) -> Figure:
     row_inches = 1.45 if len(panel.pairs) > 1 else 2.4
     figure, all_axes = _grid(len(panel.pairs), 2, row_inches, extra=0.2)
     for axes, (name, pairs) in zip(all_axes, panel.pairs.items(), strict=True):
-        axes.scatter(*pairs.T, s=4, color=COLOURS[0], alpha=0.4, lw=0, rasterized=len(pairs) > 5000)
+        true, given = pairs.T
+        axes.scatter(
+            true, given, s=4, color=COLOURS[0], alpha=0.4, lw=0, rasterized=len(pairs) > 5000
+        )
         ends = [pairs.min(), pairs.max()] if len(pairs) else []
         axes.plot(ends, ends, color=GREY, linewidth=0.6)
         axes.set(title=_short(name, 24), aspect=1)
@@ -220,7 +223,7 @@ def _points(axes: Axes, panel: Embedding, groups: np.ndarray) -> None:
     index_of = {name: index for index, name in enumerate(names)}
     looks = np.array([index_of[name] for name in groups.tolist()]) % 70  # after which they repeat
     for index in np.unique(looks).tolist():
-        style = look(index) | {"linestyle": "", "markeredgewidth": 0}
+        style = look(index, linestyle="", markeredgewidth=0)
         handles.append(Line2D([], [], markersize=4, **style))
         training, test = (panel.points[(looks == index) & (panel.is_test == x)] for x in (0, 1))
         axes.plot(training[:, 0], training[:, 1], alpha=0.4, markersize=2.6, **style)

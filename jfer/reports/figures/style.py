@@ -9,6 +9,7 @@ from typing import Any
 import matplotlib as mpl
 from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.rcsetup import cycler
 
 from jfer.reports.figures.palette import COLOURS
 
@@ -30,7 +31,7 @@ SCREEN: dict[str, Any] = {
     "text.parse_math": False,  # a class named $x$ stays text
     "text.usetex": False,
     "font.size": 9,
-    "axes.prop_cycle": mpl.cycler(linestyle=_DASHES) * mpl.cycler(color=COLOURS),
+    "axes.prop_cycle": cycler(linestyle=_DASHES) * cycler(color=COLOURS),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "legend.frameon": False,
@@ -59,12 +60,13 @@ def styled(style: Any) -> Iterator[None]:
         yield
 
 
-def look(index: int) -> dict[str, Any]:
+def look(index: int, **changes: Any) -> dict[str, Any]:
     """The colour, marker and dashes of a series, by which it also stands out in grey."""
     return {
         "color": COLOURS[index % len(COLOURS)],
         "marker": _MARKERS[index % len(_MARKERS)],
         "linestyle": _DASHES[index % len(_DASHES)],
+        **changes,
     }
 
 

@@ -40,7 +40,7 @@ def _letter(letter: str) -> str:
         name = greek[1].lower().replace("lamda", "lambda")
         if "α" <= letter <= "ω":  # noqa: RUF001
             return f"$\\{name}$"
-    base, *marks = unicodedata.normalize("NFD", letter)
+    base, *marks = list(unicodedata.normalize("NFD", letter))
     if not (marks and base.isascii() and base.isalpha()):
         return f"{{[U+{ord(letter):04X}]}}"
     accents = [_ACCENTS[mark] for mark in marks if mark in _ACCENTS]
