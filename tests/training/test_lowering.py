@@ -18,6 +18,7 @@ import jfer
 from jfer.evaluation.inputs import ExperimentInputs, as_samples
 from jfer.features.face_motion.patches import PLACES
 from jfer.features.face_motion.pulses import pulse_scores
+from jfer.features.face_motion.velocities import HEAD_VALUES
 from jfer.methods.contract import Workspace, known_columns
 from jfer.methods.presets import presets, split_sweep
 from jfer.parallel import programs
@@ -141,7 +142,8 @@ def test_flow_spotter_lowers():
     method, steps = jfer.load_config("flow-spotter"), 256
     faces = np.zeros((9, method.face.size, method.face.size), np.uint8)
     assert export(jax.jit(method.extractor().__call__), faces).platforms == PLATFORMS
-    paths, causes = np.zeros((steps, *PLACES.shape), np.float32), np.zeros((steps, 4), np.float32)
+    paths = np.zeros((steps, *PLACES.shape), np.float32)
+    causes = np.zeros((steps, HEAD_VALUES + 1), np.float32)
     bounds, known = np.zeros((steps, 2), np.int32), np.ones(steps, bool)
     assert export(jax.jit(pulse_scores), paths, causes, bounds, known).platforms == PLATFORMS
 
