@@ -90,8 +90,11 @@ def _log_ticks(low: float, high: float) -> list[float]:
 def axis_for(values: Real[np.ndarray, "..."], length: int, *, is_log: bool = False) -> Axis:
     """An axis that holds all of those values that can be drawn."""
     known: np.ndarray = values[np.isfinite(values)].astype(float)
-    scaled: np.ndarray = np.log10(known[known > 0]) if is_log else known
-    low, high = (float(scaled.min()), float(scaled.max())) if scaled.size else (0.0, 1.0)
+    if is_log:
+        known = known[known > 0]
+        known = np.log10(known)
+    listed: list[float] = known.tolist()
+    low, high = min(listed, default=0.0), max(listed, default=1.0)
     margin = _MARGIN * (high - low) or 0.5 * max(1, abs(high) / 1e6)
     low, high, whole = low - margin, high + margin, values.dtype.kind in "iu"
     ticks = _log_ticks(low, high) if is_log else _even_ticks(low, high, whole=whole)

@@ -177,7 +177,8 @@ def _scores(panel: Scores) -> Figure:
 
 def _confusion(panel: Confusion) -> Figure:
     count = len(panel.names)
-    shares = panel.counts / np.maximum(panel.counts.sum(axis=1, keepdims=True), 1)
+    totals: np.ndarray = panel.counts.sum(axis=1, keepdims=True)
+    shares = panel.counts / totals.clip(1)
     figure = column_figure(2.3 if count < 5 else 3)
     axes, edges = figure.subplots(), np.arange(count + 1) - 0.5
     is_named = count <= _MOST_NAMED_CLASSES
