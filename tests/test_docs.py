@@ -25,7 +25,11 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 WRITTEN = [page for page in PAGES if page.parent.name != "reference"]
 INSTALL = "python3 -m venv .venv && source .venv/bin/activate && pip install ."
 # Small faces and few epochs, which are all that the tests change in the manual's commands.
-QUICK = {"fisher-top": QUICK_FISHER, "mine.py": QUICK_CLASSIFIER, "sssnet": QUICK_CLASSIFIER}
+QUICK = {
+    "fisher-top": QUICK_FISHER,
+    "mine.py": QUICK_CLASSIFIER,
+    "sssnet": QUICK_CLASSIFIER | {"flow.size": 28},
+}
 
 
 def blocks(page, language):

@@ -25,7 +25,10 @@ type Scaling = Literal["minmax", "centred", "standard"]
 
 class StrainFlowSettings(Settings):
     size: int = Field(SMALLEST_SIDE, ge=SMALLEST_SIDE, le=256)
+    """The side of the flow. Smaller `flow` arrays keep their size, down to 28."""
     normalize: Scaling = "minmax"
+    """What a network sees of each channel: `minmax` scales it from 0 to 1, `centred` also subtracts
+    its median, and `standard` scales it as flow-ensemble's kernel machines do."""
 
     @property
     def zero(self) -> float:
@@ -43,7 +46,9 @@ class StrainFlowSettings(Settings):
 class FlowTraining(ClassifierTraining):
     weight_decay: float = Field(1e-3, ge=0)
     mirror: bool = False
+    """Mirror half of the training flows, which also reverses u, and predict on both forms."""
     shift: int = Field(0, ge=0, le=SMALLEST_SIDE // 2)
+    """Move each training flow by up to this many of its pixels."""
 
 
 class FlowNetwork(NamedTuple):
