@@ -11,6 +11,8 @@ import jfer
 from benchmarks.networks import NETWORKS
 from jfer.datasets import synthetic
 from jfer.features.crops import face_crops
+from jfer.features.face_motion.pulses import pulse_scores
+from jfer.features.face_motion.velocities import face_velocities
 from jfer.features.flow import with_strain
 from jfer.features.flow_views import flow_views
 from jfer.features.kernels import growing_grams, rbf_kernel
@@ -41,6 +43,12 @@ def array_cases(side=128, samples=246, features=19_116):
     def augment_flow(flow):
         return jfer.augment_flow(jax.random.key(abs(1000 * flow[0, 0, 0]).astype(int)), flow)
 
+    paths = rng.standard_normal((1536, 45), np.float32).cumsum(0) / 1000
+
+    def pulses(skin, causes):
+        bounds, known = np.tile([0, len(skin) - 1], (len(skin), 1)), np.ones(len(skin), bool)
+        return pulse_scores(skin.reshape(len(skin), -1, 2), causes, bounds, known).scores
+
     return {
         # Rounding can change the step at which the solver stops, or the bin of a voxel on an edge.
         "tvl1_flow": ArrayCase(jfer.tvl1_flow, (face, clip[5]), tolerance=1e-2),
@@ -59,6 +67,8 @@ def array_cases(side=128, samples=246, features=19_116):
         "mirror_flow": ArrayCase(jfer.mirror_flow, (flow,)),
         "augment_flow": ArrayCase(augment_flow, (flow,)),
         "flow_views": ArrayCase(lambda flow: flow_views(with_strain(flow)), (flow[:28, :28],)),
+        "face_velocities": ArrayCase(face_velocities, (clip,), group=8, tolerance=1e-3),
+        "pulse_scores": ArrayCase(pulses, (paths[:, 5:], paths[:, :5]), group=1, tolerance=1e-3),
         "fisher_score": ArrayCase(jfer.fisher_score, (rows, labels), group=1, tolerance=1e-4),
         "chi_square_kernel": ArrayCase(jfer.chi_square_kernel, (rows, rows), group=1),
         "intersection_kernel": ArrayCase(jfer.intersection_kernel, (rows, rows), group=1),
