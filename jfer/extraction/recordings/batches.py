@@ -26,7 +26,7 @@ from jfer.storage import digest
 from jfer.types import Progress, Tree, no_progress
 lazy from jfer.store.weight_files import weights_digest
 
-_REVISION = 2  # raise it whenever the same recording comes to give other tracks or features
+_REVISION = 3  # raise it whenever the same recording comes to give other tracks or features
 
 
 class Source(NamedTuple):

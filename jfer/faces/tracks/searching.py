@@ -17,7 +17,8 @@ _SMALLEST_PIXELS, _SMALLEST_SHARE = 40, 1 / 12  # of a face, and of the frame's 
 _THUMBNAIL = (48, 48)
 _CHANGED = 12  # grey levels
 _SHORTEST_WAIT, _LONGEST_WAIT = 0.06, 1.0  # seconds after a search that found nothing
-_SECONDS_TO_WHOLE_SEARCH = 30  # for a face that came too slowly to count as a change
+# The whole frame is searched too, ever more seldom, for a face that was missed or came slowly.
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.25, 30.0  # seconds
 _SAME_PLACE = 1.5  # eye distances
 
 _AROUND_SIDE = 80
@@ -63,13 +64,12 @@ class Search:
     def __init__(self, scan: Scanner) -> None:
         self._scan = scan
         self._searched: Frame | None = None  # a thumbnail, as each part was last searched
-        self._due = self._whole_due = -np.inf
-        self._wait = _SHORTEST_WAIT
+        self.hurry()
 
     def hurry(self) -> None:
         """Search all of the next frame, as after a face is lost."""
         self._due = self._whole_due = -np.inf
-        self._wait = _SHORTEST_WAIT
+        self._wait, self._pause = _SHORTEST_WAIT, _SHORTEST_PAUSE
 
     def _changed_part(
         self, frame: Frame, seconds: float, known: Sequence[Transform]
@@ -77,7 +77,8 @@ class Search:
         step = max(1, min(frame.shape) // 192)
         thumbnail = cv2.resize(frame[::step, ::step], _THUMBNAIL, interpolation=cv2.INTER_AREA)
         if self._searched is None or seconds >= self._whole_due:
-            self._searched, self._whole_due = thumbnail, seconds + _SECONDS_TO_WHOLE_SEARCH
+            self._searched, self._whole_due = thumbnail, seconds + self._pause
+            self._pause = min(2 * self._pause, _LONGEST_PAUSE if known else _LONGEST_WAIT)
             return np.s_[0:, 0:]
         cell = np.divide(frame.shape[::-1], _THUMBNAIL)
         changed = cv2.compare(cv2.absdiff(thumbnail, self._searched), _CHANGED, cv2.CMP_GT)

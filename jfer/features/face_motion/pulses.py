@@ -29,7 +29,7 @@ _LOPSIDED = 2.0  # how much a difference between the way out and the way back co
 _LONGEST_SYLLABLE, _AROUND = 16, 20  # steps
 _RESTLESS = 1.25
 # A regression leaves a share of each cause in the skin, which counts as noise while that moves.
-_LEFT_OF_HEAD, _LEFT_OF_BLINK = 0.01, 0.25
+_LEFT_OF_HEAD, _LEFT_OF_BLINK = 0.02, 0.25
 _LONGEST_BLINK, _BESIDE_EYES = 11, PLACES[:, 1] < 0.4  # steps; patches
 _REWEIGHTINGS, _HEAD_SMOOTHING = 4, 2.0
 
