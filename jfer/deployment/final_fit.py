@@ -96,7 +96,7 @@ def _train(folder: Path, inputs: ExperimentInputs, calibrate: bool, progress: Pr
         settle_features(work, inputs, found, is_finished=False)
         runner = Runner(method, samples, inputs.workspace(work, progress))
         state, calibration = _fit_and_calibrate(runner, held_out)
-        limit, references = None, {}
+        limit, references = None, dict[str, tuple[np.ndarray, ...]]()
         if calibrate:
             limit, references = fit_limit(inputs, found.dataset, samples, progress)
         card = describe(inputs, found, samples) | {

@@ -136,7 +136,7 @@ def embedding_pictures(name: str, columns: Mapping[str, np.ndarray]) -> dict[str
     if has_vector.sum() < _FEWEST_EMBEDDINGS:
         return {}
     rows = {key: column[has_vector] for key, column in columns.items()}
-    groupings = {key: rows[key] for key in ("predicted", "subject") if key in rows}
+    groupings: dict[str, Any] = {key: rows[key] for key in ("predicted", "subject") if key in rows}
     if "face" in rows:
         groupings["face"] = [
             f"{Path(a).name}, {b}" for a, b in zip(rows["path"], rows["face"], strict=True)

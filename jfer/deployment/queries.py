@@ -62,7 +62,7 @@ class _CheckingPipeline(Pipeline):
     objections: dict[int, str]
 
     @property
-    def _on_devices(self) -> Any:  # type: ignore[override]
+    def _on_devices(self) -> Any:
         return self.model.pipeline._on_devices
 
     def read(self, dataset: Dataset, row: int, source: Any = None) -> Faces:

@@ -5,6 +5,8 @@ geometrically: Li, Lebanon and Sminchisescu, "A linear approximation to the χ²
 convergence". Each term has a pivot, a value at which the series is exact from that term on.
 """
 
+from typing import Any
+
 import numpy as np
 from jaxtyping import Float
 
@@ -15,7 +17,7 @@ _TOLERANCE = 1e-4  # of the variance in the kernel's space, and so below an SVM 
 _TINY = 1e-30
 
 
-def _next_term(rest: Array, sizes: Array, pivots: Array) -> tuple[Array, Array]:
+def _next_term(rest: Any, sizes: Any, pivots: Array) -> tuple[Any, Any]:
     """One term of each feature, and what is left of the features after it."""
     total = sizes + pivots + _TINY
     return 2 * pivots**0.5 * (rest / total), rest * ((sizes - pivots) / total)
@@ -36,10 +38,10 @@ def fit_pivots(features: Float[np.ndarray, "N D"]) -> Float[np.ndarray, "terms D
     return np.concatenate(pivots)
 
 
-def series_terms(
-    features: Float[Array, "N D"], pivots: Float[Array, "terms D"]
-) -> Float[Array, "N width"]:
+def series_terms(features: Float[Array, "N D"], pivots: Float[Array, "terms D"]) -> Any:
     """Rows whose products are the kernel: each feature's first term, then each one's second, ...
+
+    The result, of shape (N, terms × D), is an array of the same library as `features`.
 
     >>> pair = np.array([[1.0], [3.0]], np.float32)
     >>> first, second = series_terms(pair, fit_pivots(pair))

@@ -141,7 +141,8 @@ def test_a_sweep_and_a_comparison_prefer_the_lower_error(data):
 
 def test_it_is_trained_used_and_tested_for_robustness(data, rng):
     model = jfer.train(Ridge(), data, out="model")
-    answers = model.predict({"features": np.eye(3)}, pictures="pictures")
+    corners = {"features": np.eye(3)}  # which lie beyond the limit
+    answers = model.predict(corners, pictures="pictures", decline=False)
     assert list(answers) == ["path", "estimate", "problem", "note"]
     np.testing.assert_allclose(answers["estimate"], [1, 2, 3], atol=0.15)
 
@@ -159,7 +160,7 @@ def test_a_task_that_is_unknown_or_not_served_is_refused_by_name(data):
         (
             "fisher-top",
             "colours",
-            "cannot be 'colours'. The tasks are: classes, units, values, amount",
+            "cannot be 'colours'. The tasks are: classes, units, values, spotting, amount",
         ),
         ("fisher-top", "amount", "FisherTop does not serve task=amount. Set task=classes"),
         (ForgetsItsDefault(), None, "does not serve task=classes"),

@@ -82,7 +82,7 @@ def face_vector(face: UInt8[np.ndarray, "H W"]) -> Float[np.ndarray, " L"]:
     """
     small = cv2.resize(face, (_FACE_SIDE, _FACE_SIDE), interpolation=cv2.INTER_AREA)
     down, across = np.gradient(small.astype(np.float32))
-    gradient = across + 1j * down
+    gradient: np.ndarray = across + 1j * down
     strength = np.abs(gradient)
 
     def by_cell(values: np.ndarray) -> np.ndarray:
@@ -91,7 +91,7 @@ def face_vector(face: UInt8[np.ndarray, "H W"]) -> Float[np.ndarray, " L"]:
     # Squaring doubles the angle, so that light-to-dark and dark-to-light edges count alike.
     directions = by_cell(np.square(gradient) / (strength + _TINY))
     directions /= by_cell(strength) + _FAINT_EDGE
-    parts = [directions.real, directions.imag, [is_filled(face)]]
+    parts = [directions.real, directions.imag, np.array([is_filled(face)])]
     return np.concatenate(parts, dtype=np.float32)
 
 

@@ -40,7 +40,9 @@ _GALLERY_COLUMNS = 12
 
 class FlowSettings(Settings):
     size: int = Field(28, ge=4, le=256, multiple_of=4)
+    """The side of the flow images, a multiple of 4."""
     normalize: Normalization = "minmax"
+    """`minmax` scales each image. `median` removes head translation and gives u and v one scale."""
 
     def __call__(self, flow: Float[Array, "H W 2"]) -> Float[jax.Array, "2 H W"]:
         """The two grey images that the autoencoders see."""
@@ -49,6 +51,7 @@ class FlowSettings(Settings):
 
 class AutoencoderSettings(Settings):
     filters: tuple[PositiveInt, PositiveInt] = (16, 8)
+    """The channels of the outer convolutions, and of the inner ones and the code."""
 
     def build(self, rngs: nnx.Rngs) -> Autoencoder:
         return Autoencoder(filters=self.filters, rngs=rngs)

@@ -260,7 +260,8 @@ class Classes(Task):
         right = float(np.mean(self.decode(outputs) == targets))
         fitted = calibration.calibrate(outputs, targets)
         facts = fitted._asdict() | {"samples": len(targets), _ACCURACY.key: right}
-        return facts | {"reliability": calibration.reliability(fitted(outputs), targets)}
+        probabilities = np.asarray(fitted(outputs))
+        return facts | {"reliability": calibration.reliability(probabilities, targets)}
 
     def calibrated(
         self, outputs: Float[Array, "*rows C"], card: Mapping[str, Any]
