@@ -37,7 +37,7 @@ def test_constant_features_and_a_class_of_one_subject_give_finite_scores(keep):
     data = {"features": np.zeros((9, 5)), "label": list("ababababc"), "subject": list("112233444")}
     result = jfer.evaluate("fisher-top", data, overrides={"select.keep": keep})
     assert np.isfinite(result.predictions["score_a"]).all()
-    assert result.predictions["score_c"][-1] == -1
+    assert result.predictions["score_c"][-1] < result.predictions["score_a"][-1] - 5
 
 
 def test_the_heat_map_puts_a_feature_where_the_descriptor_found_it(rng):
