@@ -82,7 +82,7 @@ def face_vector(face: UInt8[np.ndarray, "H W"]) -> Float[np.ndarray, " L"]:
     """
     small = cv2.resize(face, (_FACE_SIDE, _FACE_SIDE), interpolation=cv2.INTER_AREA)
     down, across = np.gradient(small.astype(np.float32))
-    gradient: np.ndarray = across + 1j * down
+    gradient = np.asarray(across + 1j * down)
     strength = np.abs(gradient)
 
     def by_cell(values: np.ndarray) -> np.ndarray:
