@@ -212,7 +212,7 @@ def by_recording(dataset: Dataset) -> Dataset:
         rows_of.setdefault(video, {}).setdefault(_other_cell(dataset, FACE, row), []).append(row)
 
     recordings: list[Mapping[str, str]] = []
-    firsts, problems = [], {}
+    firsts, problems = [], dict[int, str]()
     for video, by_face in rows_of.items():
         if "" in by_face and len(by_face) == 2:  # rows that were added by hand, for its one face
             unnumbered = by_face.pop("")

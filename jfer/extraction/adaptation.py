@@ -26,7 +26,8 @@ def check_adaptable(extractor: Extractor, dataset: Dataset) -> None:
 def people_of(dataset: Dataset) -> Shaped[np.ndarray, " N"]:
     """Whose mean each sample is centred on. Each source dataset has its own, as its camera does."""
     sources = dataset.columns.get("dataset", np.full(len(dataset), ""))
-    return np.strings.add(np.strings.add(sources, "/"), dataset.groups)
+    prefixes: np.ndarray = np.strings.add(sources, "/")
+    return np.strings.add(prefixes, dataset.groups)
 
 
 def centre_by_person(

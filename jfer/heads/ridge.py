@@ -149,7 +149,8 @@ class View:
             filled[outside] = left_out_predictions(root, spread, outside)
             duals[index] = decomposition.duals(filled, penalty)
 
-        losses = np.square(held_out - targets[None]).sum(axis=1)
+        errors: np.ndarray = held_out - targets[None]
+        losses: np.ndarray = np.square(errors).sum(axis=1)
         best = losses.argmin(0) if each_column else np.full(columns, losses.sum(1).argmin())
         chosen = best, slice(None), np.arange(columns)
         weights = decomposition.centred.T @ duals[chosen].T

@@ -73,7 +73,8 @@ def frame_times(clip: Clip, fps: float | None) -> Float[np.ndarray, " T"] | None
 
 def nearest_frames(times: Float[np.ndarray, " T"], wanted: ArrayLike) -> Int[np.ndarray, "..."]:
     """The positions of the frames that are nearest to some times."""
-    return np.rint(np.interp(wanted, times, np.arange(len(times)))).astype(int)
+    positions = np.interp(np.asarray(wanted), times, np.arange(len(times)))
+    return np.rint(positions).astype(int)
 
 
 def shown_seconds(times: Float[np.ndarray, " T"], onset: int, offset: int) -> float:

@@ -3,9 +3,9 @@
 import dataclasses
 import functools
 import operator
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
@@ -92,7 +92,7 @@ class TransformerFiles:
             weights,
         )
 
-    def _converted(self, convert: Callable[..., Tree], what: str, **options: Hashable) -> Tree:
+    def _converted(self, convert: Callable[..., Tree], what: str, **options: Any) -> Tree:
         try:
             return pretrained(str(self.weights), convert, **options)
         except KeyError as error:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -126,7 +126,7 @@ class Measurer:
 
     def each(
         self, sources: Sequence[Source], progress: Progress = no_progress
-    ) -> Iterator[Recording | UnusableSampleError]:
+    ) -> Generator[Recording | UnusableSampleError]:
         """Each recording in turn, or why it cannot be used. Close it to stop the work under way."""
         entries, limit = self._entries(), cache.limit_bytes()
         count, stopped = _FrameCount(sources, progress), threading.Event()

@@ -14,6 +14,7 @@ from jfer.extraction.recordings.frames import Frames
 from jfer.features.face_motion.patches import PLACES, REGION_MEANS, REGIONS
 from jfer.features.face_motion.pulses import RATE, REACHES, SMOOTHING, Pulses, pulse_scores
 from jfer.features.face_motion.velocities import HEAD_VALUES
+from jfer.types import Array
 
 __all__ = ["LEAST_SCORE", "REGIONS", "THRESHOLD", "Expression", "Movement", "find_expressions"]
 
@@ -118,7 +119,8 @@ class Movement(NamedTuple):
         seconds, summed, bounds = _even_steps(frames)
         steps = len(seconds)
         paths = np.zeros((steps, len(PLACES), 2), np.float32)
-        scores, window_of, noise = np.zeros((len(REACHES), steps), np.float32), [], []
+        scores = np.zeros((len(REACHES), steps), np.float32)
+        window_of, noise = [], list[Array]()
         for start, core in _windows(steps):
             wanted = np.arange(start, start + _WINDOW)
             taken = np.minimum(wanted, steps - 1)
@@ -141,7 +143,8 @@ class Movement(NamedTuple):
         """How far each patch is, at its furthest between two times, from where it is at both."""
         first, last = np.searchsorted(self.seconds, [start, end]).clip(max=len(self.seconds) - 1)
         paths = self.paths[first : last + 1]
-        moved = paths - np.linspace(paths[0], paths[-1], len(paths))
+        line: np.ndarray = np.linspace(paths[0], paths[-1], len(paths))
+        moved = paths - line
         return moved[np.square(moved).sum((1, 2)).argmax()]
 
     def traces(self) -> Float[np.ndarray, "T regions"]:

@@ -44,7 +44,7 @@ def _face_meant(dataset: Dataset, row: int, recording: Recording) -> int:
     if box and len(people) > 1:
         position = int(np.searchsorted(recording.numbers, dataset.key_frames(row).apex or 0))
         present = [one for one in people if len(one.seen(position, position + 1))] or people
-        nearest = min(present, key=lambda one: np.abs(np.subtract(one.box_at(position), box)).sum())
+        nearest = min(present, key=lambda one: sum(abs(np.array(one.box_at(position)) - box)))
         return next(face for face, one in enumerate(people) if one is nearest)
     number = str(dataset.columns[FACE][row])
     if number and not box:

@@ -81,8 +81,9 @@ class Search:
             self._pause = min(2 * self._pause, _LONGEST_PAUSE if known else _LONGEST_WAIT)
             return np.s_[0:, 0:]
         cell = np.divide(frame.shape[::-1], _THUMBNAIL)
-        changed = cv2.compare(cv2.absdiff(thumbnail, self._searched), _CHANGED, cv2.CMP_GT)
-        _fill(changed, [alignment.compose(face, _WITH_HAIR) for face in known], 1 / cell, 0)
+        difference = cv2.absdiff(thumbnail, self._searched)
+        _, changed = cv2.threshold(difference, _CHANGED, 255, cv2.THRESH_BINARY)
+        _fill(changed, [alignment.compose(face, _WITH_HAIR) for face in known], list(1 / cell), 0)
         # What is thinner than a face, such as the outline of a head that sways, does not count.
         changed = cv2.morphologyEx(changed, cv2.MORPH_OPEN, np.ones((2, 2), np.uint8))
         left, top, width, height = cv2.boundingRect(changed)

@@ -117,7 +117,8 @@ class Tracker:
             stretch = Stretch(len(self._stretches), None)
             self._keep(stretch)
             for position, frame in run:
-                transform = alignment.transform_from_box(0, 0, *frame.frame.shape[::-1], SIDE)
+                height, width = frame.frame.shape
+                transform = alignment.transform_from_box(0, 0, width, height, SIDE)
                 stretch.add(position, transform)
                 yield Sighting(stretch.number, position, frame, transform)
 

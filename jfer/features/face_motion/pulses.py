@@ -53,10 +53,10 @@ class Pulses(NamedTuple):
 def _smoothed(paths: Float[Array, "T D"], deviations: np.ndarray) -> Float[jax.Array, "R T D"]:
     """Under Gaussians of those deviations. Less the line between its ends, a path is periodic."""
     steps = len(paths)
-    line = paths[:1] + np.linspace(0, 1, steps, dtype=np.float32)[:, None] * (
-        paths[-1:] - paths[:1]
-    )
-    gains = np.exp(-2 * (np.pi * np.outer(deviations, np.fft.rfftfreq(steps))) ** 2)
+    line = jnp.linspace(paths[0], paths[-1], steps)
+    cycles: np.ndarray = np.outer(deviations, np.fft.rfftfreq(steps))
+    exponents: np.ndarray = -2 * (np.pi * cycles) ** 2
+    gains = np.exp(exponents)
     gains = np.where(gains > 1e-9, gains, 0).astype(np.float32)
     spectrum = jnp.fft.rfft((paths - line).T)
     return jnp.fft.irfft(spectrum[None] * gains[:, None], steps).transpose(0, 2, 1) + line[None]
@@ -89,7 +89,7 @@ def _without_causes(
         return solve_positive(sums[:, :count] + ridge, sums[:, count:])
 
     effects = jax.lax.fori_loop(0, _REWEIGHTINGS, reweighted, jnp.zeros((count, paths.shape[1])))
-    return paths - _matmul(causes, effects)
+    return jnp.subtract(paths, _matmul(causes, effects))
 
 
 def _restlessness(lengths: Float[jax.Array, "R T P"]) -> Float[jax.Array, "R T P"]:

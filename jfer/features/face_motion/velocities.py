@@ -46,8 +46,12 @@ def _geometry() -> _Geometry:
     x, y = _LEFT + (columns + 0.5) * _CELL * _STEP, _TOP + (rows + 0.5) * _CELL * _STEP
     eyes = ((abs(x) - 0.5) / 0.33) ** 2 + (y / 0.2) ** 2 < 1  # a blink outdoes a micro-expression
     skin = ((x / 0.98) ** 4 + ((y - 0.5) / 1.25) ** 4 < 1) & ~eyes
-    distances = np.hypot(x[:, None] - PLACES[:, 0], y[:, None] - PLACES[:, 1])
-    patches = np.exp(-0.5 * (distances / _PATCH_RADIUS) ** 2) * skin[:, None]
+    across: np.ndarray = x[:, None] - PLACES[:, 0]
+    down: np.ndarray = y[:, None] - PLACES[:, 1]
+    distances = np.hypot(across, down)
+    exponents: np.ndarray = -0.5 * (distances / _PATCH_RADIUS) ** 2
+    closeness: np.ndarray = np.exp(exponents)
+    patches = closeness * skin[:, None]
 
     # When a head nods or turns, what is nearer to the camera moves further: an ellipsoid's front,
     # and the nose on it.

@@ -45,9 +45,12 @@ class FlowSpotter(Spotter):
         times = np.array([(one.start, one.end) for one in found]).reshape(-1, 2)
         scores, numbers = np.array([one.score for one in found]), frame_numbers(frames, times)
         # The kind is that of the whole frames, as for a labelled event.
-        steps = np.maximum(numbers[:, 1] - numbers[:, 0], 1)
-        seconds = np.diff(np.interp(numbers, frames.numbers, frames.seconds))[:, 0]
-        kinds = np.array([kind_of(one) for one in seconds * (steps + 1) / steps], str)
+        onsets, offsets = numbers.T
+        steps = np.maximum(offsets - onsets, 1)
+        ends: np.ndarray = np.interp(numbers, frames.numbers, frames.seconds)
+        seconds: np.ndarray = ends[:, 1] - ends[:, 0]
+        shown_seconds: list[float] = (seconds * (steps + 1) / steps).tolist()
+        kinds = np.array([kind_of(one) for one in shown_seconds], str)
         return {kind: [Candidates(times[kinds == kind], scores[kinds == kind])] for kind in KINDS}
 
     def _worth_trying(self, kind: str, seconds: Sequence[float]) -> range:

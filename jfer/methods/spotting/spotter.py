@@ -240,7 +240,10 @@ class Spotter(Method):
         kept = sorted(found)[:MOST_EVENTS]
         times = np.array([one[1:3] for one in kept]).reshape(-1, 2)
         numbers = frame_numbers(frames, times).tolist()
-        events = [Interval(*ends, one[3]) for ends, one in zip(numbers, kept, strict=True)]
+        events = [
+            Interval(onset, offset, kind)
+            for (onset, offset), (*_, kind) in zip(numbers, kept, strict=True)
+        ]
         return encoded(events, self._labels(frames, times, state["labeller"]))
 
     def score(self, state: Tree, features: Any, known: Columns) -> np.ndarray:

@@ -11,7 +11,8 @@ def confusion_matrix(
 
 
 def _share(part: np.ndarray, whole: np.ndarray) -> np.ndarray:
-    return part / np.where(whole > 0, whole, np.nan)
+    divisor: np.ndarray = np.where(whole > 0, whole, np.nan)
+    return part / divisor
 
 
 def class_scores(confusion: Real[np.ndarray, "... C C"]) -> dict[str, Float[np.ndarray, "... C"]]:

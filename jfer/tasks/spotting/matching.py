@@ -35,8 +35,8 @@ def close_pairs(true: Frames, predicted: Frames) -> tuple[np.ndarray, np.ndarray
     rows = np.repeat(np.arange(len(true)), counts)
     columns = order[np.arange(len(rows)) + np.repeat(starts + counts - np.cumsum(counts), counts)]
     first, second = true[rows], predicted[columns]
-    inner = np.minimum(first[:, 1], second[:, 1]) - np.maximum(first[:, 0], second[:, 0]) + 1
-    outer = np.maximum(first[:, 1], second[:, 1]) - np.minimum(first[:, 0], second[:, 0]) + 1
+    earlier, later = np.minimum(first, second), np.maximum(first, second)
+    inner, outer = earlier[:, 1] - later[:, 0] + 1, later[:, 1] - earlier[:, 0] + 1
     is_close = 2 * inner >= outer
     return rows[is_close], columns[is_close], inner[is_close] / outer[is_close]
 

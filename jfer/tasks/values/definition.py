@@ -179,8 +179,9 @@ class Values(MultiTarget):
         pairs = {}
         for name in metrics[cls.names_key]:
             cells = np.column_stack([predictions[f"true_{name}"], predictions[f"predicted_{name}"]])
-            of_first_seed = cells[: metrics["samples"]]
-            pairs[name] = of_first_seed[of_first_seed[:, 0] != ""].astype(float)
+            of_first_seed: np.ndarray = cells[: metrics["samples"]]
+            is_known = of_first_seed[:, 0] != ""
+            pairs[name] = of_first_seed[is_known].astype(float)
         caption = "Right answers lie on the diagonal."
         return [Agreement("Predicted against true values", caption, pairs)]
 
