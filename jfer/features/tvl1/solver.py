@@ -23,7 +23,6 @@ _SCALE_STEP = 0.8
 _SMALLEST_SIDE = 16
 _OUTER_STEPS = 10
 _INNER_STEPS = 30
-_MOST_PIXELS_FOR_ONE_CORE = 2**16
 
 
 class _Iterate(NamedTuple):
@@ -76,18 +75,6 @@ def _linearise(first: jax.Array, second_and_gradient: jax.Array, flow: jax.Array
     )
 
 
-def _sum_of_squares_on_cpu(update: Float[jax.Array, "2 H W"]) -> Float[jax.Array, ""]:
-    """A sum or a product is a library call, and XLA spreads any loop that has one over all cores.
-
-    On a small image the cores would mostly wait for each other, so its rows are added by hand.
-    """
-    if update[0].size > _MOST_PIXELS_FOR_ONE_CORE:
-        return jnp.vdot(update, update)
-    rows = update.reshape(-1, update.shape[-1])
-    zero = jnp.zeros(rows.shape[1], rows.dtype)
-    return jax.lax.scan(lambda total, row: (total + row * row, None), zero, rows)[0].sum()
-
-
 def _step(state: _Iterate, term: _DataTerm, data_weight: float) -> _Iterate:
     """Threshold the data term, then take one primal and one dual step."""
     residual = term.offset + (term.gradient[0] * state.flow[0] + term.gradient[1] * state.flow[1])
@@ -103,7 +90,8 @@ def _step(state: _Iterate, term: _DataTerm, data_weight: float) -> _Iterate:
         flow,
         (state.dual_x + rate * along_x) * shrink,
         (state.dual_y + rate * along_y) * shrink,
-        by_platform(update, cpu=_sum_of_squares_on_cpu, accelerator=lambda u: (u * u).sum()),
+        # On a CPU, the product is much faster than a sum of squares.
+        by_platform(update, cpu=lambda u: jnp.vdot(u, u), accelerator=lambda u: (u * u).sum()),
     )
 
 
