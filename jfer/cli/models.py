@@ -1,6 +1,5 @@
 """`jfer train` and `jfer predict`."""
 
-import io
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -20,6 +19,7 @@ lazy from jfer.deployment.declining.objections import DECLINED
 lazy from jfer.deployment.pictures import embedding_pictures, timeline_picture
 lazy from jfer.reports.figures import figure_names
 lazy from jfer.reports.tables import csv_text, rounded, with_blanks
+lazy from jfer.storage import npz_bytes
 lazy from jfer.store.traces import keeping_traces
 lazy from jfer.tasks.task import Task
 
@@ -64,9 +64,7 @@ def _plot_name(embeddings: Path) -> str:
 
 
 def _write_embeddings(file: Path, columns: Mapping[str, Any]) -> None:
-    content = io.BytesIO()
-    np.savez(content, allow_pickle=False, **columns)
-    _write(file, content.getvalue(), embedding_pictures(_plot_name(file), columns))
+    _write(file, npz_bytes(columns), embedding_pictures(_plot_name(file), columns))
 
 
 def _show(columns: Mapping[str, Any], task: Task) -> None:
