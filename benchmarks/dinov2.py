@@ -10,7 +10,7 @@ lazy import jax
 lazy import torch
 lazy import transformers
 
-from benchmarks.timing import CORES, in_new_process, processes, row, timed
+from benchmarks.timing import CORES, in_new_process, processes, row, timed_in_turns
 lazy from jfer.config import FaceSettings
 lazy from jfer.extraction.pipeline import Pipeline
 lazy from jfer.extraction.transformer_features import TransformerFeatures
@@ -50,33 +50,34 @@ def peer_features(images, folder, batch, threads):
         return torch.cat(rows).cpu().numpy()
 
 
-def _with_own_threads(images, folder, batch):
-    return timed(lambda: peer_features(images, folder, batch, CORES), repeats=2)
-
-
-def fastest_peer(images, folder):
-    """The peer's seconds, with its own threads or a process per core, and its features."""
+def peers(pool, single, images, folder):
+    """The peer with its own threads and, on a CPU, with a process per core."""
     on_cpu = jax.default_backend() == "cpu"
-    threaded = in_new_process(_with_own_threads, images, folder, 8 if on_cpu else len(images))
-    if not on_cpu:
-        return threaded.seconds, threaded.result
-    with processes() as pool:
-        run = functools.partial(peer_features, folder=folder, batch=8, threads=1)
-        apart = timed(lambda: list(pool.map(run, np.array_split(images, CORES))), repeats=2)
-    return min(threaded.seconds, apart.seconds), threaded.result
+    run = functools.partial(peer_features, folder=folder, batch=8 if on_cpu else len(images))
+
+    def threaded():
+        return single.submit(run, images, threads=CORES).result()
+
+    def apart():
+        return list(pool.map(functools.partial(run, threads=1), np.array_split(images, CORES)))
+
+    return [threaded, apart] if on_cpu else [threaded]
 
 
 def measure(case):
     side, count = case
     images = np.random.default_rng(0).integers(0, 256, (count, side, side, 3), np.uint8)
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory() as folder, processes() as pool, processes(1) as single:
         in_new_process(write_random_model, folder, side)
         extractor = TransformerFeatures(
             weights=folder, size=side, rgb=True, blocks=[12], grid=1, frames=1
         )
         compute = Pipeline(extractor, FaceSettings(), extractor.constants()).compute
-        ours = timed(lambda: np.stack(compute(images[:, None])), repeats=2)
-        seconds, expected = fastest_peer(images, folder)
+        ours, *theirs = timed_in_turns(
+            lambda: np.stack(compute(images[:, None])), *peers(pool, single, images, folder)
+        )
+    expected = theirs[0].result
     error = abs(ours.result - expected).max() / abs(expected).max()
-    work = f"DINOv2-small on {side}×{side}, per image"
-    return row(work, ours, seconds, count, f"within {error:.0e} of the largest feature, as float16")
+    agreement = f"within {error:.0e} of the largest feature, as float16"
+    seconds = min(one.seconds for one in theirs)
+    return row(f"DINOv2-small on {side}×{side}, per image", ours, seconds, count, agreement)

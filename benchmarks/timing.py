@@ -1,5 +1,6 @@
 """What all benchmarks share: clocks, worker processes and the rows of the table."""
 
+import copy
 import dataclasses
 import multiprocessing
 import resource
@@ -42,7 +43,16 @@ def timed(fn, repeats=3):
         started = time.perf_counter()
         result = fn()
         times.append(time.perf_counter() - started)
-    return Timing(statistics.median(times[1:]), times[0], peak_bytes(), result)
+    return Timing(statistics.median(times[1:] or times), times[0], peak_bytes(), result)
+
+
+def timed_in_turns(*functions, repeats=5):
+    """Time each, taking turns, since a shared machine's speed drifts by more than they differ."""
+    turns = [[timed(fn, repeats=0) for fn in functions] for _ in range(1 + repeats)]
+    return [
+        copy.replace(first, seconds=statistics.median(one.seconds for one in later))
+        for first, *later in zip(*turns, strict=True)
+    ]
 
 
 def duration(seconds):

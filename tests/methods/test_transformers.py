@@ -77,8 +77,8 @@ def test_a_saved_model_needs_no_files_of_its_backbone(name, keys, stills, tmp_pa
 def test_fine_tuning_moves_the_pretrained_later_blocks(backbone, stills, one_program):
     method = jfer.load_config("dino-finetune", FINETUNE | backbone)
     state, _ = first_fold(method, stills, alone=True)
-    before = method.backbone.params()["blocks"][1]["widen"]["kernel"]
-    after = state.params["network"]["blocks"][0]["widen"]["kernel"]
+    before = method.backbone.params()["blocks"][1]["hidden"][0]["widen"]["kernel"]
+    after = state.params["network"]["blocks"][0]["hidden"][0]["widen"]["kernel"]
     assert 1e-3 < np.abs(after - before).mean() < 0.1 * np.abs(before).mean()
 
 

@@ -32,9 +32,10 @@ class BlockSizes:
     @classmethod
     def of(cls, params: Tree) -> Self:
         """The sizes that a block's arrays show."""
-        hidden, width = params["narrow"]["kernel"].shape
-        heads = params["attention_bias"].shape[1]
-        return cls(width, heads, hidden, gated=len(params["widen"]["bias"]) > hidden)
+        first, heads = params["hidden"][0], params["attention_bias"].shape[1]
+        units, width = first["narrow"]["kernel"].shape
+        gated = len(first["widen"]["bias"]) > units
+        return cls(width, heads, units * len(params["hidden"]), gated)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,12 +95,33 @@ class LayerNorm(nnx.Module):
         return standard * self.scale[...][None, None] + self.bias[...][None, None]
 
 
+def hidden_parts(width: int, hidden: int) -> int:
+    """Into how many parts a hidden layer is divided. Small ones stay in a CPU's cache."""
+    return 1 if hidden % width else hidden // width
+
+
+class HiddenPart(nnx.Module):
+    """Some units of a hidden layer, from tokens to their share of its output."""
+
+    def __init__(self, width: int, units: int, gated: bool, rngs: nnx.Rngs) -> None:
+        self.gated = gated
+        self.widen = nnx.Linear(width, 2 * units if gated else units, rngs=rngs)
+        self.narrow = nnx.Linear(units, width, use_bias=False, rngs=rngs)
+
+    def __call__(self, tokens: Float[jax.Array, "B T D"]) -> Float[jax.Array, "B T D"]:
+        wide = self.widen(tokens)
+        if self.gated:
+            gates, values = jnp.split(wide, 2, axis=-1)
+            return self.narrow(jax.nn.silu(gates) * values)
+        # The exact GELU. `jax.nn.gelu` computes it through erfc, which takes longer.
+        return self.narrow(wide * (0.5 + 0.5 * jax.lax.erf(wide * 0.5**0.5)))
+
+
 class Block(nnx.Module):
     """Self-attention and then a hidden layer, each after a norm and added to its input."""
 
     def __init__(self, sizes: BlockSizes, rngs: nnx.Rngs) -> None:
-        width, hidden = sizes.width, sizes.hidden
-        self.gated = sizes.gated
+        width, parts = sizes.width, hidden_parts(sizes.width, sizes.hidden)
         self.attention_norm = LayerNorm(width)
         # Queries, keys and values come from one product.
         self.attention = nnx.Linear(width, 3 * width, use_bias=False, rngs=rngs)
@@ -107,8 +129,10 @@ class Block(nnx.Module):
         self.merge = nnx.Linear(width, width, rngs=rngs)
         self.attention_gain = nnx.Param(jnp.ones(width))  # DINOv2's layer scale
         self.hidden_norm = LayerNorm(width)
-        self.widen = nnx.Linear(width, 2 * hidden if sizes.gated else hidden, rngs=rngs)
-        self.narrow = nnx.Linear(hidden, width, rngs=rngs)
+        self.hidden = nnx.List(
+            HiddenPart(width, sizes.hidden // parts, sizes.gated, rngs) for _ in range(parts)
+        )
+        self.hidden_bias = nnx.Param(jnp.zeros(width))
         self.hidden_gain = nnx.Param(jnp.ones(width))
 
     def _attend(self, tokens: Float[jax.Array, "B T D"]) -> Float[jax.Array, "B T D"]:
@@ -120,12 +144,7 @@ class Block(nnx.Module):
         return self.merge((shares @ values).swapaxes(1, 2).reshape(tokens.shape))
 
     def _transform(self, tokens: Float[jax.Array, "B T D"]) -> Float[jax.Array, "B T D"]:
-        wide = self.widen(tokens)
-        if self.gated:
-            gates, values = jnp.split(wide, 2, axis=-1)
-            return self.narrow(jax.nn.silu(gates) * values)
-        # The exact GELU. `jax.nn.gelu` computes it through erfc, which takes longer.
-        return self.narrow(wide * (0.5 + 0.5 * jax.lax.erf(wide * 0.5**0.5)))
+        return sum((part(tokens) for part in self.hidden), self.hidden_bias[...][None, None])
 
     def __call__(self, tokens: Float[jax.Array, "B T D"]) -> Float[jax.Array, "B T D"]:
         tokens += self.attention_gain[...][None, None] * self._attend(self.attention_norm(tokens))

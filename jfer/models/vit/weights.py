@@ -10,6 +10,7 @@ import pydantic
 from jaxtyping import Float
 from pydantic import BeforeValidator, Field, PositiveFloat, PositiveInt
 
+from jfer.models.vit.network import hidden_parts
 from jfer.types import Tree
 
 MOST_LABELS = 100_000
@@ -120,8 +121,27 @@ def _norm(arrays: Mapping[str, np.ndarray], name: str, epsilon: float) -> Tree:
     return {"scale": arrays[f"{name}.weight"], "bias": arrays[f"{name}.bias"], "epsilon": epsilon}
 
 
+def _hidden_layer(widen: Tree, narrow: Tree) -> Tree:
+    """The arrays of each `HiddenPart`. A gated layer has all its gates, and then all its values."""
+    hidden, width = narrow["kernel"].shape
+    parts = np.arange(hidden).reshape(hidden_parts(width, hidden), -1)
+
+    def of_units(array: np.ndarray, units: np.ndarray) -> np.ndarray:
+        rows = array.shape[:-1]
+        return array.reshape(*rows, -1, hidden).take(units, axis=-1).reshape(*rows, -1)
+
+    return {
+        index: {
+            "widen": {name: of_units(array, units) for name, array in widen.items()},
+            "narrow": {"kernel": narrow["kernel"][units]},
+        }
+        for index, units in enumerate(parts)
+    }
+
+
 def _block(arrays: Mapping[str, np.ndarray], name: str, heads: int, epsilon: float) -> Tree:
     parts = [_linear(arrays, f"{name}.{part}") for part in ("query", "key", "value")]
+    widen, narrow = _linear(arrays, f"{name}.widen"), _linear(arrays, f"{name}.narrow")
     ones = np.ones(len(parts[0]["kernel"]))
     return {
         "attention_norm": _norm(arrays, f"{name}.norm1", epsilon),
@@ -130,8 +150,8 @@ def _block(arrays: Mapping[str, np.ndarray], name: str, heads: int, epsilon: flo
         "merge": _linear(arrays, f"{name}.merge"),
         "attention_gain": arrays.get(f"{name}.layer_scale1.lambda1", ones),
         "hidden_norm": _norm(arrays, f"{name}.norm2", epsilon),
-        "widen": _linear(arrays, f"{name}.widen"),
-        "narrow": _linear(arrays, f"{name}.narrow"),
+        "hidden": _hidden_layer(widen, narrow),
+        "hidden_bias": narrow["bias"],
         "hidden_gain": arrays.get(f"{name}.layer_scale2.lambda1", ones),
     }
 
