@@ -18,6 +18,7 @@ from jfer.types import Array
 type AdditiveKernel = Literal["chi-square", "intersection"]
 
 _STEP = 8  # features in one pass
+_LANES = 8  # floats in one vector instruction
 _TILE_ENTRIES = 2**16  # for one core
 _SHARED_TILE_ENTRIES = 2**18  # for all cores together
 _LONGEST_SUM = 4096  # on a GPU, XLA keeps a hundred partial results of each longer one
@@ -144,21 +145,23 @@ def _sums_in_steps(
     return jax.lax.map(sum_tile, tiled).swapaxes(0, 1).reshape(len(counts), -1, width)[:, :rows]
 
 
-def _sums_of_terms(
-    kernel: AdditiveKernel,
-    first: Float[Array, "D N"],
-    second: Float[Array, "D M"],
-    counts: Sequence[int],
-    *,
-    all_cores: bool = False,
-) -> Float[jax.Array, "counts N M"]:
-    """The kernel's sum over the first `count` features, for each rising count."""
-    return by_platform(
-        first,
-        second,
-        cpu=functools.partial(_sums_in_steps, kernel, counts=counts, all_cores=all_cores),
-        accelerator=functools.partial(_sums_at_once, kernel, counts=counts),
-    )
+def _grams_by_thirds(
+    kernel: AdditiveKernel, columns: Float[Array, "D N"], counts: Sequence[int]
+) -> Float[jax.Array, "counts N N"]:
+    """For a CPU: each third of the samples meets itself and the next. Symmetry gives the rest."""
+    samples = columns.shape[1]
+    third = math.ceil(samples / 3)
+    width = _LANES * math.ceil(2 * third / _LANES)
+    ring = jnp.pad(columns, ((0, 0), (0, 3 * third - samples)))
+    ring = jnp.pad(ring, ((0, 0), (0, width)), mode="wrap")
+
+    def from_third(start: jax.Array) -> jax.Array:
+        window = jax.lax.dynamic_slice_in_dim(ring, start, width, axis=1)
+        return _sums_in_steps(kernel, window[:, :third], window, counts, all_cores=False)
+
+    sums = jax.lax.map(from_third, third * jnp.arange(3))
+    (aa, bb, cc), (ab, bc, ca) = sums[..., :third], sums[..., third : 2 * third]
+    return jnp.block([[aa, ab, ca.mT], [ab.mT, bb, bc], [ca, bc.mT, cc]])[:, :samples, :samples]
 
 
 @functools.partial(jax.jit, static_argnums=0)
@@ -168,7 +171,13 @@ def additive_kernel(
     """Compute `chi_square_kernel` or `intersection_kernel`, chosen by name."""
     _check_pair(first, second)
     is_large = 4 * len(first) * len(second) > _TILE_ENTRIES  # else the cores would mostly wait
-    return _sums_of_terms(kernel, first.T, second.T, [first.shape[1]], all_cores=is_large)[0]
+    counts = [first.shape[1]]
+    return by_platform(
+        first.T,
+        second.T,
+        cpu=functools.partial(_sums_in_steps, kernel, counts=counts, all_cores=is_large),
+        accelerator=functools.partial(_sums_at_once, kernel, counts=counts),
+    )[0]
 
 
 def additive_kernel_row(
@@ -182,7 +191,11 @@ def growing_grams(
     kernel: AdditiveKernel, columns: Float[Array, "D N"], counts: Sequence[int]
 ) -> Float[jax.Array, "counts N N"]:
     """The Gram matrix of the first `count` features, for each rising count, in one pass."""
-    return _sums_of_terms(kernel, columns, columns, counts)
+    return by_platform(
+        columns,
+        cpu=functools.partial(_grams_by_thirds, kernel, counts=counts),
+        accelerator=lambda columns: _sums_at_once(kernel, columns, columns, counts),
+    )
 
 
 def chi_square_kernel(

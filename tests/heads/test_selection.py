@@ -85,6 +85,14 @@ def test_kernels_equal_their_references_with_empty_bins_and_histograms(rng, name
     np.testing.assert_allclose(growing_grams(name, x.T, (1, 6, 23)), expected, atol=1e-5)
 
 
+@pytest.mark.parametrize("samples", [1, 2, 9, 25])
+def test_gram_matrices_are_whole_for_any_number_of_samples(rng, samples):
+    x = rng.random((samples, 5))
+    np.testing.assert_allclose(
+        growing_grams("chi-square", x.T, [5])[0], chi_square(x, x), atol=1e-5
+    )
+
+
 def test_a_kernel_of_several_uneven_tiles(rng):
     x, y = rng.random((301, 5)), rng.random((700, 5))
     np.testing.assert_allclose(jfer.chi_square_kernel(x, y), chi_square(x, y), atol=1e-5)

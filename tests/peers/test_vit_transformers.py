@@ -39,12 +39,12 @@ def logits_of_both(source, side):
     return features[: len(ready.labels)], expected
 
 
-@pytest.mark.parametrize("side", [112, 224])
-def test_dinov2_gives_the_same_tokens(side):
+# At 112 pixels, transformers' own float32 is 1.3e-4 from its float64 in a few patch tokens.
+@pytest.mark.parametrize(("side", "patch_tolerance"), [(112, 2.5e-4), (224, 1e-4)])
+def test_dinov2_gives_the_same_tokens(side, patch_tolerance):
     found, expected = tokens_of_both("facebook/dinov2-small", side)
     np.testing.assert_allclose(found[:, 0], expected[:, 0], rtol=0, atol=1e-4)
-    # Of patches, transformers' own float32 is up to 1.2e-4 from its float64, and jfer's as far.
-    np.testing.assert_allclose(found, expected, rtol=0, atol=2.5e-4)
+    np.testing.assert_allclose(found, expected, rtol=0, atol=patch_tolerance)
 
 
 def test_vit_gives_the_same_logits():
