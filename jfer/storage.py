@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import glob
 import hashlib
 import io
 import json
@@ -35,6 +36,12 @@ def drafted(path: Path, content: bytes) -> Iterator[Path]:
         yield draft
     finally:
         draft.unlink(missing_ok=True)
+
+
+def remove_drafts(path: Path) -> None:
+    """Remove what `drafted` has left beside `path`. Nobody else may be writing it."""
+    for draft in path.parent.glob(f".{glob.escape(path.name)}.{'[0-9a-f]' * 32}.tmp"):
+        draft.unlink()
 
 
 def write_atomically(path: Path, content: bytes | str) -> None:

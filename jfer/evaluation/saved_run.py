@@ -182,7 +182,7 @@ def load_run(folder: str | os.PathLike[str]) -> SavedRun:
             raise JferError(f"{path} was written by a newer jfer. Upgrade jfer.")
         task = task_named(record["config"].get("task", DEFAULT_TASK.name))
         if "seed" not in record["config"] or not metrics.keys() >= _ALWAYS_IN_METRICS:
-            raise KeyError
+            raise ValueError("some entries are missing")
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise JferError(f"The records in {path} are damaged. Run its command again.") from error
     return SavedRun(path, task, metrics, record)

@@ -14,7 +14,7 @@ lazy from PIL import Image
 from jfer.config import PROTOCOL_NAMES
 from jfer.reports.coverage import caveats, coverage_lines, coverage_notes
 from jfer.reports.figures import charts, palette
-from jfer.reports.intervals import with_ends
+from jfer.reports.intervals import resampled_unit, with_ends
 from jfer.reports.panels import Panel, shows_faces
 from jfer.reports.tables import TableColumns, rounded
 from jfer.tasks.plots import Scores
@@ -43,7 +43,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.filters.update(data_address=_data_address, rounded_rows=_rounded_rows)
-    templates.globals.update(charts=charts, palette=palette)
+    templates.globals.update(charts=charts, palette=palette, resampled_unit=resampled_unit)
     return templates
 
 

@@ -21,7 +21,7 @@ from typing import NamedTuple
 lazy import filelock
 
 from jfer.errors import JferError
-from jfer.storage import drafted
+from jfer.storage import drafted, remove_drafts
 
 _CHECKSUMS = ".jfer-written"
 _LOCK = ".lock"
@@ -138,13 +138,32 @@ def replace_files(folder: Path, contents: Contents, files: Mapping[str, bytes | 
 
 
 @contextlib.contextmanager
+def _only_writer(place: Path, lock_file: Path) -> Iterator[None]:
+    """Keep other commands from writing a file or in a folder."""
+    lock_file.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = filelock.FileLock(lock_file).acquire(blocking=False)
+    except filelock.Timeout as error:
+        message = f"Another command is using {place}. Wait, or give another --out."
+        raise JferError(message) from error
+    with lock:
+        try:
+            yield
+        finally:
+            with contextlib.suppress(OSError):
+                lock_file.unlink()
+
+
+@contextlib.contextmanager
 def writing(file: Path, contents: Contents) -> Iterator[Path]:
     """An empty draft to fill, for a file too large for memory. It is put in place at the end."""
-    with drafted(file, b"") as draft:
-        yield draft
-        check_replaceable(file.parent, contents, [file.name])
-        _add_checksums(file.parent, [_file_entry(contents, file.name, draft)])
-        draft.replace(file)
+    with _only_writer(file, file.with_name(f".{file.name}{_LOCK}")):
+        remove_drafts(file)  # of a command that was killed
+        with drafted(file, b"") as draft:
+            yield draft
+            check_replaceable(file.parent, contents, [file.name])
+            _add_checksums(file.parent, [_file_entry(contents, file.name, draft)])
+            draft.replace(file)
 
 
 def _has_record(folder: Path, contents: Contents) -> bool:
@@ -190,22 +209,17 @@ def keep_earlier(folder: Path, *, copied: Iterable[str] = (), moved: Iterable[st
 @contextlib.contextmanager
 def _locked(folder: Path) -> Iterator[None]:
     is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
     try:
-        lock = filelock.FileLock(folder / _LOCK).acquire(blocking=False)
-    except filelock.Timeout as error:
-        message = f"Another command is using {folder}. Wait, or give another --out."
-        raise JferError(message) from error
-    with lock:
-        try:
+        with _only_writer(folder, folder / _LOCK):
             _held_checksums[folder] = _checksums(folder)
-            yield
-        finally:
-            _held_checksums.pop(folder, None)
+            try:
+                yield
+            finally:
+                del _held_checksums[folder]
+    finally:
+        if is_new:
             with contextlib.suppress(OSError):
-                (folder / _LOCK).unlink()
-                if is_new:
-                    folder.rmdir()  # which succeeds only if nothing came of the command
+                folder.rmdir()  # which succeeds only if nothing came of the command
 
 
 @contextlib.contextmanager

@@ -180,3 +180,16 @@ def test_a_run_is_known_though_its_random_weights_round_otherwise(data, fitted, 
     monkeypatch.setattr(Drawn, "draws_weights", False)
     with pytest.raises(jfer.JferError, match="the pretrained network differs"):
         jfer.evaluate(Nearest(), data, out=folder)
+
+
+def test_a_long_write_removes_a_killed_ones_draft_and_admits_no_second_writer():
+    file, contents = Path("a[1].mp4"), outputs.Contents("test")
+    left, others = Path(f".a[1].mp4.{'0' * 32}.tmp"), Path(".a[1].mp4.mine.tmp")
+    left.touch()
+    others.touch()
+    with outputs.writing(file, contents) as draft:
+        with pytest.raises(jfer.JferError, match="Another"), outputs.writing(file, contents):
+            pass
+        draft.write_text("whole")
+    assert file.read_text() == "whole"
+    assert {one.name for one in Path().glob(".*")} == {others.name, ".jfer-written"}
