@@ -58,17 +58,19 @@ class Autoencoder(nnx.Module):
         check_array("images", images, "B", "H", "W")
         if any(side % 4 for side in images.shape[1:]):
             raise ValueError(f"images must have sides divisible by 4, not {images.shape[1:]}.")
-        maps = jnp.moveaxis(images, 0, -1)[None]
+        maps = jnp.moveaxis(images, 0, -1)[:, None]
         maps = phases.conv_relu_pool(maps, *self.down1())
-        return jnp.swapaxes(phases.conv_relu_pool(maps, *self.down2()), 0, 3)
+        return phases.conv_relu_pool(maps, *self.down2()).transpose(3, 0, 2, 1)
 
     def decode(self, codes: Float[Array, "B h w inner"]) -> Float[jax.Array, "B 4*h 4*w"]:
         """Turn codes into images in [0, 1]."""
         check_array("codes", codes, "B", "h", "w", self.up1.kernel.shape[2])
-        maps = phases.upsample_conv_relu(phases.pad(jnp.swapaxes(codes, 0, 3)), *self.up1())
+        maps = phases.upsample_conv_relu(
+            phases.pad(jnp.transpose(codes, (1, 3, 2, 0))), *self.up1()
+        )
         maps = phases.upsample_conv_relu(phases.merge_phases(maps), *self.up2())
         images = jax.nn.sigmoid(phases.conv_of_phases(maps, *self.output()))
-        return jnp.moveaxis(phases.merge_phases(images)[0], -1, 0)
+        return jnp.moveaxis(phases.merge_phases(images)[:, 0], -1, 0)
 
     def __call__(self, images: Float[Array, "B H W"]) -> Float[jax.Array, "B H W"]:
         """Reconstruct images from their codes."""
