@@ -1,7 +1,7 @@
 """A Gabor bank on a grey image (H, W), as two matrix products.
 
-With a round envelope a complex Gabor kernel is a column times a row. So filtering is a matrix on
-each side of the image, and only the pixels that are asked for are ever computed.
+With a round envelope a complex Gabor kernel is a column times a row. So filtering is a product
+for each axis, and only the pixels that are asked for are ever computed.
 """
 
 import math
@@ -25,25 +25,25 @@ REACH = 3
 """A kernel ends this many deviations from its centre, rounded up to a pixel."""
 
 
-def _filters(
-    size: int, centres: Int[np.ndarray, " n"], wavelength: float, cosines: Float[np.ndarray, " D"]
-) -> Float[np.ndarray, "D 2*n size"]:
-    """Along one axis, for each direction: the real, then the imaginary filter at each centre."""
-    sigma = SIGMA * wavelength
-    radius = math.ceil(REACH * sigma)
-    taps = np.arange(-radius, radius + 1)
-    envelope = np.exp(-0.5 * (taps / sigma) ** 2)
-    phases = 2 * np.pi / wavelength * cosines[:, None] * taps
-    waves = np.stack([np.cos(phases), np.sin(phases)], axis=1) * envelope / envelope.sum()
-    reads = np.pad(np.arange(size), radius, "reflect")[centres[:, None] + radius + taps]
-    filters = np.tensordot(waves, reads[..., None] == np.arange(size), (2, 1))
-    return filters.reshape(len(cosines), -1, size).astype(np.float32)
+def _radius(wavelength: float) -> int:
+    return math.ceil(REACH * (SIGMA * wavelength))
 
 
-def _bank(
-    size: int, start: int, length: int, stride: int, wavelengths: np.ndarray, cosines: np.ndarray
-) -> tuple[Float[np.ndarray, "filters rows used"], slice]:
-    """All scales' filters along one axis, and the part of that axis which they read."""
+def _waves(wavelengths: np.ndarray, cosines: np.ndarray) -> Float[np.ndarray, "filters 2 taps"]:
+    """Along one axis, each scale's and direction's real and imaginary filter, at one length."""
+    widest, by_scale = _radius(wavelengths.max()), []
+    taps = np.arange(-widest, widest + 1)
+    for wavelength in wavelengths:
+        envelope = np.exp(-0.5 * (taps / (SIGMA * wavelength)) ** 2)
+        envelope[np.abs(taps) > _radius(wavelength)] = 0
+        phases = 2 * np.pi / wavelength * cosines[:, None] * taps
+        waves = np.stack([np.cos(phases), np.sin(phases)], axis=1)
+        by_scale.append(waves * envelope / envelope.sum())
+    return np.concatenate(by_scale, dtype=np.float32)
+
+
+def _reads(size: int, start: int, length: int, stride: int, taps: int) -> Int[np.ndarray, "taps n"]:
+    """Along one axis, the pixel that each tap reads for each cell."""
     if start < 0 or length < stride or start + length > size:
         raise ValueError(
             f"a window of {length} pixels from {start} must lie within the image's {size}, "
@@ -51,9 +51,7 @@ def _bank(
         )
     first = start + (length % stride + stride) // 2
     centres = first + stride * np.arange(length // stride)
-    bank = np.concatenate([_filters(size, centres, one, cosines) for one in wavelengths])
-    used = np.flatnonzero(bank.any(axis=(0, 1)))
-    return bank[..., used[0] : used[-1] + 1], slice(used[0], used[-1] + 1)
+    return np.pad(np.arange(size), taps // 2, "reflect")[centres + np.arange(taps)[:, None]]
 
 
 def gabor_magnitudes(
@@ -95,17 +93,18 @@ def gabor_magnitudes(
     wavelengths = wavelength * math.sqrt(2) ** np.arange(scales)
     # θ and π − θ differ only in the sign of the row's imaginary part, so they share all products.
     angles = np.pi * np.arange(directions // 2 + 1) / directions
-    down, rows = _bank(image.shape[0], top, height, stride, wavelengths, np.sin(angles))
-    across, columns = _bank(image.shape[1], left, width, stride, wavelengths, np.cos(angles))
+    down, across = _waves(wavelengths, np.sin(angles)), _waves(wavelengths, np.cos(angles))
+    filters, _, taps = down.shape
+    rows = _reads(image.shape[0], top, height, stride, taps)
+    columns = _reads(image.shape[1], left, width, stride, taps)
+    used, h, w = np.arange(columns.min(), columns.max() + 1), height // stride, width // stride
 
-    pixels = jnp.asarray(image[rows, columns], jnp.float32)
-    half = jnp.matmul(down.reshape(-1, len(pixels)), pixels, precision="highest")
-    half = half.reshape(*down.shape[:2], -1)
-    h, w = height // stride, width // stride
-    real, imaginary = (
-        jnp.matmul(half, part.swapaxes(1, 2), precision="highest").reshape(scales, -1, 2, h * w)
-        for part in np.split(across, 2, axis=1)
-    )
+    pixels = jnp.asarray(image[:, used[0] : used[-1] + 1], jnp.float32)
+    half = jnp.matmul(down.reshape(-1, taps), pixels[rows].reshape(taps, -1), precision="highest")
+    # Gathering columns is slow, so along a row the filters become matrices.
+    matrices = np.tensordot(across, columns[..., None] == used, 1).reshape(filters, 2 * w, -1)
+    products = jnp.matmul(half.reshape(filters, 2 * h, -1), matrices.mT, precision="highest")
+    real, imaginary = jnp.split(products.reshape(scales, -1, 2, h, 2 * w), 2, axis=-1)
 
     def magnitude(sign: int) -> jax.Array:
         """Of the complex product of column and row: 1 for the angles θ, and −1 for π − θ."""
