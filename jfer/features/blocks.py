@@ -53,7 +53,6 @@ def _edges(size: int, count: int) -> Int[np.ndarray, " {count}+1"]:
 class _Counter(NamedTuple):
     """A way to add the votes of flat tiles to a total, and to turn that into histograms."""
 
-    bin_type: type
     empty: jax.Array
     add: Callable[[jax.Array, jax.Array, jax.Array], jax.Array]
     finish: Callable[[jax.Array], Float[jax.Array, "columns bins"]]
@@ -68,13 +67,13 @@ def _scattering(column_of: Int[np.ndarray, " W"], columns: int, bins: int) -> _C
         return at.add(weight, mode="promise_in_bounds", wrap_negative_indices=False)
 
     empty = jnp.zeros(math.prod(shape), jnp.float32)
-    return _Counter(np.int32, empty, add, lambda total: total.reshape(shape)[:columns, :bins])
+    return _Counter(empty, add, lambda total: total.reshape(shape)[:columns, :bins])
 
 
 def _masking(column_of: Int[np.ndarray, " W"], columns: int, bins: int) -> _Counter:
     """Add up a tile's rows under each bin's mask. With few bins, vectors beat a scatter."""
     width = len(column_of)
-    wanted = np.arange(bins, dtype=np.int8)[:, None]
+    wanted = np.arange(bins, dtype=np.int32)[:, None]
     in_column = (column_of == np.arange(columns)[:, None]).astype(np.float32)
 
     def add(total: jax.Array, chosen: jax.Array, weight: jax.Array) -> jax.Array:
@@ -87,9 +86,7 @@ def _masking(column_of: Int[np.ndarray, " W"], columns: int, bins: int) -> _Coun
         return total + sum(votes[::3]) + (sum(votes[1::3]) + sum(votes[2::3]))
 
     empty = jnp.zeros((bins, width), jnp.float32)
-    return _Counter(
-        np.int8, empty, add, lambda total: jnp.matmul(in_column, total.T, precision="highest")
-    )
+    return _Counter(empty, add, lambda total: jnp.matmul(in_column, total.T, precision="highest"))
 
 
 def _count_by_tiles(
@@ -124,7 +121,7 @@ def _count_by_tiles(
             return jax.lax.dynamic_slice(flat, [start], inside.shape, allow_negative_indices=False)
 
         votes = [vote(neighbours, plane) for plane in PLANES.values()]
-        chosen = [jnp.where(inside, choice, bins).astype(counter.bin_type) for choice, _ in votes]
+        chosen = [jnp.where(inside, choice, bins).astype(jnp.int32) for choice, _ in votes]
         weights = [jnp.asarray(weight, jnp.float32) for _, weight in votes]
         # The branch also stops XLA from computing the votes anew for each bin's mask.
         return jax.lax.cond(

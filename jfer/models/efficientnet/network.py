@@ -31,7 +31,7 @@ _WIDTH_AND_DEPTH = frozendict(b0=(1.0, 1.0), b1=(1.0, 1.1), b2=(1.1, 1.2), b3=(1
 _MEAN = 255 * np.array([0.485, 0.456, 0.406], np.float32)
 _DEVIATION = 255 * np.array([0.229, 0.224, 0.225], np.float32)
 _MOMENTUM, _EPSILON = 0.9, 1e-5
-_PIXELS_AT_ONCE = 400
+_PIXELS_AT_ONCE = 200
 
 
 class StageShape(NamedTuple):
