@@ -67,7 +67,10 @@ def cached_features(
     pipeline: Pipeline, dataset: Dataset, digests: Mapping[str, str]
 ) -> Iterator[Any | None]:
     """The features that 0.2.1 computed, as a stack of one for each sample; None where gone."""
-    name = digest([_CACHE_REVISION, pipeline.cache_settings()])[:24]
+    kind, keys, *others = pipeline.cache_settings()
+    if kind == "VggFrames":
+        del keys["fewest_frames"]  # which 0.2.1 did not have
+    name = digest([_CACHE_REVISION, [kind, keys, *others]])[:24]
     folder = cache_folder() / "features" / name
     for sample in dataset.ids:
         entry = load_arrays(folder / f"{digests[sample]}.npz")

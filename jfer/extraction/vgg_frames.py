@@ -37,9 +37,15 @@ class VggFrames(Extractor):
     blocks: int
     stride: int
     mirror: bool
+    fewest_frames: int = 1
 
     def pick(self, span: Span) -> Sequence[int]:
-        return range(span.onset, span.offset + 1, self.stride)
+        """A short clip gets a finer step, or its onset might be all that the network sees."""
+        every = range(span.onset, span.offset + 1)
+        if len(every[:: self.stride]) >= self.fewest_frames:
+            return every[:: self.stride]
+        count = min(len(every), self.fewest_frames)
+        return np.linspace(span.onset, span.offset, count).round().astype(int).tolist()
 
     def from_arrays(self, stage: Stage, arrays: np.ndarray) -> np.ndarray:
         raise JferError(f"This method cannot start from '{stage}'. Give it frames or files.")

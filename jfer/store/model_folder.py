@@ -130,6 +130,8 @@ def _checked(folder: Path, name: str, record: Mapping[str, Any]) -> Path:
 def read_config(folder: Path, record: Mapping[str, Any]) -> dict[str, Any]:
     """The model's config as dotted keys, pointed at the folder's own copy of the detector."""
     config = dict(record["config"])
+    if config["method"] == "cnn-lstm":  # before this key, the stride held for short clips too
+        config.setdefault("cnn.fewest_frames", 1)
     if _DETECTOR in record["files"]:
         config["face.yunet_file"] = str(_checked(folder, _DETECTOR, record))
     return config

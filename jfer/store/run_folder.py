@@ -53,6 +53,7 @@ _LATER_KEYS = {
     "task",
     "seeds",
     "protocol.adapt",
+    "cnn.fewest_frames",
     "train.schedule",
     "train.weight_decay",
     "train.precision",

@@ -19,6 +19,7 @@ from jfer.datasets import spilling
 from jfer.datasets.digests import sample_digests
 from jfer.extraction.pipeline import Pipeline, extract_features
 from jfer.extraction.stacks import Sequences
+from jfer.media.spans import Span
 from jfer.methods.cnn_lstm.windows import WindowSettings
 from jfer.methods.contract import Fold, Samples, Workspace
 from jfer.models import SkipLstm, VggConvolutions
@@ -253,3 +254,20 @@ def test_missing_or_wrong_weights_are_refused(
     ]
     result = command("run", "cnn-lstm-small", "--data", manifest, *flags)
     assert result.exit_code == 2 and message in result.output
+
+
+@pytest.mark.parametrize(
+    ("length", "picked"),
+    [
+        (1, [0]),
+        (2, [0, 1]),
+        (8, range(8)),
+        (19, range(0, 19, 2)),
+        (37, range(0, 37, 4)),
+        (50, range(0, 50, 4)),
+    ],
+)
+def test_the_small_preset_sees_a_short_clip_to_its_end(length, picked):
+    span = Span(onset=5, apex=5 + length // 2, offset=4 + length)
+    extractor = jfer.load_config("cnn-lstm-small").extractor()
+    assert list(extractor.pick(span)) == [5 + frame for frame in picked]

@@ -67,6 +67,11 @@ def test_records_with_renamed_or_added_fields_open_as_todays_classes():
     assert type(bayes.templates[0]).__name__ == "Templates" and bayes.inner_score is None
 
 
+def test_an_earlier_cnn_lstm_keeps_its_stride_in_short_clips():
+    model = jfer.load_model(STORED / "model-1" / "cnn-lstm-small")
+    assert model.saved.pipeline.extractor.fewest_frames == 1
+
+
 def test_each_method_has_a_stored_model_of_this_format():
     assert {path.name for path in STORED.glob(f"model-{model_folder.FORMAT_VERSION}/*")} == {
         *QUICK_METHODS

@@ -54,6 +54,8 @@ class CnnSettings(Settings):
     """How many of VGG's blocks run."""
     frame_stride: int = Field(1, ge=1)
     """Use every so many frames."""
+    fewest_frames: int = Field(10, ge=1)
+    """A clip that the stride would leave with fewer gives so many, evenly spread, or all it has."""
     mirror: bool = False
     """Also cache, train on and average over mirrored frames."""
     dense: int = Field(4096, ge=1, le=2**16)
@@ -204,6 +206,7 @@ class CnnLstm(Method):
             blocks=cnn.blocks,
             stride=cnn.frame_stride,
             mirror=cnn.mirror,
+            fewest_frames=cnn.fewest_frames,
         )
 
     def _network(self, inputs: int, classes: int) -> _WindowNetwork:
