@@ -6,6 +6,7 @@ import pytest
 from flax import nnx
 
 from jfer.models import Autoencoder
+from jfer.models.grouping import mean_loss_by_groups
 
 
 def conv(maps, layer):
@@ -52,6 +53,21 @@ def test_fast_form_equals_the_plain_network_in_outputs_and_gradients(rng, filter
     expected = evaluate(plain)
     assert all(np.any(leaf) for leaf in jax.tree.leaves(expected))
     chex.assert_trees_all_close(evaluate(fast), expected, rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("pixels", [1, 50, 1000])
+def test_a_loss_by_groups_has_the_value_and_gradient_of_the_whole_batch(rng, pixels):
+    images, weights = rng.random((6, 4, 4), np.float32), rng.random(4, np.float32)
+
+    def loss(weights, images):
+        return jnp.square(images @ weights).mean()
+
+    def tripled(weights):
+        return 3 * mean_loss_by_groups(loss, weights, jnp.asarray(images), pixels)
+
+    rows = images.reshape(-1, 4)
+    expected = 3 * np.square(rows @ weights).mean(), 6 * rows.T @ (rows @ weights) / len(rows)
+    chex.assert_trees_all_close(jax.value_and_grad(tripled)(weights), expected, rtol=1e-5)
 
 
 def test_sides_that_four_does_not_divide_are_refused():

@@ -24,14 +24,17 @@ from jfer.heads.rbf import RbfSettings, RbfSvm, fit_rbf_svm, rbf_bytes, rbf_svm_
 from jfer.methods.contract import SAMPLE_TASKS, Fold, Method, Outputs, Samples, Workspace
 from jfer.parallel.mapping import in_groups, map_samples
 from jfer.parallel.threads import map_heads, workers_for
+from jfer.platforms import on_cpu
 from jfer.reports.panels import Curves, Gallery, Panel, spread
 from jfer.training.batches import Job
 from jfer.training.trained import Trained
 from jfer.types import Array, Columns, Details, Tree
 lazy from jfer.models import Autoencoder
+lazy from jfer.models.grouping import mean_loss_by_groups
 lazy from jfer.training.loop import train_jobs
 lazy from jfer.training.variables import bind
 
+_PIXELS_AT_ONCE = 40_000  # of a batch, so that their maps stay in a CPU's cache
 _COMPONENTS = ("u", "v")
 _ENCODING_GROUP = 32
 _KEPT_PER_FOLD = 6
@@ -57,7 +60,13 @@ class AutoencoderSettings(Settings):
         return Autoencoder(filters=self.filters, rngs=rngs)
 
     def loss(self, model: Autoencoder, batch: Float[Array, "B H W"], key: jax.Array) -> jax.Array:
-        return jnp.square(model(batch) - batch).mean()
+        structure, params = nnx.split(model)
+
+        def squared_error(params: nnx.State, images: Array) -> jax.Array:
+            return jnp.square(nnx.merge(structure, params)(images) - images).mean()
+
+        pixels = _PIXELS_AT_ONCE if on_cpu() else batch.size
+        return mean_loss_by_groups(squared_error, params, jnp.asarray(batch), pixels)
 
 
 class AutoencoderState(NamedTuple):
